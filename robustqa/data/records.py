@@ -1,0 +1,41 @@
+"""A question with its passage, as every reader gives it and every stage takes it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A gold answer. `context[start:end] == text`, or `start` is None because the passage lacks the text."""
+
+    text: str
+    start: int | None
+
+    @property
+    def end(self) -> int | None:
+        return None if self.start is None else self.start + len(self.text)
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One question. `answers` is None when it is unlabelled, and empty when it is labelled unanswerable."""
+
+    id: str
+    question: str
+    context: str
+    answers: tuple[Answer, ...] | None = None
+    dataset: str = ""
+    variant_of: str | None = None  # the id of the question that this one paraphrases
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """What identifies the question: ids are unique only within a dataset."""
+        return self.dataset, self.id
+
+    @property
+    def training_answer(self) -> Answer | None:
+        """The first gold answer that stands in the passage."""
+        return next((answer for answer in self.answers or () if answer.start is not None), None)
+
+    @property
+    def trainable(self) -> bool:
+        return self.answers == () or self.training_answer is not None

@@ -1,0 +1,1 @@
+"""From a model to logits, and from logits to answers."""

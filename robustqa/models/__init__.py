@@ -1,0 +1,1 @@
+"""Loading, running, editing and saving Hugging Face encoders."""

@@ -1,0 +1,1 @@
+"""What the numbered steps share: profiles, and the record of finished work."""

@@ -1,0 +1,1 @@
+"""Scores, and the folders and files that hold results."""

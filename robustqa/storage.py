@@ -1,0 +1,90 @@
+"""Atomic writes, versioned JSON, content hashes and the cache's home."""
+
+import glob
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from robustqa.errors import UserError
+
+SCRATCH_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}{SCRATCH_SUFFIX}")
+    try:
+        yield scratch
+        commit(scratch, path)
+    except OSError as error:
+        if error.filename is None or str(error.filename) == str(scratch):
+            raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def commit(scratch: Path, path: Path) -> None:
+    """Rename a finished file into place, once its bytes would survive a power cut."""
+    with scratch.open("r+b") as file:
+        os.fsync(file.fileno())
+    scratch.replace(path)
+
+
+def remove_scratch(folder: Path, name: str = "") -> None:
+    """Delete what killed writers left of files whose names start with `name`. No live writer may be at work."""
+    for path in folder.glob(f".{glob.escape(name)}*{SCRATCH_SUFFIX}"):
+        if path.is_file():
+            path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 atomically, with line ends exactly as given."""
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(text.encode("utf-8"))
+
+
+def write_versioned(path: Path, version: int, content: Mapping[str, Any], indent: int | None = 2) -> None:
+    write_text(path, json.dumps({"format_version": version, **content}, indent=indent, default=str) + "\n")
+
+
+def read_versioned(path: Path, version: int) -> dict[str, Any]:
+    """Read what `write_versioned` wrote, refusing damaged files and those of a newer release."""
+    try:
+        content = json.loads(path.read_bytes())
+        found = int(content.pop("format_version"))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{path} is damaged, or was not written by robustqa. Restore it or move it away.") from None
+    check_version(path, found, version)
+    return content
+
+
+def check_version(path: Path, found: int, known: int) -> None:
+    if found > known:
+        raise UserError(f"{path} has format version {found}, and this robustqa reads up to {known}. Upgrade robustqa.")
+
+
+def digest(*values: Any) -> str:
+    """A short, stable hash of JSON-like values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def disk_usage(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def cache_dir(kind: str) -> Path:
+    """A folder for things that can be made again, under $ROBUSTQA_CACHE or the user's cache folder."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "robustqa"
+    return Path(os.environ.get("ROBUSTQA_CACHE") or default) / kind

@@ -1,0 +1,1 @@
+"""Test-time adaptation: one stream, and a short file for each method."""

@@ -1,0 +1,68 @@
+"""Plumbing that every script shares: logging, and errors as one line."""
+
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from robustqa.errors import UserError
+
+log = logging.getLogger("robustqa")
+
+
+class _Console(logging.Handler):
+    """Results go to stdout and warnings to stderr, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        warning = record.levelno >= logging.WARNING
+        stream = sys.stderr if warning else sys.stdout
+        tqdm.write(("warning: " if warning else "") + record.getMessage(), file=stream)
+        stream.flush()
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def log_to(path: Path) -> None:
+    """Append all further messages to `path`, instead of to any earlier log file."""
+    if not _is_first_process():
+        return
+    for old in [handler for handler in log.handlers if isinstance(handler, logging.FileHandler)]:
+        log.removeHandler(old)
+        old.close()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%m.%d.%y %H:%M:%S"))
+    log.addHandler(handler)
+
+
+def run(main: Callable[[], object]) -> None:
+    """Run a script's `main`. A mistake, a full disk or an interruption ends it with one line."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    log.handlers = [_Console()]
+    log.setLevel(logging.INFO if _is_first_process() else logging.ERROR)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except UserError as error:
+        sys.exit("error: " + " ".join(str(error).splitlines()))
+    except BrokenPipeError:  # the output was piped into a reader that has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"error: {place}{error.strerror or error}")
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to go on.", file=sys.stderr)
+        sys.exit(130)
