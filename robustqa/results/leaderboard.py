@@ -1,0 +1,181 @@
+"""The leaderboard's CSV: write it, read it however it was saved again, and check it against the questions."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustqa import storage
+from robustqa.data.records import Example
+from robustqa.errors import UserError
+
+HEADER = ["Id", "Predicted"]
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
+_HEADER_WITHIN = 50  # lines
+_NUMBER = re.compile(r"\d+([.,]\d+)?E[+-]\d+|\d+[.,]0+")
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A file with one row for each question. `answers` is keyed by `Example.key`; `notes` are for the user."""
+
+    answers: dict[tuple[str, str], str]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Table:
+    rows: list[tuple[str, str]]
+    needs: list[str]  # each way in which the file differs from the leaderboard's format
+
+
+def check_ids(examples: Sequence[Example]) -> None:
+    """Refuse questions that cannot share one CSV, which knows them by id alone."""
+    repeated = _repeated([example.id for example in examples])
+    if repeated:
+        shared = set(repeated)
+        datasets = dict.fromkeys(example.dataset for example in examples if example.id in shared)
+        remedy = "Name one of them at a time in --eval-datasets" if len(datasets) > 1 else "Give each question its own"
+        raise UserError(
+            f"A leaderboard file needs unique ids, but there {'is' if len(repeated) == 1 else 'are'} "
+            f"{_some(repeated, 'repeated id')} in {' and '.join(datasets)}. {remedy}."
+        )
+
+
+def write_submission(path: Path, answers: Mapping[str, str]) -> None:
+    """Write answers by id exactly as the course does. They stay verbatim, since any escaping would change the score."""
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows([HEADER, *sorted(answers.items())])
+    storage.write_text(path, text.getvalue())
+
+
+def read_submission(path: Path) -> dict[str, str]:
+    """The answers in a leaderboard file, by id."""
+    rows = _read_table(path).rows
+    if repeated := _repeated([id_ for id_, _ in rows]):
+        raise UserError(f"{path} has {_some(repeated, 'repeated id')}. Keep one row for each question.")
+    return dict(rows)
+
+
+def check_submission(path: Path, examples: Sequence[Example]) -> Submission:
+    """Read a leaderboard file, and refuse it unless it has exactly one row for each of `examples`."""
+    check_ids(examples)
+    table = _read_table(path)
+    keys = {example.id: example.key for example in examples}
+    ids = [id_ if id_ in keys else id_.strip() for id_, _ in table.rows]
+    _check_coverage(path, ids, list(keys))
+
+    needs = list(table.needs)
+    if ids != [id_ for id_, _ in table.rows]:
+        needs.append("no spaces around the ids")
+    if ids != sorted(ids):
+        needs.append("rows sorted by id")
+    answers = {keys[id_]: answer for id_, (_, answer) in zip(ids, table.rows, strict=True)}
+    notes = [f"The upload needs {'; '.join(needs)}. Evaluating again writes such a file."] if needs else []
+    return Submission(answers, (*notes, *_doubts(examples, answers)))
+
+
+def _check_coverage(path: Path, ids: list[str], wanted: list[str]) -> None:
+    present, known = set(ids), set(wanted)
+    missing = [id_ for id_ in wanted if id_ not in present]
+    extra = [id_ for id_ in dict.fromkeys(ids) if id_ not in known]
+    faults = {"missing id": missing, "extra id": extra, "repeated id": _repeated(ids)}
+    found = ", ".join(_some(some, noun) for noun, some in faults.items() if some)
+    if not found:
+        return
+    unpadded = {id_.lstrip("0") for id_ in missing if id_.isdigit()}
+    if missing and any(id_ in unpadded or _NUMBER.fullmatch(id_) for id_ in extra):
+        remedy = "A spreadsheet seems to have turned ids into numbers: use the file as the evaluation wrote it."
+    elif ids and present.isdisjoint(known):
+        remedy = "No id matches, so it is probably for another split: check --eval-dir."
+    else:
+        remedy = "Each question needs exactly one row: check --eval-datasets, or evaluate again."
+    raise UserError(f"{path} has {_count(len(ids), 'row')} for {_count(len(wanted), 'question')}: {found}. {remedy}")
+
+
+def _doubts(examples: Sequence[Example], answers: Mapping[tuple[str, str], str]) -> Iterator[str]:
+    """What the leaderboard accepts, but costs points. Without labels, this is the only sign of a damaged answer."""
+    empty = [example.id for example in examples if example.answers != () and not answers[example.key].strip()]
+    if empty:
+        yield f"The file has {_some(empty, 'empty answer')}."
+    foreign = [example.id for example in examples if answers[example.key].strip() not in example.context]
+    if foreign:
+        yield (
+            f"The passages do not contain {_some(foreign, 'answer')}. "
+            "A spreadsheet may have rewritten numbers, dates or accents, or moved the answers to other rows."
+        )
+
+
+def _read_table(path: Path) -> _Table:
+    from robustqa.data.text import read_text
+
+    text = read_text(path)
+    lines = io.StringIO(text, newline="").readlines()
+    start, separator, header = _find_header(path, lines)
+    names = [cell.strip().lower() for cell in header]
+    id_at, answer_at = names.index("id"), names.index("predicted")
+
+    rows, ragged = [], False
+    for line, cells in _records(path, lines, start + 1, separator):
+        if not "".join(cells).strip():
+            ragged = True
+            continue
+        ragged |= len(cells) != len(header)
+        if any(cell.strip() for cell in cells[len(header) :]):
+            raise UserError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
+                f"Put double quotes around answers that hold {_SEPARATORS[separator]}."
+            )
+        cells += [""] * (len(header) - len(cells))
+        rows.append((cells[id_at], cells[answer_at]))
+
+    needs = {
+        f"commas between the cells, not {_SEPARATORS[separator]}": separator != ",",
+        "plain UTF-8 with no byte-order mark": path.is_file() and path.read_bytes() != text.encode("utf-8", "replace"),
+        "Id,Predicted as its first line, and no other column": start > 0 or header != HEADER,
+        "two cells in every row, and no blank rows": ragged,
+    }
+    return _Table(rows, [need for need, unmet in needs.items() if unmet])
+
+
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    """The header's line, separator and cells. Answers are full of punctuation, so only the header can be trusted."""
+    for start, line in enumerate(lines[:_HEADER_WITHIN]):
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator), [])
+            names = Counter(cell.strip().lower() for cell in cells)
+            if names["id"] == names["predicted"] == 1:
+                return start, separator, cells
+    first = next((line.strip() for line in lines if line.strip()), "")
+    found = f"starts with {first[:40]!r}" if first else "is empty"
+    raise UserError(f"{path} {found}, but a leaderboard file starts with Id,Predicted. Give the CSV from --sub-file.")
+
+
+def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row from `lines[start]` on, with the number of the line on which it begins."""
+    reader = csv.reader(lines[start:], delimiter=separator, strict=True)
+    line = start + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {line}: the file is cut off, or a quote is out of place ({error}). Evaluate again."
+        ) from None
+
+
+def _repeated(ids: Sequence[str]) -> list[str]:
+    return [id_ for id_, times in Counter(ids).items() if times > 1]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _some(ids: Sequence[str], noun: str) -> str:
+    shown = ", ".join(repr(id_[:60]) for id_ in ids[:3])
+    return f"{_count(len(ids), noun)} ({shown}{', ...' if len(ids) > 3 else ''})"

@@ -1,0 +1,31 @@
+"""Check a leaderboard CSV before an upload is spent on it, and score it if the questions have labels.
+
+python submit.py save/baseline-01/test_baseline.csv
+python submit.py save/baseline-01/validation_baseline.csv --eval-dir datasets/oodomain_val
+"""
+
+import args
+import util
+from robustqa.data.readers import read_datasets
+from robustqa.results import leaderboard, metrics
+
+
+def main() -> None:
+    flags = args.submit(__doc__)
+    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True)
+    submission = leaderboard.check_submission(flags.csv, examples)
+    util.log.info(f"{flags.csv}: {len(submission.answers):,} rows, one for each question in {flags.eval_dir}.")
+    for note in submission.notes:
+        util.log.warning(note)
+
+    scores = metrics.score(examples, submission.answers)
+    if scores is None:
+        util.log.info("These questions have no labels, so only the leaderboard can score them.")
+        return
+    if scores.overall.count < len(examples):
+        util.log.info(f"The scores cover the labelled questions: {scores.overall.count:,} of {len(examples):,}.")
+    metrics.log_scores(scores)
+
+
+if __name__ == "__main__":
+    util.run(main)
