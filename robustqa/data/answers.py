@@ -1,0 +1,106 @@
+"""Gold answers: read from any of the ways in which files write them, and checked against the passage."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from robustqa.data.fields import Malformed, as_flag, as_offset, as_text, named, shown
+from robustqa.data.records import Answer
+
+_Claim = tuple[str, int | None]  # an answer's text, and where the file says that it starts
+_CANDIDATES = 50  # occurrences tried on each side, which keeps a repetitive passage cheap
+
+
+def gold_answers(fields: dict[str, Any], context: str, faults: Counter[str]) -> tuple[Answer, ...] | None:
+    """A row's answers, with true offsets. Those that had to be moved or dropped are counted in `faults`."""
+    if as_flag(fields.get("is_impossible"), "is_impossible"):
+        return ()
+    listed = fields.get("answers", fields.get("text") if "answer_start" in fields else None)
+    claims = list(_claims(listed, fields.get("answer_start")))
+    if detected := list(_mrqa_claims(fields.get("detected_answers"), context)):
+        known = {text for text, _ in detected}
+        claims = detected + [claim for claim in claims if claim[0] not in known]
+    answers = []
+    for text, claimed in claims:
+        if text.strip():
+            answer = locate(context, text, claimed)
+            if answer.start is None:
+                faults["dropped"] += 1
+            elif claimed is not None and answer.start != claimed:
+                faults["repaired"] += 1
+            answers.append(answer)
+    return tuple(answers) or None
+
+
+def _claims(value: Any, start: Any) -> Iterator[_Claim]:
+    if isinstance(value, dict):
+        fields = named(value)
+        if value and "text" not in fields and "answers" not in fields:
+            raise Malformed(f"an answer has the keys {shown(list(value))}. Give it `text` and `answer_start`.")
+        yield from _claims(fields.get("text", fields.get("answers")), fields.get("answer_start"))
+    elif isinstance(value, list):
+        starts = start if isinstance(start, list) else [start]
+        for index, item in enumerate(value):
+            yield from _claims(item, starts[index] if index < len(starts) else None)
+    elif value is not None:
+        if isinstance(start, list):
+            start = start[0] if start else None
+        yield as_text(value, "answer"), as_offset(start)
+
+
+def _mrqa_claims(detected: Any, context: str) -> Iterator[_Claim]:
+    """MRQA's spans include their end, and may differ from their `text` in case, articles and punctuation."""
+    try:
+        for answer in detected or ():
+            text = as_text(answer.get("text", ""), "answer")
+            for first, last in answer["char_spans"]:
+                start, end = as_offset(first), as_offset(last)
+                span = "" if start is None or end is None else context[start : end + 1]
+                fits = span == text or not text or (span and _letters(span) == _letters(text))
+                yield span if fits else text, start
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise Malformed("detected_answers is not MRQA's. Give each a `text` and `char_spans`, as pairs.") from None
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"\b(?:a|an|the)\b|[\W_]", "", text.lower())
+
+
+def locate(context: str, text: str, claimed: int | None) -> Answer:
+    """The answer where it is claimed to be, or else at the nearest place where it really stands."""
+    if claimed is not None and context[claimed : claimed + len(text)] == text:
+        return Answer(text, claimed)
+    near = _past_carriage_returns(context, min(claimed or 0, len(context)))
+    unix = text.strip().replace("\r\n", "\n")
+    for form in dict.fromkeys([text, text.strip(), unix, unix.replace("\n", "\r\n")]):
+        starts = [*islice(_before(context, form, near), _CANDIDATES), *islice(_after(context, form, near), _CANDIDATES)]
+        if starts:
+            return Answer(form, min((_cuts_word(context, at, at + len(form)), abs(at - near), at) for at in starts)[2])
+    return Answer(text, None)
+
+
+def _past_carriage_returns(context: str, offset: int) -> int:
+    """Where an offset falls that was counted before the passage's line ends became CRLF."""
+    counted = 0
+    while extra := context.count("\r\n", counted, offset + 1):
+        counted, offset = offset, offset + extra
+    return offset
+
+
+def _after(context: str, text: str, start: int) -> Iterator[int]:
+    while (start := context.find(text, start)) >= 0:
+        yield start
+        start += 1
+
+
+def _before(context: str, text: str, start: int) -> Iterator[int]:
+    while start > 0 and (start := context.rfind(text, 0, start + len(text) - 1)) >= 0:
+        yield start
+
+
+def _cuts_word(context: str, start: int, end: int) -> bool:
+    """`art` inside `party` is a last resort. Scripts written without spaces have no such edges."""
+    edges = (context[edge - 1 : edge + 1] for edge in (start, end) if 0 < edge < len(context))
+    return any(pair.isalnum() and max(pair) < "\u0e00" for pair in edges)

@@ -1,0 +1,85 @@
+"""The names that files give to a question's fields, and the values that those may hold."""
+
+import re
+import reprlib
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+Row = tuple[str, dict[str, Any]]  # a question's place in its file, and its fields under our names
+
+_ALIASES = {
+    "question": ("questions", "query", "question_text"),
+    "context": ("contexts", "passage", "passages", "paragraph"),
+    "id": ("ids", "question_id"),
+    "answers": ("answer", "answer_text", "answers_text", "answer_texts", "gold_answer"),
+    "answer_start": ("answer_starts", "answers_answer_start", "answer_answer_start", "start"),
+}
+_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Malformed(Exception):
+    """A fault in a file's content. The reader puts the file's name before the message."""
+
+
+@lru_cache(maxsize=1024)
+def spelling(name: str) -> str:
+    """`Answer Start`, `answerStart` and `answer-start` are all `answer_start`."""
+    return "_".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
+
+
+def field_name(name: str) -> str:
+    return _NAMES.get(spelling(name), spelling(name))
+
+
+def named(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """`record` under our names. Where it has both `context` and `passage`, say, our own name wins."""
+    fields: dict[str, Any] = {}
+    for key, value in record.items():
+        spelled = spelling(str(key))
+        name = _NAMES.get(spelled, spelled)
+        if name == spelled or name not in fields:
+            fields[name] = value
+    return fields
+
+
+def shown(value: object) -> str:
+    """A value from a file, short enough for a message."""
+    return reprlib.repr(value)
+
+
+def as_text(value: object, name: str) -> str:
+    """Half a surrogate pair, which no tokenizer or UTF-8 file takes, becomes U+FFFD: no offset moves."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if type(value) is int:
+        return str(value)
+    if value is None:
+        raise Malformed(f"the {name} is missing. Add it, or remove the entry.")
+    raise Malformed(f"the {name} is {shown(value)}, not text. Write it as one string.")
+
+
+def as_offset(value: object) -> int | None:
+    """Negative and blank offsets are the usual ways to say that there is none."""
+    if isinstance(value, str):
+        if value.strip().lower() in ("", "-", "na", "n/a", "#n/a", "nan", "none", "null"):
+            return None
+        if number := re.fullmatch(r"'?([-+]?\d{1,3}(?:[,.'\s]?\d{3}){0,5})(?:[.,]0{1,2})?", value.strip()):
+            value = int(re.sub(r"[^-\d]", "", number[1]))
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is None:
+        return None
+    if type(value) is not int:
+        raise Malformed(f"answer_start is {shown(value)}. Give a whole number of characters, or leave it out.")
+    return value if value >= 0 else None
+
+
+def as_flag(value: object, name: str) -> bool:
+    word = "" if value is None else str(value).strip().lower() if isinstance(value, str | int) else "?"
+    if word in ("true", "1", "1.0", "yes"):
+        return True
+    if word in ("false", "0", "0.0", "no", ""):
+        return False
+    raise Malformed(f"{name} is {shown(value)}. Write true or false.")
