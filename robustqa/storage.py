@@ -1,5 +1,6 @@
-"""Atomic writes, versioned JSON, content hashes and the cache's home."""
+"""Atomic writes, versioned JSON and arrays, content hashes and the cache's home."""
 
+import errno
 import glob
 import hashlib
 import json
@@ -7,9 +8,12 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from robustqa.errors import UserError
+from robustqa.errors import UserError, first_line
+
+if TYPE_CHECKING:
+    import numpy as np
 
 SCRATCH_SUFFIX = ".partial"
 
@@ -63,6 +67,31 @@ def read_versioned(path: Path, version: int) -> dict[str, Any]:
         raise UserError(f"{path} is damaged, or was not written by robustqa. Restore it or move it away.") from None
     check_version(path, found, version)
     return content
+
+
+def write_arrays(path: Path, version: int, arrays: Mapping[str, "np.ndarray"], notes: Any = None) -> None:
+    """Write arrays as safetensors, with JSON-like `notes` in the same atomic file."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import save_file
+
+    contiguous = {name: array if array.flags.c_contiguous else array.copy() for name, array in arrays.items()}
+    with atomic_path(path) as scratch:
+        try:
+            save_file(contiguous, scratch, {"format_version": str(version), "notes": json.dumps(notes)})
+        except SafetensorError as error:
+            raise OSError(errno.EIO, first_line(error)) from error
+
+
+def read_arrays(path: Path, version: int) -> tuple[dict[str, "np.ndarray"], Any]:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, framework="numpy") as file:
+            header = file.metadata()
+            check_version(path, int(header["format_version"]), version)
+            return {name: file.get_tensor(name) for name in file.keys()}, json.loads(header["notes"])  # noqa: SIM118
+    except (SafetensorError, ValueError, KeyError, TypeError):
+        raise UserError(f"{path} is damaged, or was not written by robustqa. Restore it or move it away.") from None
 
 
 def check_version(path: Path, found: int, known: int) -> None:

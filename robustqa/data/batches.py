@@ -1,0 +1,65 @@
+"""Padded tensors for some rows, and the cutting of a batch into pieces that fit in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustqa.data.windows import Windows
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: dict[str, Tensor]  # what any Hugging Face encoder takes: `model(**batch.inputs)` works
+    lengths: np.ndarray  # kept on the host, so that reading them never waits for a GPU
+    targets: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def mask(self) -> Tensor:
+        """[rows, width], true at real tokens."""
+        return self.inputs["attention_mask"].bool()
+
+    def to(self, device: torch.device) -> "Batch":
+        inputs, targets = (
+            {name: transfer(values, device) for name, values in group.items()} for group in (self.inputs, self.targets)
+        )
+        return Batch(inputs, self.lengths, targets)
+
+
+def transfer(values: Tensor, device: torch.device) -> Tensor:
+    return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values.to(device)
+
+
+def pad(rows: Sequence[Sequence[int] | np.ndarray], pad_id: int, **targets: np.ndarray) -> Batch:
+    lengths = np.array([len(row) for row in rows])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.full(mask.shape, pad_id, np.int64)
+    ids[mask] = np.concatenate(rows)
+    inputs = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask).long()}
+    return Batch(inputs, lengths, {name: torch.from_numpy(values).long() for name, values in targets.items()})
+
+
+def window_batch(windows: Windows, rows: np.ndarray, **targets: np.ndarray) -> Batch:
+    batch = pad([windows.input_ids(row) for row in rows], windows.template.pad, **targets)
+    if windows.template.second_type is not None:
+        in_passage = torch.arange(batch.mask.shape[1]) >= torch.from_numpy(windows.lead[rows])[:, None]
+        batch.inputs["token_type_ids"] = (in_passage & batch.mask) * windows.template.second_type
+    return batch
+
+
+def cut_into_pieces(rows: np.ndarray, lengths: np.ndarray, budget: int, packed: bool) -> list[np.ndarray]:
+    """Group `rows`, longest first, into pieces of at most `budget` tokens, or of one row.
+
+    Padding counts against the budget unless the model packs its rows.
+    """
+    rows = rows[np.argsort(-lengths[rows], kind="stable")]
+    cuts, used, width = [], 0, 0
+    for index, length in enumerate(lengths[rows].tolist()):
+        if used and used + (length if packed else width) > budget:
+            cuts.append(index)
+            used = 0
+        width = width if used else length
+        used += length if packed else width
+    return np.split(rows, cuts) if len(rows) else []

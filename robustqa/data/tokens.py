@@ -1,0 +1,133 @@
+"""Texts as flat arrays of token ids and character offsets, cached by content."""
+
+import hashlib
+import logging
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from robustqa.errors import UserError
+from robustqa.storage import cache_dir, digest, read_arrays, write_arrays
+
+log = logging.getLogger(__name__)
+
+CACHE_VERSION = 1
+CHUNK_CHARS = 500_000  # the tokenizer's own objects are large, so only this much text is in them at a time
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """Many texts end to end: text i has the tokens from `bounds[i]` to `bounds[i + 1]`."""
+
+    ids: np.ndarray
+    chars: np.ndarray  # [tokens, 2], each token's half-open place in its text; empty for white space
+    bounds: np.ndarray
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+
+@dataclass(frozen=True)
+class Template:
+    """The special tokens around a pair of texts."""
+
+    before: list[int]
+    between: list[int]
+    after: list[int]
+    second_type: int | None  # the second text's token type, or None if the model takes no types
+    pad: int
+
+    @property
+    def size(self) -> int:
+        return len(self.before) + len(self.between) + len(self.after)
+
+
+class Encoder:
+    """A tokenizer that never truncates or pads, and that reads a "[SEP]" in a user's text as text."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._backend.no_truncation()
+        self._backend.no_padding()
+        self._backend.encode_special_tokens = True
+
+    @cached_property
+    def template(self) -> Template:
+        probe = self._backend.encode("a", "a")
+        first, second = ([i for i, text in enumerate(probe.sequence_ids) if text == side] for side in (0, 1))
+        typed = "token_type_ids" in self._tokenizer.model_input_names
+        return Template(
+            before=probe.ids[: first[0]],
+            between=probe.ids[first[-1] + 1 : second[0]],
+            after=probe.ids[second[-1] + 1 :],
+            second_type=probe.type_ids[second[0]] if typed else None,
+            pad=self._tokenizer.pad_token_id or 0,
+        )
+
+    def tokenize(self, texts: Sequence[str]) -> Tokens:
+        chunk_of = np.cumsum([len(text) + 1 for text in texts]) // CHUNK_CHARS
+        cuts = [0, *(np.flatnonzero(np.diff(chunk_of)) + 1), len(texts)]
+        parts = [self._tokenize_chunk(texts[low:high]) for low, high in pairwise(cuts)]
+        ids, chars, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
+        return Tokens(ids, chars, np.concatenate([[0], np.cumsum(counts)]))
+
+    def _tokenize_chunk(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        texts = [text if text.isascii() else SURROGATE.sub("\ufffd", text) for text in texts]
+        encodings = self._backend.encode_batch(texts, add_special_tokens=False)
+        counts = np.array([len(encoding) for encoding in encodings], np.int64)
+        total = int(counts.sum())
+        ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int32, total)
+        pairs = chain.from_iterable(encoding.offsets for encoding in encodings)
+        chars = np.fromiter(chain.from_iterable(pairs), np.int32, 2 * total).reshape(-1, 2)
+        return ids, _tidy_offsets(chars, texts, counts), counts
+
+    def cached(self, texts: Sequence[str], recompute: bool = False) -> Tokens:
+        content = hashlib.sha256(np.array([len(text) for text in texts], np.int64).tobytes())
+        for text in texts:
+            content.update(text.encode("utf-8", "surrogatepass"))
+        key = digest(CACHE_VERSION, content.hexdigest(), self._digest)
+        path = cache_dir("tokens") / f"{key}.safetensors"
+        if path.exists() and not recompute:
+            try:
+                return Tokens(**read_arrays(path, CACHE_VERSION)[0])
+            except (UserError, TypeError, OSError):
+                log.warning(f"The cache file {path} is damaged, so the features are built again.")
+        tokens = self.tokenize(texts)
+        try:
+            write_arrays(path, CACHE_VERSION, vars(tokens))
+        except OSError as error:
+            log.warning(f"Features are not cached: {error}. Set ROBUSTQA_CACHE to a folder with room.")
+        return tokens
+
+    @cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(self._backend.to_str().encode()).hexdigest()
+
+
+def _tidy_offsets(chars: np.ndarray, texts: Sequence[str], counts: np.ndarray) -> np.ndarray:
+    """Trim white space from each token, and give it back the accents that the tokenizer stripped."""
+    points = np.frombuffer("".join(f"{text}\n" for text in texts).encode("utf-32-le"), np.uint32)
+    present = np.flatnonzero(np.bincount(points, minlength=1))
+    blank, accent = np.zeros((2, present.max(initial=0) + 1), bool)
+    blank[present] = [unicodedata.category(chr(point)) in ("Zs", "Zl", "Zp", "Cc", "Cf") for point in present]
+    accent[present] = [unicodedata.category(chr(point)).startswith("M") for point in present]
+
+    sizes = np.array([len(text) + 1 for text in texts], np.int64)
+    shift = np.repeat(np.cumsum(sizes) - sizes, counts)
+    start, end = chars[:, 0] + shift, chars[:, 1] + shift
+    for edge, peek, table, move in ((start, 0, blank, 1), (end, -1, blank, -1), (end, 0, accent, 1)):
+        moving = np.flatnonzero(table[points[edge + peek]] & (start < end))
+        while len(moving):
+            edge[moving] += move
+            moving = moving[table[points[edge[moving] + peek]] & (start[moving] < end[moving])]
+    return np.stack([start - shift, end - shift], axis=1).astype(np.int32)

@@ -1,0 +1,113 @@
+"""Where and how a model runs: device, precision, the size of a piece of work, and the other processes."""
+
+import ctypes
+import logging
+import os
+import platform
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object
+from accelerate.utils.memory import should_reduce_batch_size
+from transformers import PreTrainedModel
+
+from robustqa.errors import UserError
+from robustqa.models.dropout import use_cheap_dropout
+from robustqa.models.packing import enable_packing
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# A CPU is fastest on pieces that fit its cache; a GPU on the whole batch.
+PIECE_TOKENS = {"cpu": 1536, "mps": 8192, "cuda": 16384}
+
+
+@dataclass
+class Hardware:
+    device: torch.device
+    precision: str
+    piece_tokens: int  # the most tokens in one forward pass; shrinks when memory runs out
+    compile: bool = False
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this is the one process that writes."""
+        return self.rank == 0
+
+    def __str__(self) -> str:
+        return f"{self.device.type} in {self.precision}" + (f", {self.processes} processes" * (self.processes > 1))
+
+    def prepare(self, model: PreTrainedModel) -> PreTrainedModel:
+        """Move the model here, and switch on the fast paths. None of them changes the mathematics."""
+        enable_packing(model)
+        use_cheap_dropout(model)
+        torch.nn.Module.to(model, self.device)
+        if self.compile:
+            model.base_model.compile(dynamic=True)
+        return model
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        enabled = self.precision != "fp32"
+        return torch.autocast(self.device.type, PRECISIONS[self.precision] if enabled else None, enabled=enabled)
+
+    def shrink_pieces(self, error: Exception, rows: int, tokens: int) -> None:
+        """Halve the pieces after one of this size ran out of memory. Any other error is raised again."""
+        if not (isinstance(error, MemoryError) or should_reduce_batch_size(error) or "out of memory" in str(error)):
+            raise error
+        if rows == 1:
+            raise UserError(
+                "Out of memory with one window at a time, so a smaller --batch-size would not help. "
+                "Close other programs, lower --max-length or use --device cpu: each keeps the effective batch."
+            ) from None
+        self.piece_tokens = max(1, min(self.piece_tokens, tokens) // 2)
+        log.warning(f"Out of memory: going on with --piece-tokens {self.piece_tokens}. The effective batch is kept.")
+
+    def share(self, value: T) -> T:
+        """The main process's value, in every process."""
+        return broadcast_object_list([value])[0] if self.processes > 1 else value
+
+    def gather(self, values: list[T]) -> list[T]:
+        return gather_object(values) if self.processes > 1 else values
+
+    def add_up(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Replace each tensor by its sum over the processes."""
+        if self.processes > 1:
+            for transfer in [torch.distributed.all_reduce(tensor, async_op=True) for tensor in tensors]:
+                transfer.wait()
+
+
+def choose_hardware(
+    device: str = "auto", precision: str = "auto", piece_tokens: int | None = None, compile: bool = False
+) -> Hardware:
+    """The best device there is, joining the other processes if torchrun or accelerate started this one."""
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" and device == "auto":
+        device = "cpu"
+    kind = next(name for name in available if available[name]) if device == "auto" else device
+    if not available.get(kind):
+        raise UserError(f"This torch sees no {kind} device. Leave --device out to use the best one there is.")
+    if precision == "auto":
+        precision = "fp32" if kind != "cuda" else "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
+    if kind == "cpu":
+        _keep_freed_memory()
+    hardware = Hardware(torch.device(kind), precision, piece_tokens or PIECE_TOKENS[kind], compile)
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        group = PartialState(cpu=kind == "cpu")
+        hardware.device, hardware.rank, hardware.processes = group.device, group.process_index, group.num_processes
+    return hardware
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large freed blocks back to the kernel, and each step would then fault all its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**28)
+        libc.mallopt(trim_threshold, 2**30)

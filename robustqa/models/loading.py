@@ -1,0 +1,125 @@
+"""Load and save ordinary Hugging Face models and their tokenizers."""
+
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers import PreTrainedModel
+
+from robustqa.errors import UserError, first_line
+from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, find_model
+from robustqa.storage import SCRATCH_SUFFIX, commit
+
+log = logging.getLogger(__name__)
+
+Tokenizer = Any  # a fast tokenizer of transformers, whose classes differ between its releases
+
+# The course's code saves no tokenizer. These are the vocabularies that such a checkpoint can have.
+BASE_TOKENIZERS = {
+    ("distilbert", 30522): "distilbert/distilbert-base-uncased",
+    ("distilbert", 28996): "distilbert/distilbert-base-cased",
+    ("bert", 30522): "google-bert/bert-base-uncased",
+    ("bert", 28996): "google-bert/bert-base-cased",
+    ("roberta", 50265): "FacebookAI/roberta-base",
+}
+HEADS = {"qa": "AutoModelForQuestionAnswering", "mlm": "AutoModelForMaskedLM", "none": "AutoModel"}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: PreTrainedModel
+    tokenizer: Tokenizer
+    fresh: frozenset[str]  # the head's weights that the source lacked, and that are therefore random
+
+
+def load_tokenizer(source: ModelSource) -> Tokenizer:
+    location = source.location
+    if source.folder and not any((source.folder / name).exists() for name in TOKENIZER_FILES):
+        kind = (source.config.get("model_type", ""), source.config.get("vocab_size", 0))
+        if kind not in BASE_TOKENIZERS:
+            raise UserError(f"{source.folder} has no tokenizer. Save the model's tokenizer into that folder.")
+        location = BASE_TOKENIZERS[kind]
+        log.warning(f"{source.folder} has no tokenizer, so that of {location} is used.")
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(location)
+    except Exception as error:  # tokenizers raises a bare Exception for a damaged file
+        raise UserError(f"The tokenizer of {location} does not load: {first_line(error)}") from error
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UserError(f"{source.name} has no fast tokenizer, which character offsets need. Choose another model.")
+    return tokenizer
+
+
+def load_model(source: ModelSource, head: str = "qa", seed: int = 0) -> Loaded:
+    """The model in fp32 and eval mode. A head that the source lacks is drawn from `seed`."""
+    if source.config.get("is_encoder_decoder"):
+        raise UserError(f"{source.name} is an encoder-decoder. Choose an encoder, such as DistilBERT or RoBERTa.")
+    transformers.logging.disable_progress_bar()
+    tokenizer = load_tokenizer(source)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            model, report = getattr(transformers, HEADS[head]).from_pretrained(
+                source.location, dtype=torch.float32, output_loading_info=True
+            )
+    except Exception as error:  # each weight format has errors of its own
+        raise UserError(f"The model {source.name} does not load: {first_line(error)}") from error
+    fresh = frozenset(report["missing_keys"])
+    if lost := sorted(name for name in fresh if name.startswith(f"{model.base_model_prefix}.") and "pool" not in name):
+        raise UserError(f"{source.name} lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
+    return Loaded(model.eval(), tokenizer, fresh)
+
+
+def load_trained(source: ModelSource) -> Loaded:
+    """A model that can answer questions as it is."""
+    loaded = load_model(source)
+    if loaded.fresh:
+        raise UserError(f"{source.name} has no trained QA head. Train it first: train.py --do-train --model ...")
+    return loaded
+
+
+def check_length(loaded: Loaded, max_length: int) -> None:
+    limit = getattr(loaded.model.config, "max_position_embeddings", max_length) - first_position(loaded.model)
+    if 0 < limit < max_length:
+        raise UserError(f"--max-length {max_length} is more than the model's {limit} positions. Lower it.")
+
+
+def first_position(model: PreTrainedModel) -> int:
+    """RoBERTa and its relatives number positions from after their padding index."""
+    return getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1) + 1
+
+
+def save_model(model: PreTrainedModel, tokenizer: Tokenizer, folder: Path) -> None:
+    """Replace the model in `folder`, so that a reader finds the old one or the new one, whole."""
+    scratch = folder.with_name(f".{folder.name}{SCRATCH_SUFFIX}")
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        try:
+            model.save_pretrained(scratch)
+            tokenizer.save_pretrained(scratch)
+        except Exception as error:  # the Rust writers do not raise OSError for a full disk
+            raise UserError(f"{folder} could not be written: {first_line(error)}") from error
+        folder.mkdir(exist_ok=True)
+        # Only the weights differ between a run's checkpoints, and a folder without them is no model yet.
+        for file in sorted(scratch.iterdir(), key=lambda file: file.name in WEIGHT_FILES):
+            commit(file, folder / file.name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def input_embeddings(name: str) -> tuple[list[str], np.ndarray]:
+    """A model's whole lower-case words, with their input embeddings."""
+    loaded = load_model(find_model(name), head="none")
+    vocabulary = loaded.tokenizer.get_vocab()
+    marker = next((mark for mark in "Ġ▁" if sum(token.startswith(mark) for token in vocabulary) > 1), "")
+    rows = {
+        word: row
+        for token, row in sorted(vocabulary.items(), key=lambda item: item[1])
+        if token.startswith(marker) and (word := token[len(marker) :]).isascii() and word.isalpha() and word.islower()
+    }
+    weights = loaded.model.get_input_embeddings().get_parameter("weight").detach().numpy()
+    return list(rows), weights[list(rows.values())]

@@ -1,0 +1,102 @@
+"""Find the model behind a hub name, a model folder or a run folder, without loading it."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from robustqa.errors import UserError, first_line
+from robustqa.results.runs import CHECKPOINT, MANIFEST, read_manifest
+from robustqa.storage import digest, file_digest
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model", "spm.model")
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str  # as the user gave it
+    folder: Path | None = None  # None for a model on the hub
+    run: Path | None = None  # the run folder around it, ours or the course's
+
+    @property
+    def location(self) -> str:
+        """What `from_pretrained` takes."""
+        return str(self.folder or self.name)
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return read_manifest(self.run) if self.run and (self.run / MANIFEST).exists() else {}
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        path = self.folder / "config.json" if self.folder else _download(self.name, ("config.json",))
+        try:
+            return dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError):
+            raise UserError(f"{path} is damaged: it is not a model's settings in JSON. Copy it again.") from None
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with the weights, the settings or the tokenizer, and not with the folder's place."""
+        if self.folder is None:
+            return digest(self.config, file_digest(_download(self.name, WEIGHT_FILES)))
+        patterns = ("*.safetensors", "pytorch_model*.bin", "tokenizer_config.json", *TOKENIZER_FILES)
+        files = sorted(path for pattern in patterns for path in self.folder.glob(pattern))
+        return digest(self.config, [file_digest(path) for path in files])
+
+    @property
+    def has_qa_head(self) -> bool:
+        return any("ForQuestionAnswering" in name for name in self.config.get("architectures") or ())
+
+    @property
+    def public_checkpoint(self) -> str | None:
+        """The published QA model that this one is, or descends from. A course may forbid those."""
+        if self.folder is None:
+            return self.name if self.has_qa_head else None
+        return self.manifest.get("public_checkpoint")
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, "run": self.run and str(self.run.resolve()), "digest": self.digest}
+
+
+def find_model(name: str | Path) -> ModelSource:
+    path = Path(name).expanduser()
+    if (path / CHECKPOINT / "config.json").is_file() and _has_weights(path / CHECKPOINT):
+        return ModelSource(str(name), path / CHECKPOINT, run=path)
+    if (path / "config.json").is_file():
+        if not _has_weights(path):
+            raise UserError(f"{path} holds a config.json but no weights ({WEIGHT_FILES[0]}). Copy the whole model.")
+        resolved = path.resolve()
+        return ModelSource(str(name), path, run=resolved.parent if resolved.name == CHECKPOINT else None)
+    if (path / MANIFEST).is_file():
+        raise UserError(f"The run {path} has no checkpoint yet. Repeat its training command to finish it.")
+    if path.exists():
+        runs = sorted(str(found.parent) for found in path.glob(f"*/{CHECKPOINT}"))
+        hint = f"Name one run, such as {runs[-1]}." if runs else "Name a run folder, a model folder or a hub model."
+        raise UserError(f"{path} holds no model. {hint}")
+    if isinstance(name, Path) or len(path.parts) > 2 or name.startswith(".") or _has_local_parent(path):
+        raise UserError(f"The model folder {path} does not exist.")
+    return ModelSource(name)
+
+
+def _has_weights(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in WEIGHT_FILES)
+
+
+def _has_local_parent(path: Path) -> bool:
+    return len(path.parts) == 2 and path.parent.is_dir()
+
+
+def _download(name: str, candidates: tuple[str, ...]) -> Path:
+    """The first of these files that the hub model has."""
+    from huggingface_hub import hf_hub_download
+
+    cause = ""
+    for filename in candidates:
+        try:
+            return Path(hf_hub_download(name, filename))
+        except Exception as error:  # the hub client passes on its HTTP library's errors, which change between releases
+            cause = cause or first_line(error)
+    raise UserError(f"{name} is not a folder, and the hub did not give it ({cause}). Check the name and the network.")

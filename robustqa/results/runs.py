@@ -1,0 +1,123 @@
+"""Run folders: `NAME-01` with a manifest, a checkpoint and, until it finishes, the state to resume from."""
+
+import platform
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+import robustqa
+from robustqa.errors import UserError
+from robustqa.storage import digest, read_versioned, remove_scratch, write_versioned
+
+RUN_VERSION = 1
+MANIFEST = "manifest.json"
+CHECKPOINT = "checkpoint"
+STATE = "state.safetensors"
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def provenance() -> dict[str, Any]:
+    """What is running, and with which libraries."""
+    versions = {name: metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
+    return {
+        "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
+        "created": now(),
+        "versions": {"robustqa": robustqa.__version__, "python": platform.python_version(), **versions},
+    }
+
+
+def read_manifest(run: Path) -> dict[str, Any]:
+    return read_versioned(run / MANIFEST, RUN_VERSION)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / CHECKPOINT
+
+    @property
+    def state(self) -> Path:
+        return self.folder / STATE
+
+    def finish(self, results: Mapping[str, Any]) -> None:
+        manifest = read_manifest(self.folder) | {"status": "finished", "finished": now(), "results": results}
+        write_versioned(self.folder / MANIFEST, RUN_VERSION, manifest)
+        self.state.unlink(missing_ok=True)
+
+
+def numbered_runs(save_dir: Path, name: str) -> dict[int, Path]:
+    pattern = re.compile(re.escape(name) + r"-([0-9]{2,})")
+    found = (pattern.fullmatch(path.name) for path in (save_dir.iterdir() if save_dir.is_dir() else ()))
+    return dict(sorted((int(match[1]), save_dir / match[0]) for match in found if match))
+
+
+def manifest_if_readable(folder: Path) -> dict[str, Any]:
+    try:
+        return read_manifest(folder)
+    except (UserError, OSError):
+        return {}
+
+
+def latest_finished(save_dir: Path, name: str) -> Path | None:
+    times = {folder: manifest_if_readable(folder).get("finished") for folder in numbered_runs(save_dir, name).values()}
+    return max((folder for folder in times if times[folder]), key=lambda folder: str(times[folder]), default=None)
+
+
+@contextmanager
+def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[Run]:
+    """Hold the unfinished run of this name and `identity` that nobody else holds, or else the next number.
+
+    `identity` is everything that decides the weights. It and `details` go into a new run's manifest.
+    """
+    if not name or re.search(r"[/\\]", name):
+        raise UserError(f"The run name {name!r} cannot name a folder. Put folders in --save-dir.")
+    fingerprint = digest(identity)
+    save_dir.mkdir(parents=True, exist_ok=True)
+    with FileLock(save_dir / ".lock"):
+        taken = numbered_runs(save_dir, name)
+        for folder in taken.values():
+            manifest = manifest_if_readable(folder)
+            resumable = manifest.get("status") == "unfinished" and manifest.get("fingerprint") == fingerprint
+            if (resumable or _never_started(folder)) and (lock := _try_lock(folder)):
+                break
+        else:
+            folder = save_dir / f"{name}-{max(taken, default=0) + 1:02d}"
+            folder.mkdir()
+            lock = FileLock(folder / ".lock")
+            lock.acquire()
+        remove_scratch(folder)
+        if not (folder / MANIFEST).exists():
+            start = {"name": name, "status": "unfinished", "fingerprint": fingerprint}
+            write_versioned(folder / MANIFEST, RUN_VERSION, {**start, **provenance(), **identity, **details})
+    try:
+        yield Run(folder)
+    finally:
+        lock.release()
+
+
+def _never_started(folder: Path) -> bool:
+    """Whether a process was killed between making this folder and writing its manifest."""
+    return folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())
+
+
+def _try_lock(folder: Path) -> Any:
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        return None
+    return lock
