@@ -1,16 +1,24 @@
 """What data files hold, what was wrong in them, and what they share."""
 
+import logging
+import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from pathlib import Path
+
+from tqdm import tqdm
 
 from robustqa.data.readers import inspect_file
 from robustqa.data.records import Example
+from robustqa.errors import UserError
+
+log = logging.getLogger(__name__)
 
 SPLITS = ("indomain_train", "oodomain_train", "indomain_val", "oodomain_val", "oodomain_test")
+_DATA_SUFFIXES = ("", ".json", ".jsonl", ".gz", ".csv", ".tsv")
+_NOT_DATA = re.compile(r"^(readme|licen[cs]e|copying|notice)\b|\.tar\.gz$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -19,13 +27,61 @@ class Audit:
 
     path: Path
     figures: dict[str, int]
-    fingerprints: Counter[int]  # of passage and question, so that only one file's text is in memory at a time
+    # Hashes, so that only one file's text is in memory at a time.
+    questions: Counter[int]
+    passages: set[int]
 
 
 def overlap(first: Sequence[Example], second: Sequence[Example]) -> int:
     """How many of `second` have an identical passage and question in `first`."""
     seen = {(example.context, example.question) for example in first}
     return sum((example.context, example.question) in seen for example in second)
+
+
+def report(source: Path) -> None:
+    """Log the audit of a file, or of every question file in a folder. Nothing is written."""
+    root = source if source.is_dir() else source.parent
+    audits, others, errors = _audit_folder(source) if source.is_dir() else ([audit_file(source)], [], [])
+    if audits:
+        log.info(f"{table(audits, root)}\nLengths are medians in words, except the longest passage.")
+    if len(audits) > 1:
+        shared = "".join(f"\n  {line}" for line in overlaps(audits, root))
+        log.info(f"Overlap:{shared}" if shared else "No two files share a question or a passage.")
+    if audits and others:
+        log.info(f"Not question files: {_first([path.relative_to(root).as_posix() for path in others], 10)}.")
+
+    # A broken file stops the pipeline only where a later step would stumble over it.
+    fatal = next((error for path, error in errors if path.parent.name in SPLITS or not audits), None)
+    for _, error in errors:
+        if error is not fatal:
+            log.warning(str(error))
+    if fatal:
+        raise fatal
+    if not audits:
+        raise UserError(f"{source} holds no question files. Give prepare.py the course's archive, or --download mrqa.")
+
+
+def _audit_folder(folder: Path) -> tuple[list[Audit], list[Path], list[tuple[Path, UserError]]]:
+    """The question files, the files of other kinds, and those that look like data but cannot be read."""
+    found = [path for depth in (1, 2, 3) for path in folder.glob("/".join(["[!.]*"] * depth)) if path.is_file()]
+    audits, others, errors = [], [], []
+    for path in tqdm(sorted(found, key=_stage), "Reading", unit="file", leave=False, disable=None):
+        suffix = path.suffix.lower()
+        if _NOT_DATA.search(path.name) or suffix not in (*_DATA_SUFFIXES, ".txt"):
+            others.append(path)
+            continue
+        try:
+            audits.append(audit_file(path))
+        except UserError as error:
+            if suffix == ".txt":  # a table from a spreadsheet now and then, but mostly notes
+                others.append(path)
+            else:
+                errors.append((path, error))
+    return audits, others, errors
+
+
+def _stage(path: Path) -> tuple[int, Path]:
+    return SPLITS.index(path.parent.name) if path.parent.name in SPLITS else len(SPLITS), path
 
 
 def audit_file(path: Path) -> Audit:
@@ -46,7 +102,8 @@ def audit_file(path: Path) -> Audit:
         "repeated ids": len(examples) - len({example.id for example in examples}),
         "blank texts": reading.faults["blank questions"] + reading.faults["blank passages"],
     }
-    return Audit(path, figures, Counter(hash((example.context, example.question)) for example in examples))
+    questions = Counter(hash((example.context, example.question)) for example in examples)
+    return Audit(path, figures, questions, {hash(example.context) for example in examples})
 
 
 def table(audits: Sequence[Audit], root: Path) -> str:
@@ -59,17 +116,21 @@ def table(audits: Sequence[Audit], root: Path) -> str:
 
 
 def overlaps(audits: Sequence[Audit], root: Path) -> Iterator[str]:
-    """A sentence for each two files in different folders that share questions, the later split first."""
+    """A line for each file that repeats passages, and perhaps their questions, from the files before it."""
+    for index, later in enumerate(audits):
+        sources = [earlier for earlier in audits[:index] if not earlier.passages.isdisjoint(later.passages)]
+        if sources:
+            passages = {key for earlier in sources for key in earlier.passages & later.passages}
+            questions = {key for earlier in sources for key in earlier.questions.keys() & later.questions.keys()}
+            yield (
+                f"{_label(later, root)}: {sum(later.questions[key] for key in questions):,} of "
+                f"{later.questions.total():,} questions and {len(passages):,} of {len(later.passages):,} passages "
+                f"are also in {_first([_label(earlier, root) for earlier in sources], 2)}"
+            )
 
-    def stage(audit: Audit) -> int:
-        return SPLITS.index(audit.path.parent.name) if audit.path.parent.name in SPLITS else len(SPLITS)
 
-    for earlier, later in combinations(sorted(audits, key=stage), 2):
-        if earlier.path.parent != later.path.parent:
-            shared = sum(later.fingerprints[key] for key in later.fingerprints.keys() & earlier.fingerprints.keys())
-            if shared:
-                total = later.figures["questions"]
-                yield f"{_label(later, root)}: {shared:,} of {total:,} also in {_label(earlier, root)}"
+def _first(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _label(audit: Audit, root: Path) -> str:
