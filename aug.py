@@ -1,0 +1,54 @@
+"""Write variants of each training question, with its passage and answer kept.
+
+    python aug.py --method eda --out-dir datasets/oodomain_train_eda
+    python aug.py --method backtranslation --out-dir datasets/oodomain_train_bt
+    python aug.py --method my_idea.py:augment --out-dir datasets/oodomain_train_mine
+
+The files keep their names and the original questions, so --out-dir serves as train.py's --train-dir.
+"""
+
+from dataclasses import asdict
+
+import args
+import util
+
+
+def main() -> None:
+    flags = args.aug(__doc__)
+
+    from robustqa import storage
+    from robustqa.augment.methods import Settings, make_variants
+    from robustqa.augment.questions import add_variants, describe, refuse_overwriting, samples
+    from robustqa.data.readers import find_dataset, read_datasets
+    from robustqa.data.writer import write_squad
+
+    settings = Settings(
+        method=flags.method,
+        num_aug=flags.num_aug,
+        engine=flags.engine,
+        seed=flags.seed,
+        model=flags.model,
+        vectors=flags.vectors,
+        languages=flags.languages,
+        translation_models=flags.translation_models,
+    )
+    names = {find_dataset(flags.train_dir, name): name for name in flags.train_datasets}
+    refuse_overwriting(names, [flags.out_dir / source.name for source in names], "--out-dir")
+    datasets = {source: read_datasets(flags.train_dir, [name]) for source, name in names.items()}
+    flags.out_dir.mkdir(parents=True, exist_ok=True)  # a bad path should fail before the work, not after
+
+    variants = make_variants((example.question for examples in datasets.values() for example in examples), settings)
+
+    for sample in samples(variants, flags.num_samples, flags.seed):
+        util.log.info(sample)
+    for source, examples in datasets.items():
+        about = {"augmentation": asdict(settings), "source": source.name, "source_digest": storage.file_digest(source)}
+        write_squad(flags.out_dir / source.name, add_variants(examples, variants), about)
+        util.log.info(describe(source.name, [example.question for example in examples], variants, "question"))
+    if not any(variants.values()):
+        util.log.warning(f"{flags.method} changed no question, so the files hold only the originals.")
+    util.log.info(f"Wrote {flags.out_dir}")
+
+
+if __name__ == "__main__":
+    util.run(main)

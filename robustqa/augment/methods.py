@@ -1,0 +1,102 @@
+"""From a method's name to the variants of many texts."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from random import Random
+
+from tqdm import tqdm
+
+from robustqa.errors import UserError
+from robustqa.plugins import load_plugin
+
+Augmenter = Callable[[str, Random], str]
+Variants = dict[str, list[str]]
+
+METHODS = ("word2vec", "wordnet", "eda", "backtranslation")
+_DRAWS_PER_VARIANT = 8  # bounds the search when a text has few variants, or none
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    num_aug: int = 10
+    engine: str = "default"
+    seed: int = 42
+    model: str = "distilbert/distilbert-base-uncased"
+    vectors: str | None = None
+    languages: Sequence[str] | None = None
+    translation_models: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS and ".py:" not in self.method:
+            raise UserError(f"{self.method!r} is not a method. Use {', '.join(METHODS)} or FILE.py:NAME.")
+        if self.vectors and self.method != "word2vec":
+            raise UserError(f"--vectors is for word2vec, not {self.method}. Leave it out.")
+        if (self.languages or self.translation_models) and self.method != "backtranslation":
+            raise UserError(f"--languages and --translation-models are for backtranslation, not {self.method}.")
+        if self.languages and self.translation_models:
+            raise UserError("--languages is for Google; with --translation-models the models decide. Give only one.")
+        if self.engine == "textaugment" and (self.translation_models or self.method not in METHODS):
+            raise UserError("--engine textaugment runs neither local translation models nor your code. Leave it out.")
+
+
+def make_variants(texts: Iterable[str], settings: Settings) -> Variants:
+    """Up to `num_aug` new, distinct variants of each text. They depend on the text and the seed, not on other texts."""
+    distinct = list(dict.fromkeys(texts))
+    if settings.method == "backtranslation":
+        from robustqa.augment.backtranslation import back_translate
+
+        found = back_translate(distinct, settings.engine, settings.languages, settings.translation_models)
+        return {text: new_variants(text, found[text], settings.num_aug) for text in distinct}
+    augment = _augmenter(settings)
+    variants = {}
+    for text in tqdm(distinct, desc=settings.method, unit="text", disable=None, leave=False):
+        rng = Random(f"{settings.seed} {text!a}")
+        draws = (augment(text, rng) for _ in range(_DRAWS_PER_VARIANT * settings.num_aug))
+        variants[text] = new_variants(text, draws, settings.num_aug)
+    return variants
+
+
+def new_variants(text: str, candidates: Iterable[str], most: int) -> list[str]:
+    """Drop blanks, repeats and copies of `text`. A change of case, spacing or punctuation alone is a copy."""
+    seen = {"", _wording(text)}
+
+    def is_new(candidate: str) -> bool:
+        known = len(seen)
+        seen.add(_wording(candidate))
+        return len(seen) > known
+
+    return list(islice(filter(is_new, candidates), most))
+
+
+def _wording(text: str) -> str:
+    return re.sub(r"\W+", "", text.casefold())
+
+
+def _augmenter(settings: Settings) -> Augmenter:
+    if settings.method not in METHODS:
+        return _own_augmenter(settings.method)
+    # nltk, gensim and torch take seconds to import, so each waits until it is needed.
+    from robustqa.augment.substitution import pick_by_chance, pick_by_length, substituter
+    from robustqa.augment.synonyms import synonyms
+
+    if settings.method == "word2vec":
+        from robustqa.augment.vectors import load_vectors, neighbours
+
+        vectors = load_vectors(settings.model, settings.vectors)
+        return substituter(neighbours(vectors), pick_by_chance)
+    return substituter(synonyms, pick_by_length if settings.method == "eda" else pick_by_chance)
+
+
+def _own_augmenter(reference: str) -> Augmenter:
+    function = load_plugin(reference)
+
+    def checked(text: str, rng: Random) -> str:
+        variant = function(text, rng)
+        if not isinstance(variant, str):
+            raise UserError(f"{reference} returned {type(variant).__name__} for {text!r}. It must return a string.")
+        return variant
+
+    return checked

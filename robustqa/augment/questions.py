@@ -1,0 +1,58 @@
+"""A dataset with each question followed by its variants, and what to tell the user about it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from random import Random
+
+from robustqa.data.records import Example
+from robustqa.errors import UserError
+
+
+def add_variants(examples: Sequence[Example], variants: Mapping[str, Sequence[str]]) -> list[Example]:
+    """Labels are kept and every id is unique. In a file that was augmented before, variants join their old family."""
+    taken = {example.id for example in examples}
+
+    def fresh(stem: str) -> str:
+        name = next(name for number in count(1) if (name := f"{stem}{number}") not in taken)
+        taken.add(name)
+        return name
+
+    asked = {(example.context, example.question) for example in examples}
+    seen: set[str] = set()
+    augmented = []
+    for example in examples:
+        original = replace(example, id=fresh(f"{example.id}-dup")) if example.id in seen else example
+        seen.add(example.id)
+        augmented.append(original)
+        family = original.variant_of or original.id
+        for question in variants[original.question]:
+            if (original.context, question) not in asked:
+                augmented.append(replace(original, id=fresh(f"{family}-aug"), question=question, variant_of=family))
+    return augmented
+
+
+def describe(name: str, texts: Sequence[str], variants: Mapping[str, Sequence[str]], unit: str) -> str:
+    counts = [len(variants[text]) for text in texts]
+    total = max(len(counts), 1)
+    return (
+        f"{name}: {len(counts):,} {unit}s + {sum(counts):,} variants; "
+        f"{sum(counts) / total:.1f} distinct new {unit}s per original; {sum(map(bool, counts)) / total:.0%} changed"
+    )
+
+
+def samples(variants: Mapping[str, Sequence[str]], number: int, seed: int) -> list[str]:
+    """Some of the texts that changed, each above its first variants."""
+    changed = [text for text, found in variants.items() if found]
+    chosen = Random(seed).sample(changed, min(number, len(changed)))
+    return ["\n  -> ".join([text, *variants[text][:3]]) for text in chosen]
+
+
+def refuse_overwriting(inputs: Iterable[Path], outputs: Sequence[Path], flag: str) -> None:
+    for source in inputs:
+        if any(output.exists() and output.samefile(source) for output in outputs):
+            raise UserError(f"{source} is an input, and would be overwritten. Choose another {flag}.")
+    for output in outputs:
+        if output.is_dir():
+            raise UserError(f"{output} is a folder, so the file cannot be written there. Choose another {flag}.")
