@@ -1,6 +1,7 @@
 """Gold answers: read from any of the ways in which files write them, and checked against the passage."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -11,6 +12,7 @@ from robustqa.data.records import Answer
 
 _Claim = tuple[str, int | None]  # an answer's text, and where the file says that it starts
 _CANDIDATES = 50  # occurrences tried on each side, which keeps a repetitive passage cheap
+_LOOSE_WORDS = 100  # the longest answer that is sought with any spacing, for the same reason
 
 
 def gold_answers(fields: dict[str, Any], context: str, faults: Counter[str]) -> tuple[Answer, ...] | None:
@@ -73,12 +75,22 @@ def locate(context: str, text: str, claimed: int | None) -> Answer:
     if claimed is not None and context[claimed : claimed + len(text)] == text:
         return Answer(text, claimed)
     near = _past_carriage_returns(context, min(claimed or 0, len(context)))
-    unix = text.strip().replace("\r\n", "\n")
-    for form in dict.fromkeys([text, text.strip(), unix, unix.replace("\n", "\r\n")]):
+    for form in _forms(context, text):
         starts = [*islice(_before(context, form, near), _CANDIDATES), *islice(_after(context, form, near), _CANDIDATES)]
         if starts:
             return Answer(form, min((_cuts_word(context, at, at + len(form)), abs(at - near), at) for at in starts)[2])
     return Answer(text, None)
+
+
+def _forms(context: str, text: str) -> Iterator[str]:
+    """`text`, then what looks the same on a screen: other line ends or spaces, accents composed or apart."""
+    yield text
+    unix = text.strip().replace("\r\n", "\n")
+    spellings = dict.fromkeys([unix, unicodedata.normalize("NFC", unix), unicodedata.normalize("NFD", unix)])
+    yield from (text.strip(), *spellings, unix.replace("\n", "\r\n"))
+    for words in map(str.split, spellings):
+        if 1 < len(words) <= _LOOSE_WORDS and (match := re.search(r"\s+".join(map(re.escape, words)), context)):
+            yield match[0]
 
 
 def _past_carriage_returns(context: str, offset: int) -> int:

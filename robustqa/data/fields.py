@@ -67,7 +67,9 @@ def as_offset(value: object) -> int | None:
             return None
         if number := re.fullmatch(r"'?([-+]?\d{1,3}(?:[,.'\s]?\d{3}){0,5})(?:[.,]0{1,2})?", value.strip()):
             value = int(re.sub(r"[^-\d]", "", number[1]))
-    elif isinstance(value, float) and value.is_integer():
+        elif re.fullmatch(r"\d([.,]\d+)?[eE]\+?\d\d?", value.strip()):  # as numpy.savetxt writes every number
+            value = float(value.replace(",", "."))
+    if isinstance(value, float) and value.is_integer():
         value = int(value)
     if value is None:
         return None

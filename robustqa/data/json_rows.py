@@ -97,6 +97,8 @@ def _rows(value: Any, place: str, context: Any) -> Iterator[Row]:
         yield from _rows(fields["question"], f"{place}.questions", context)
     elif "question" in fields:
         yield place, {**fields, "context": context}
+    elif list(fields) == ["context"] and "paragraphs[" in place:
+        return  # a SQuAD paragraph that nobody asked about
     elif list(fields) != ["header"]:  # MRQA's first line
         raise Malformed(
             f"{place}: no question here, only the keys {shown(list(value))}. "

@@ -74,7 +74,7 @@ def read_datasets(folder: Path, names: Sequence[str], *, unique_ids: bool = Fals
             raise UserError(f"The dataset `{name}` of {folder} is named {count} times. Name it once.")
     examples = []
     for path in paths:
-        examples += _one_per_id(path, read_file(path)) if unique_ids else read_file(path)
+        examples += one_per_id(path, read_file(path)) if unique_ids else read_file(path)
     return examples
 
 
@@ -144,7 +144,7 @@ def _passage_digest(context: str) -> str:
     return storage.digest(context)
 
 
-def _one_per_id(path: Path, examples: list[Example]) -> list[Example]:
+def one_per_id(path: Path, examples: list[Example]) -> list[Example]:
     """Repeats of a question become one, with the answers of all: some files give each answer a row."""
     kept: dict[str, Example] = {}
     pooled: dict[str, list[Example]] = {}

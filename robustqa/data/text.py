@@ -117,7 +117,8 @@ def _encoding(path: Path, file: IO[bytes]) -> str:
     if stray <= valid:  # UTF-8, if damaged: any other reading would garble the letters that are intact
         return "utf-8"
     file.seek(0)
-    encoding = _guess(path, _accented_words(file), None)
+    # Mostly English text has too few other letters to tell code pages apart, so only Excel's usual one is tried.
+    encoding = _guess(path, _accented_words(file), ["cp1252"]).replace("cp", "windows-")
     log.warning(f"{path} is not UTF-8, and was read as {encoding}. If letters look wrong, save it as UTF-8.")
     return encoding
 
@@ -131,12 +132,12 @@ def _accented_words(file: IO[bytes]) -> bytes:
     return bytes(sample)
 
 
-def _guess(path: Path, sample: bytes, among: list[str] | None) -> str:
+def _guess(path: Path, sample: bytes, among: list[str]) -> str:
     from charset_normalizer import from_bytes
 
     best = from_bytes(sample, cp_isolation=among).best()
     if best is None:
-        raise UserError(f"{path} is not text in any known encoding. Save it as UTF-8.")
+        raise UserError(f"{path} is not text, or is in an encoding that cannot be told. Save it as UTF-8.")
     return best.encoding
 
 
