@@ -10,6 +10,7 @@ from pathlib import Path
 
 from robustqa import storage
 from robustqa.data.records import Example
+from robustqa.data.text import read_text
 from robustqa.errors import UserError
 
 HEADER = ["Id", "Predicted"]
@@ -110,26 +111,27 @@ def _doubts(examples: Sequence[Example], answers: Mapping[tuple[str, str], str])
 
 
 def _read_table(path: Path) -> _Table:
-    from robustqa.data.text import read_text
-
     text = read_text(path)
     lines = io.StringIO(text, newline="").readlines()
     start, separator, header = _find_header(path, lines)
     names = [cell.strip().lower() for cell in header]
     id_at, answer_at = names.index("id"), names.index("predicted")
+    width = 1 + max(at for at, name in enumerate(names) if name)
 
     rows, ragged = [], False
     for line, cells in _records(path, lines, start + 1, separator):
-        if not "".join(cells).strip():
-            ragged = True
+        blank = not "".join(cells).strip()
+        ragged |= blank or len(cells) != len(header)
+        if blank:
             continue
-        ragged |= len(cells) != len(header)
-        if any(cell.strip() for cell in cells[len(header) :]):
+        if len(cells) == 1 and separator in cells[0]:  # a spreadsheet that expects semicolons quotes such a row whole
+            cells = _cells(cells[0], separator)
+        if "".join(cells[width:]).strip():
             raise UserError(
-                f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}. "
+                f"{path}, line {line}: the row has more cells than the header. "
                 f"Put double quotes around answers that hold {_SEPARATORS[separator]}."
             )
-        cells += [""] * (len(header) - len(cells))
+        cells += [""] * (width - len(cells))
         rows.append((cells[id_at], cells[answer_at]))
 
     needs = {
@@ -145,13 +147,20 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     """The header's line, separator and cells. Answers are full of punctuation, so only the header can be trusted."""
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
         for separator in _SEPARATORS:
-            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator), [])
+            cells = _cells(line, separator)
             names = Counter(cell.strip().lower() for cell in cells)
             if names["id"] == names["predicted"] == 1:
                 return start, separator, cells
     first = next((line.strip() for line in lines if line.strip()), "")
     found = f"starts with {first[:40]!r}" if first else "is empty"
     raise UserError(f"{path} {found}, but a leaderboard file starts with Id,Predicted. Give the CSV from --sub-file.")
+
+
+def _cells(row: str, separator: str) -> list[str]:
+    try:
+        return next(csv.reader([row], delimiter=separator))
+    except csv.Error:
+        return [row]
 
 
 def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:

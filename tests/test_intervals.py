@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+from robustqa.results.intervals import Interval, interval
+
+VALUES = np.random.default_rng(0).normal(50, 10, 400)
+
+
+def test_independent_questions_give_the_normal_interval():
+    found = interval(VALUES, range(400))
+    margin = 1.96 * VALUES.std() / 20
+    assert found.mean == pytest.approx(VALUES.mean())
+    assert (found.low, found.high) == pytest.approx((found.mean - margin, found.mean + margin), abs=0.06)
+
+
+def test_repeats_within_a_passage_add_no_certainty():
+    once, tenfold = interval(VALUES, range(400)), interval(VALUES.repeat(10), np.arange(400).repeat(10))
+    assert (tenfold.low, tenfold.high) == pytest.approx((once.low, once.high))
+
+
+def test_the_seed_matters_and_the_order_does_not():
+    found = interval(VALUES, range(400), resamples=200)
+    assert interval(VALUES[::-1], range(400), resamples=200) == found
+    assert interval(VALUES, range(400), resamples=200, seed=1) != found
+
+
+def test_strata_are_resampled_apart_and_can_be_weighted():
+    data = [1, 1, 1, 0], "abcd", ["race", "race", "race", "duorc"]
+    assert interval(*data) == Interval(0.75, 0.75, 0.75)
+    assert interval(*data, {"race": 1, "duorc": 3}) == Interval(0.25, 0.25, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([], []), "at least one question"),
+        (([np.nan], "a"), "finite"),
+        (([1], "a", None, {"race": 1}), "weights need strata"),
+        (([1], "a", ["race"], {"duorc": 1}), "the weights are for"),
+        (([1], "a", ["race"], {"race": 0}), "above 0"),
+    ],
+)
+def test_meaningless_input_is_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        interval(*arguments)
