@@ -1,16 +1,40 @@
-"""Audit data: counts, lengths, mended offsets, repeated ids and overlap between splits.
+"""Get data into the course's layout, and audit it: counts, lengths, offsets, repeated ids, overlap between splits.
 
-python prepare.py datasets
+python prepare.py datasets_50k.tar.gz        unpack the course's archive into datasets/
+python prepare.py datasets                   audit a folder or one file; this writes nothing
+python prepare.py --download mrqa xquad      without the course's archive
+python prepare.py manuals.csv --split        your own questions, as train, dev and test
+
+No file of yours is ever replaced.
 """
+
+import shlex
 
 import args
 import util
-from robustqa.data import audit
+from robustqa.data import archives, audit, public, splitting
 
 
 def main() -> None:
     flags = args.prepare(__doc__)
-    audit.report(flags.source or flags.data_dir)
+    source, folder = flags.source, flags.data_dir
+
+    if flags.split:
+        name = splitting.split_file(source, folder, flags.name, flags.shares, flags.seed)
+        audit.report_files([folder / split / f"{name}.json" for split in splitting.TARGET_SPLITS], folder)
+        if all(flags.shares):
+            command = ["robustqa", "run", "--profile", "cpu", "--data-dir", str(folder), "--datasets", name]
+            util.log.info(f"Next: {shlex.join(command)}")
+    elif flags.download:
+        for collection in dict.fromkeys(flags.download):
+            public.download(collection, folder, flags.mirror, flags.seed)
+        audit.report(folder)
+    elif source and archives.is_archive(source):
+        count = archives.unpack(source, folder)
+        util.log.info(f"Unpacked {count:,} file(s) into {folder}.")
+        audit.report(folder)
+    else:
+        audit.report(source or folder)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from tqdm import tqdm
 
+from robustqa.data.fields import shown
 from robustqa.data.readers import inspect_file
 from robustqa.data.records import Example
 from robustqa.errors import UserError
@@ -42,11 +44,7 @@ def report(source: Path) -> None:
     """Log the audit of a file, or of every question file in a folder. Nothing is written."""
     root = source if source.is_dir() else source.parent
     audits, others, errors = _audit_folder(source) if source.is_dir() else ([audit_file(source)], [], [])
-    if audits:
-        log.info(f"{table(audits, root)}\nLengths are medians in words, except the longest passage.")
-    if len(audits) > 1:
-        shared = "".join(f"\n  {line}" for line in overlaps(audits, root))
-        log.info(f"Overlap:{shared}" if shared else "No two files share a question or a passage.")
+    _log(audits, root)
     if audits and others:
         log.info(f"Not question files: {_first([path.relative_to(root).as_posix() for path in others], 10)}.")
 
@@ -59,6 +57,19 @@ def report(source: Path) -> None:
         raise fatal
     if not audits:
         raise UserError(f"{source} holds no question files. Give prepare.py the course's archive, or --download mrqa.")
+
+
+def report_files(paths: Sequence[Path], root: Path) -> None:
+    """Log the audit of those of `paths` that exist."""
+    _log([audit_file(path) for path in paths if path.exists()], root)
+
+
+def _log(audits: Sequence[Audit], root: Path) -> None:
+    if audits:
+        log.info(f"{table(audits, root)}\nLengths are medians in words, except the longest passage.")
+    if len(audits) > 1:
+        shared = "".join(f"\n  {line}" for line in overlaps(audits, root))
+        log.info(f"Overlap:{shared}" if shared else "No two files share a question or a passage.")
 
 
 def _audit_folder(folder: Path) -> tuple[list[Audit], list[Path], list[tuple[Path, UserError]]]:
@@ -102,6 +113,12 @@ def audit_file(path: Path) -> Audit:
         "repeated ids": len(examples) - len({example.id for example in examples}),
         "blank texts": reading.faults["blank questions"] + reading.faults["blank passages"],
     }
+    lost = ((example, gold) for example in examples for gold in example.answers or () if gold.start is None)
+    for example, gold in islice(lost, 1):
+        log.warning(
+            f"{path}: {figures['dropped offsets']:,} answer(s) are not in their passage, so they are scored but not "
+            f"trained on. The first is {shown(gold.text)}, of the id {example.id[:100]!r}: copy it from the passage."
+        )
     questions = Counter(hash((example.context, example.question)) for example in examples)
     return Audit(path, figures, questions, {hash(example.context) for example in examples})
 

@@ -1,0 +1,67 @@
+"""Split questions by passage, so that no score rests on a passage that the model was trained on."""
+
+import math
+import random
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from robustqa import storage
+from robustqa.data.readers import dataset_name, one_per_id, read_file
+from robustqa.data.records import Example
+from robustqa.data.staging import staged
+from robustqa.data.writer import write_squad
+from robustqa.errors import UserError
+
+TARGET_SPLITS = ("oodomain_train", "oodomain_val", "oodomain_test")
+
+
+def split_file(path: Path, folder: Path, name: str | None, shares: Sequence[float], seed: int) -> str:
+    """Write a user's file as train, dev and test under `folder`, and give the dataset's name."""
+    name = dataset_name(path) if name is None else name
+    if not re.fullmatch(r"\w([\w .()-]*[\w)])?", name) or dataset_name(Path(name)) != name:
+        raise UserError(f"{name!r} cannot name a dataset. Give a --name of letters, digits, `-` and `_`.")
+    if not 0 < sum(shares) < math.inf:
+        raise UserError("--shares leaves nothing to write. Give the sizes of train, dev and test, such as 60 20 20.")
+    examples = [replace(example, dataset=name) for example in one_per_id(path, read_file(path))]
+
+    # A passage without labels can neither teach nor choose a model, but it can still be answered.
+    groups = by_passage(examples)
+    labelled = [group for group in groups if any(example.answers is not None for example in group)]
+    unlabelled = [example for group in groups if all(item.answers is None for item in group) for example in group]
+    needed = sum(share > 0 for share in shares)
+    if len(labelled) < needed:
+        raise UserError(
+            f"{path} has labelled questions on {len(labelled)} passage(s), and a split by passage needs {needed}. "
+            "Add passages with answers, or cut a long one into parts."
+        )
+    parts = deal(labelled, shares, seed)
+    parts[-1] += unlabelled
+
+    about = {"split_from": path.name, "source_digest": storage.file_digest(path), "seed": seed, "shares": list(shares)}
+    with staged(folder) as scratch:
+        for split, part in zip(TARGET_SPLITS, parts, strict=True):
+            if part:
+                write_squad(scratch / split / f"{name}.json", part, about)
+    return name
+
+
+def by_passage(examples: Sequence[Example]) -> list[list[Example]]:
+    """Passages that differ only in case or spacing count as one, and a paraphrase stays with its original."""
+    keys = {context: "".join(context.casefold().split()) for context in {example.context for example in examples}}
+    contexts = {example.id: example.context for example in examples}
+    groups = defaultdict(list)
+    for example in examples:
+        groups[keys[contexts.get(example.variant_of or "", example.context)]].append(example)
+    return list(groups.values())
+
+
+def deal(groups: Sequence[list[Example]], shares: Sequence[float], seed: int) -> list[list[Example]]:
+    """Hand out whole groups in a seeded order, each to the part that is furthest below its share of the questions."""
+    parts: list[list[Example]] = [[] for _ in shares]
+    wanted = [index for index, share in enumerate(shares) if share > 0]
+    for group in random.Random(seed).sample(groups, len(groups)):
+        parts[min(wanted, key=lambda index: len(parts[index]) / shares[index])] += group
+    return parts
