@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 _ARTICLE = re.compile(r"(?<![\w'’-])(an?)\s+$", re.IGNORECASE)
+_POSSESSIVE = re.compile(r"['’]s\b|(?<=s)['’](?= \w)")
 _VOWEL_SOUND = re.compile(r"hour|honest|hono|heir|(?!eu|ewe|onc?e\b|u[bkrst][aeiou]|uni(?![mn]|de)|unan)[aeiou]")
 
 
@@ -24,13 +25,17 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
     return text
 
 
-def replace_word(text: str, start: int, end: int, word: str) -> list[Edit]:
-    """The edits that put `word` at [start, end) in the old word's case, with any "a" or "an" made to agree."""
+def replace_word(text: str, start: int, end: int, word: str, plural: bool = False) -> list[Edit]:
+    """The edits that put `word` at [start, end) in the old word's case, with "a", "an" and "'s" made to agree."""
     edits = [Edit(start, end, _in_case_of(text[start:end], word))]
     if article := _ARTICLE.search(text, 0, start):
         agreeing = article[1][0] + ("n" if _VOWEL_SOUND.match(word) else "")
         if agreeing != article[1]:
             edits.insert(0, Edit(*article.span(1), agreeing))
+    if plural and (possessive := _POSSESSIVE.match(text, end)):
+        agreeing = possessive[0][0] + ("" if word.endswith("s") else "s")
+        if agreeing != possessive[0]:
+            edits.append(Edit(*possessive.span(), agreeing))
     return edits
 
 

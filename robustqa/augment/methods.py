@@ -15,7 +15,7 @@ Augmenter = Callable[[str, Random], str]
 Variants = dict[str, list[str]]
 
 METHODS = ("word2vec", "wordnet", "eda", "backtranslation")
-_DRAWS_PER_VARIANT = 8  # bounds the search when a text has few variants, or none
+_DRAWS_PER_VARIANT = 20  # bounds the search when a text has few variants, or none
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,18 @@ from itertools import dropwhile
 import lemminflect
 
 from robustqa.augment import wordlists
-from robustqa.augment.tagging import NOTHING, Token, lemmas, tag
+from robustqa.augment.tagging import NOTHING, UNSURE, Token, lemmas, tag
 from robustqa.augment.wordnet import load_wordnet
 
 _POS = {"NN": "n", "VB": "v", "JJ": "a", "RB": "r"}
-_KIND = {"n": "NOUN", "v": "VERB", "a": "ADJ", "r": "ADV"}
+KINDS = {"n": "NOUN", "v": "VERB", "a": "ADJ", "r": "ADV"}
 _QUOTED = re.compile(r""""[^"]*"|“[^”]*”|(?<!\w)['‘][^'’]+['’](?!\w)""")
+_YEAR = re.compile(r"[12]\d{3}")
 _LONGEST_QUOTED_TERM = 6  # words; anything longer is speech, not a title or a term being asked about
 _KEPT = wordlists.FUNCTION_WORDS | wordlists.EXACT_WORDS
 # Prepositions that any word can take, as opposed to those that a word selects: "depend on", "afraid of".
 _FREE_PREPOSITIONS = {"after", "before", "during", "until", "since", "near", "by", "than", "within", "among"}
+_LOOSE_PHRASES = {"kind_of", "sort_of", "to_the_letter"}  # WordNet's adverbs, but far more often plain nouns
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,7 @@ class Use:
 
     lemma: str
     pos: str  # WordNet's n, v, a or r
-    frame: str = ""  # what follows a verb; "bare" or "modifier" for a noun with no article, or in a compound
+    frame: str = ""  # what follows a verb; "bare" or "compound" for a noun with no article, or after another
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +74,7 @@ def _form(lemma: str, tag: str) -> str | None:
         return lemma
     words = lemma.split()
     head = 0 if tag.startswith("VB") else -1  # "picks out", "motion pictures"
-    forms = lemminflect.getAllInflections(words[head], _KIND[_POS[tag[:2]]])
+    forms = lemminflect.getAllInflections(words[head], KINDS[_POS[tag[:2]]])
     found = forms.get(tag) or (forms.get("VBD") if tag == "VBN" else None)
     if not found or (tag == "NNS" and found[0] == words[head]):
         return None
@@ -81,13 +83,17 @@ def _form(lemma: str, tag: str) -> str | None:
 
 
 def _lemma(token: Token, pos: str) -> str | None:
-    found = lemmas(token.word).get(_KIND[pos], ())
+    if token.word == "people":
+        return "person"
+    found = lemmas(token.word).get(KINDS[pos], ())
     if token.tag in ("NN", "VB", "VBP", "JJ", "RB"):
         return token.word if token.word in found or not lemmas(token.word) else None
     return found[0] if found else None
 
 
 def _tags(token: Token, lemma: str, before: list[Token]) -> tuple[str, ...]:
+    if token.word == "people":
+        return ("NNS",)
     if token.tag in ("VBD", "VBN") and _form(lemma, "VBD") == _form(lemma, "VBN"):
         previous = before[-1].word
         if previous in wordlists.BE | wordlists.HAVE:
@@ -120,9 +126,9 @@ def _is_entry(words: tuple[str, ...], starts_with_noun: bool) -> bool:
 @cache
 def _phrases() -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
-    for pos in _KIND:
+    for pos in KINDS:
         for name in load_wordnet().all_lemma_names(pos):
-            if "_" in name and not name.startswith("the_"):
+            if "_" in name and not name.startswith("the_") and name not in _LOOSE_PHRASES:
                 found.setdefault(name, set()).add(pos)
     return found
 
@@ -130,17 +136,27 @@ def _phrases() -> dict[str, set[str]]:
 def _is_bound(token: Token, pos: str, before: list[Token], after: list[Token]) -> bool:
     """Whether the word goes with a neighbour that its replacement might not take."""
     following = after[0].word
-    selected = following in wordlists.PREPOSITIONS - _FREE_PREPOSITIONS
+    in_year = following == "in" and _YEAR.fullmatch(after[1].text)
+    selected = following in wordlists.PREPOSITIONS - _FREE_PREPOSITIONS and not in_year
     if pos == "v":
         if following in wordlists.PARTICLES or (after[0].tag == "PRP" and after[1].word in wordlists.PARTICLES):
             return True
         if following == "to":
-            return after[1].tag != "VB"
+            return after[1].tag != "VB" or token.word == "used"
+        if following.endswith(("self", "selves")) or (token.word, following) == ("try", "and"):
+            return True
         return selected and not (token.tag == "VBN" and following in ("in", "on", "at"))
+    if token.word in ("best", "better") and not after[0].tag.startswith("NN"):
+        return True  # as often an adverb: "sells best"
     if pos == "a":
         return selected and following != "for"
-    # A preposition and a noun with no article make an idiom: "in fact", "at school", "for life".
-    return token.tag == "NN" and before[-1].tag in ("IN", "TO") and before[-1].word != "of"
+    if token.tag != "NN":
+        return False
+    if after[0].tag in ("NN", "NNS") or (after[0].tag in (UNSURE, "VBG") and before[-1].tag != "DT"):
+        return True  # the first noun of a compound: "room number", "role play", "child rearing"
+    # With no article, a noun makes an idiom with a preposition or a light verb: "at school", "do battle".
+    light = set(lemmas(before[-1].word).get("VERB", ())) & {"do", "take", "make", "give"}
+    return bool(light) or (before[-1].tag in ("IN", "TO") and before[-1].word != "of")
 
 
 def _frame(token: Token, before: list[Token], after: list[Token]) -> str:
@@ -148,8 +164,8 @@ def _frame(token: Token, before: list[Token], after: list[Token]) -> str:
         return _complement(token, after)
     if not token.tag.startswith("NN"):
         return ""
-    if after[0].tag.startswith("NN") or before[-1].tag.startswith("NN"):
-        return "modifier"
+    if before[-1].tag.startswith("NN"):
+        return "compound"
     opener = next(other for other in reversed(before) if not other.tag.startswith("JJ"))
     return "bare" if token.tag == "NN" and opener.tag not in ("DT", "PRP$", "POS", "WP", "WDT", "WP$") else ""
 

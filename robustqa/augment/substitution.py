@@ -34,7 +34,7 @@ def find_choices(text: str, source: Source) -> list[Choice]:
     present = words.union(*(forms for word in words for forms in lemmas(word).values()))
     choices = []
     for slot in find_slots(text):
-        forms = [inflect(lemma, slot) for lemma in source(slot.use) if lemma not in present]
+        forms = [inflect(lemma, slot) for lemma in source(slot.use) if present.isdisjoint(lemma.split())]
         if fitting := [form for form in forms if form]:
             choices.append((slot, fitting))
     return choices
@@ -47,7 +47,7 @@ def draw_edits(text: str, picked: list[Choice], rng: Random) -> list[Edit]:
         form = rng.choice(forms)
         if form not in used:
             used.add(form)
-            edits += replace_word(text, slot.start, slot.end, form)
+            edits += replace_word(text, slot.start, slot.end, form, plural=slot.tags == ("NNS",))
     return edits
 
 

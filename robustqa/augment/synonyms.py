@@ -29,7 +29,7 @@ _FRAMES = {
 def synonyms(use: Use) -> tuple[str, ...]:
     """Words that WordNet puts in, or close to, the word's everyday sense."""
     if use.lemma in USAGE[use.pos]:
-        near = _around(_around(load_wordnet().synsets(use.lemma, use.pos)))
+        near = _around(_around(_around(load_wordnet().synsets(use.lemma, use.pos))))
         return acceptable(use, _names(near))
     return acceptable(use, _names(_main_sense(use.lemma, use.pos)))
 
@@ -38,8 +38,9 @@ def acceptable(use: Use, candidates: Iterable[str]) -> tuple[str, ...]:
     """The candidates, sorted, that can stand for the word without a change of meaning or grammar."""
     if use.lemma in USAGE[use.pos]:
         fitting = set(USAGE[use.pos][use.lemma])
-    elif use.frame in ("bare", "modifier"):
-        return ()  # WordNet does not say which nouns can go without an article, or in a compound
+    elif use.frame in ("bare", "compound") or _usual_pos(use.lemma) != use.pos:
+        # WordNet does not say which nouns go without an article or in a compound; and an odd tag is often a wrong one.
+        return ()
     else:
         fitting = _familiar_relatives(use.lemma, use.pos)
     return tuple(sorted(word for word in fitting.intersection(candidates) - _NEVER if _takes(word, use)))
@@ -83,7 +84,7 @@ def _familiar_relatives(word: str, pos: str) -> set[str]:
                     continue
                 if sense.usage_domains() or other.usage_domains() or other.syntactic_marker():
                     continue  # slang, slurs and the like; adjectives that stand only before or after a noun
-                common = wordnet.uses(other) >= 3 or spelling.get(name, 0) >= _COMMON
+                common = wordnet.uses(other) >= (1 if spelling.get(name, 0) >= _COMMON else 3)
                 if common and _shares(name, pos).get(sense, 0) >= _FAMILIAR and _usual_pos(name) == pos:
                     found.add(name)
     return found

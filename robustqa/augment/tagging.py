@@ -86,6 +86,8 @@ def _in_context(before: Token, token: Token, after: Token, verb_is_due: bool) ->
         if in_noun_phrase or (after.tag in ("NN", "NNS") and before.tag in ("IN", "")):
             return UNSURE  # "a running lion", "the intended readers"
         return "VBN" if tag != "VBG" and before.word in BE | HAVE else tag
+    if before.word == "'s" and tag == "VB" and verb_is_due:
+        return UNSURE
     if in_noun_phrase or (before.word == "'s" and tag in ("VB", "VBP", "VBZ")):
         return as_noun if tag.startswith("VB") else tag
     if is_base_verb and verb_is_due:
@@ -98,11 +100,14 @@ def _in_context(before: Token, token: Token, after: Token, verb_is_due: bool) ->
             return "VBP" if is_base_verb else "VBZ" if token.word.endswith("s") else UNSURE
         if before.word == "to" and is_base_verb:
             return "VB" if after.tag in ("DT", "PRP", "PRP$") else UNSURE
-        if tag == "NNS" and (after_noun or before.tag in ("WP", "WDT")):
+        after_subject = after_noun or before.tag in ("WP", "WDT") or before.word == "that"
+        if tag == "NNS" and after_subject and after.tag not in ("MD", "VBP", "VBD"):
             return "VBZ" if after.tag in ("DT", "PRP", "PRP$", "NNP") else UNSURE
     if tag in ("VB", "VBP", "VBZ") and "NOUN" in kinds:
         if before.tag == "IN":
-            return as_noun
+            return UNSURE if before.word == "that" else as_noun
+        if (before.tag, after.tag) in (("NNS", "TO"), ("NN", "NNS")) and (tag == "VBZ") == (before.tag == "NN"):
+            return tag  # it agrees with the noun before it: "prices start to", "the inn offers rooms"
         if before.word not in SUBJECTS | {"to"} and before.tag != "NNP" and after.tag not in ("DT", "PRP", "PRP$"):
             return UNSURE
     return tag

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+import lemminflect
 from gensim.models import KeyedVectors
 
-from robustqa.augment.slots import Use
+from robustqa.augment.slots import KINDS, Use
 from robustqa.augment.synonyms import acceptable
 from robustqa.augment.tagging import lemmas
 from robustqa.errors import UserError, first_line
 
-_NEIGHBOURS = 200  # most are inflections, opposites or merely on the same topic
+_NEIGHBOURS = 500  # most are inflections, opposites or merely on the same topic
 _VOCABULARY = 200_000  # files list the commonest words first, and the rest would cost gigabytes
 
 
@@ -72,10 +73,14 @@ def neighbours(vectors: KeyedVectors) -> Callable[[Use], tuple[str, ...]]:
 
     @cache
     def near(use: Use) -> tuple[str, ...]:
-        if use.lemma not in vectors:
-            return ()
-        nearest = vectors.most_similar(use.lemma, topn=_NEIGHBOURS, restrict_vocab=_VOCABULARY)
-        words = {word for word, _ in nearest}
+        # Forms lean to different senses: "text" lies near "font", and "texts" near "passages".
+        asked = {use.lemma}.union(*lemminflect.getAllInflections(use.lemma, KINDS[use.pos]).values())
+        words = {
+            word
+            for form in asked
+            if form in vectors
+            for word, _ in vectors.most_similar(form, topn=_NEIGHBOURS, restrict_vocab=_VOCABULARY)
+        }
         return acceptable(use, words.union(*(forms for word in words for forms in lemmas(word).values())))
 
     return near

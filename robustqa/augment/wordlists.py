@@ -36,7 +36,7 @@ FUNCTION_WORDS = (
 
 # Their meaning comes from the words around them, so no synonym fits in general.
 LIGHT_WORDS = _words("""
-    get give go come make take put set let keep hold turn run bring leave look use mean play pass call work break
+    get give go come make take put set let keep hold turn run bring leave look mean play pass call work break
     fall stand move carry draw catch pay lose feel know think say tell find like thing time
 """)
 
