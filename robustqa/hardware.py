@@ -59,7 +59,7 @@ class Hardware:
 
     def shrink_pieces(self, error: Exception, rows: int, tokens: int) -> None:
         """Halve the pieces after one of this size ran out of memory. Any other error is raised again."""
-        if not (isinstance(error, MemoryError) or should_reduce_batch_size(error) or "out of memory" in str(error)):
+        if not is_out_of_memory(error):
             raise error
         if rows == 1:
             raise UserError(
@@ -81,6 +81,10 @@ class Hardware:
         if self.processes > 1:
             for transfer in [torch.distributed.all_reduce(tensor, async_op=True) for tensor in tensors]:
                 transfer.wait()
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or should_reduce_batch_size(error) or "out of memory" in str(error)
 
 
 def choose_hardware(

@@ -1,6 +1,6 @@
 """Padded tensors for some rows, and the cutting of a batch into pieces that fit in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,11 @@ class Batch:
     inputs: dict[str, Tensor]  # what any Hugging Face encoder takes: `model(**batch.inputs)` works
     lengths: np.ndarray  # kept on the host, so that reading them never waits for a GPU
     targets: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, encoding: Mapping[str, Tensor]) -> "Batch":
+        """From a tokenizer's output: `tokenizer(..., padding=True, return_tensors="pt")`, padded on the right."""
+        return cls(dict(encoding), encoding["attention_mask"].sum(dim=1).cpu().numpy())
 
     @property
     def mask(self) -> Tensor:

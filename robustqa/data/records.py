@@ -1,5 +1,6 @@
 """A question with its passage, as every reader gives it and every stage takes it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -39,3 +40,9 @@ class Example:
     @property
     def trainable(self) -> bool:
         return self.answers == () or self.training_answer is not None
+
+
+def dataset_numbers(examples: Iterable[Example]) -> list[int]:
+    """Each example's dataset, numbered from 0 in the order in which they appear."""
+    numbers: dict[str, int] = {}
+    return [numbers.setdefault(example.dataset, len(numbers)) for example in examples]

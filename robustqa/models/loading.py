@@ -82,6 +82,14 @@ def load_trained(source: ModelSource) -> Loaded:
     return loaded
 
 
+def pretrained_ancestor(source: ModelSource) -> str | None:
+    """The pretrained model that `source` was fine-tuned from: on record, or else known by its vocabulary and size."""
+    config = source.config
+    is_base_size = config.get("dim", config.get("hidden_size")) == 768
+    known = BASE_TOKENIZERS.get((config.get("model_type", ""), config.get("vocab_size", 0))) if is_base_size else None
+    return source.manifest.get("base_model") or known
+
+
 def check_length(loaded: Loaded, max_length: int) -> None:
     limit = getattr(loaded.model.config, "max_position_embeddings", max_length) - first_position(loaded.model)
     if 0 < limit < max_length:

@@ -25,6 +25,11 @@ class ModelSource:
         """What `from_pretrained` takes."""
         return str(self.folder or self.name)
 
+    @property
+    def absolute_name(self) -> str:
+        """A name that finds this model from any working directory."""
+        return str(self.folder.resolve()) if self.folder else self.name
+
     @cached_property
     def manifest(self) -> dict[str, Any]:
         return read_manifest(self.run) if self.run and (self.run / MANIFEST).exists() else {}
@@ -58,7 +63,8 @@ class ModelSource:
         return self.manifest.get("public_checkpoint")
 
     def describe(self) -> dict[str, Any]:
-        return {"name": self.name, "run": self.run and str(self.run.resolve()), "digest": self.digest}
+        name = self.name if self.run else self.absolute_name
+        return {"name": name, "run": self.run and str(self.run.resolve()), "digest": self.digest}
 
 
 def find_model(name: str | Path) -> ModelSource:

@@ -44,6 +44,7 @@ def read_manifest(run: Path) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Run:
     folder: Path
+    results: dict[str, Any] | None = None  # of its training, if that had ended when the run was claimed
 
     @property
     def checkpoint(self) -> Path:
@@ -53,9 +54,15 @@ class Run:
     def state(self) -> Path:
         return self.folder / STATE
 
-    def finish(self, results: Mapping[str, Any]) -> None:
-        manifest = read_manifest(self.folder) | {"status": "finished", "finished": now(), "results": results}
-        write_versioned(self.folder / MANIFEST, RUN_VERSION, manifest)
+    def record_training(self, results: Mapping[str, Any]) -> None:
+        """Training is over, though its command may still have an evaluation to do."""
+        self._update(status="trained", results=results)
+
+    def finish(self) -> None:
+        self._update(status="finished", finished=now())
+
+    def _update(self, **changes: Any) -> None:
+        write_versioned(self.folder / MANIFEST, RUN_VERSION, read_manifest(self.folder) | changes)
         self.state.unlink(missing_ok=True)
 
 
@@ -82,6 +89,7 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
     """Hold the unfinished run of this name and `identity` that nobody else holds, or else the next number.
 
     `identity` is everything that decides the weights. It and `details` go into a new run's manifest.
+    The run is finished when the block ends without an error.
     """
     if not name or re.search(r"[/\\]", name):
         raise UserError(f"The run name {name!r} cannot name a folder. Put folders in --save-dir.")
@@ -91,7 +99,7 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
         taken = numbered_runs(save_dir, name)
         for folder in taken.values():
             manifest = manifest_if_readable(folder)
-            resumable = manifest.get("status") == "unfinished" and manifest.get("fingerprint") == fingerprint
+            resumable = manifest.get("status") != "finished" and manifest.get("fingerprint") == fingerprint
             if (resumable or _never_started(folder)) and (lock := _try_lock(folder)):
                 break
         else:
@@ -104,7 +112,9 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
             start = {"name": name, "status": "unfinished", "fingerprint": fingerprint}
             write_versioned(folder / MANIFEST, RUN_VERSION, {**start, **provenance(), **identity, **details})
     try:
-        yield Run(folder)
+        run = Run(folder, read_manifest(folder).get("results"))
+        yield run
+        run.finish()
     finally:
         lock.release()
 

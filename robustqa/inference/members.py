@@ -1,0 +1,86 @@
+"""Get each ensemble member's evaluation: from its folder if it is there, or else by running its model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robustqa.data.records import Example
+from robustqa.errors import UserError
+from robustqa.inference.evaluate import Evaluator, find_saved
+from robustqa.models.sources import ModelSource, find_model
+from robustqa.results.evaluations import Evaluation, System, read_answers, saved_evaluations
+from robustqa.results.runs import CHECKPOINT, MANIFEST
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    evaluation: Evaluation
+
+    @property
+    def f1(self) -> float:
+        return self.evaluation.scores.overall.f1 if self.evaluation.scores else 0.0
+
+    def __str__(self) -> str:
+        return f"Member {self.name}" + (f": F1 {self.f1:.2f}" if self.evaluation.scores else "")
+
+
+def load_members(
+    names: Sequence[str], examples: Sequence[Example], evaluator: Evaluator, save_dir: Path
+) -> list[Member]:
+    """Each name is a run, a model, or a folder that an evaluation, an adaptation or another ensemble wrote."""
+    sources = [_model_of(name) for name in names]  # a wrong name should fail before any model has run
+    return [
+        Member(
+            name, _of_model(source, examples, evaluator, save_dir) if source else _of_folder(name, examples, evaluator)
+        )
+        for name, source in zip(names, sources, strict=True)
+    ]
+
+
+def questions_all_answered(names: Sequence[str]) -> list[Example]:
+    """The latest labelled questions on which every member has a saved evaluation. Empty if there are none."""
+    saved = [saved_evaluations(Path(name).expanduser()) for name in names]
+    shared = set.intersection(*({header["questions"] for header in headers.values()} for headers in saved))
+    common = (folder for folder, header in saved[0].items() if header["questions"] in shared and header["scores"])
+    return next((read_answers(folder)[0] for folder in common), [])
+
+
+def _model_of(name: str) -> ModelSource | None:
+    path = Path(name).expanduser()
+    holds_model = any((path / part).exists() for part in (CHECKPOINT, MANIFEST, "config.json"))
+    return None if not holds_model and saved_evaluations(path) else find_model(name)
+
+
+def _of_model(source: ModelSource, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation:
+    own = source.run if source.run and os.access(source.run, os.W_OK) else save_dir / "members" / source.digest
+    wanted = evaluator.system(source)
+
+    def same_but_for_precision(saved: System) -> bool:  # logits from a GPU serve on a laptop too
+        return (
+            replace(saved, settings=saved.settings | {"precision": wanted.settings["precision"]}).digest
+            == wanted.digest
+        )
+
+    found = evaluator.find([source.run or own, own], examples, same_but_for_precision)
+    return found or evaluator.evaluate(source, examples, own)
+
+
+def _of_folder(name: str, examples: Sequence[Example], evaluator: Evaluator) -> Evaluation:
+    folder = Path(name).expanduser()
+    place, header = next(iter(saved_evaluations(folder).items()))
+    newest = System(**header["system"])
+
+    def is_current(saved: System) -> bool:  # a folder that was reused for another model stands for the latest one
+        return newest.kind != "model" or saved.sources[0]["digest"] == newest.sources[0]["digest"]
+
+    if found := find_saved([folder], examples, is_current):
+        return found.applied_to(examples, evaluator.decoding)
+    if newest.kind != "model" or place == folder:
+        raise UserError(
+            f"{name} holds no evaluation of these {len(examples):,} questions. "
+            f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."
+        )
+    source = find_model(newest.sources[0]["run"] or newest.sources[0]["name"])
+    return replace(evaluator, window_changes=newest.settings["windows"]).evaluate(source, examples, folder)

@@ -1,0 +1,39 @@
+"""Progress bars with the time left, on a terminal and in a log alike."""
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+
+def is_first_process() -> bool:
+    """Of those that torchrun or accelerate started, only the first prints and writes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def progress_bar(title: str, total: int, unit: str, done: int = 0) -> "tqdm":
+    """A bar that appears once the work has taken a while. Off a terminal it is a plain line now and then."""
+    from tqdm import tqdm
+
+    class Lines(tqdm):
+        def display(self, msg: str | None = None, pos: int | None = None) -> None:
+            if msg is None:
+                print(self, file=sys.stderr, flush=True)
+
+    live = sys.stderr.isatty()
+    return (tqdm if live else Lines)(
+        desc=title,
+        total=total,
+        initial=done,
+        unit=unit,
+        unit_scale=total >= 10_000,
+        delay=1.0 if live else 20.0,
+        mininterval=0.2 if live else 20.0,
+        miniters=1,
+        smoothing=0.05,
+        dynamic_ncols=True,
+        leave=False,
+        disable=not is_first_process(),
+    )

@@ -1,0 +1,192 @@
+"""The evaluation folder: what a system answered on some questions. Single, adapted and ensembled systems all write it.
+
+SAVE_DIR/evaluations/SPLIT-KEY/
+    arrays.safetensors   the logits and each question's 20 best spans
+    questions.json       passages, questions, gold answers and predictions
+    evaluation.json      the scores and what made them; written last, so a folder without it does not count
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robustqa.data.records import Answer, Example
+from robustqa.errors import UserError
+from robustqa.inference.decode import Decoding, Prediction, Spans, decode
+from robustqa.inference.logits import Logits
+from robustqa.progress import is_first_process
+from robustqa.results import leaderboard, metrics
+from robustqa.results.runs import provenance
+from robustqa.storage import digest, read_arrays, read_versioned, write_arrays, write_versioned
+
+log = logging.getLogger(__name__)
+
+EVALUATION_VERSION = 1
+EVALUATIONS = "evaluations"
+HEADER, QUESTIONS, ARRAYS = "evaluation.json", "questions.json", "arrays.safetensors"
+
+
+@dataclass(frozen=True)
+class System:
+    """Whatever turns questions into logits or spans."""
+
+    kind: str  # model, adapted, vote or weighted
+    settings: dict[str, Any]  # everything that decides its output
+    sources: list[dict[str, Any]]  # the model, or the members: name, run and digest of each
+    public_checkpoint: str | None = None
+    transductive: bool = False  # whether it learnt from the text of the questions that it answers
+
+    @property
+    def digest(self) -> str:
+        return digest(self.kind, self.settings, [source["digest"] for source in self.sources])
+
+
+def split_of(examples: Sequence[Example]) -> str:
+    """The labels decide, never the folder's name."""
+    return "validation" if any(example.answers is not None for example in examples) else "test"
+
+
+def questions_digest(examples: Sequence[Example]) -> str:
+    """The same for the same questions in any order, with or without labels."""
+    passages = {context: digest(context) for context in {example.context for example in examples}}
+    return digest(sorted((*example.key, example.question, passages[example.context]) for example in examples))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    system: System
+    examples: Sequence[Example]
+    decoding: Decoding
+    spans: Spans
+    logits: Logits | None  # a vote has none
+    notes: dict[str, Any] = field(default_factory=dict)  # measurements on the way, such as the seconds taken
+
+    @cached_property
+    def predictions(self) -> list[Prediction]:
+        return [self.spans.best(index, example.context)[0] for index, example in enumerate(self.examples)]
+
+    @cached_property
+    def scores(self) -> metrics.Scores | None:
+        answers = zip(self.examples, self.predictions, strict=True)
+        return metrics.score(self.examples, {example.key: answer.text for example, answer in answers})
+
+    def applied_to(self, examples: Sequence[Example], decoding: Decoding) -> "Evaluation":
+        """The same output for these questions, in their order, with their labels and under this decoder."""
+        places = {example.key: index for index, example in enumerate(self.examples)}
+        order = np.array([places[example.key] for example in examples], np.int64)
+        if self.logits is not None:
+            return from_logits(self.system, examples, decoding, self.logits.select(order), self.notes)
+        if decoding != self.decoding:
+            raise UserError(f"A vote keeps no logits, so it stays as decoded: {self.decoding}. Name its members.")
+        return replace(self, examples=examples, spans=Spans(self.spans.chars[order], self.spans.scores[order]))
+
+
+def from_logits(
+    system: System, examples: Sequence[Example], decoding: Decoding, logits: Logits, notes: dict[str, Any] | None = None
+) -> Evaluation:
+    return Evaluation(system, examples, decoding, decode(logits, len(examples), decoding), logits, notes or {})
+
+
+def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
+    examples, questions = evaluation.examples, questions_digest(evaluation.examples)
+    # The order is part of the name, so that an interrupted rewrite cannot pair new arrays with old questions.
+    key = digest(
+        evaluation.system.digest, questions, asdict(evaluation.decoding), [example.key for example in examples]
+    )
+    folder = save_dir / EVALUATIONS / f"{split_of(examples)}-{key[:10]}"
+    arrays = {"span_chars": evaluation.spans.chars, "span_scores": evaluation.spans.scores}
+    write_arrays(folder / ARRAYS, EVALUATION_VERSION, arrays | (vars(evaluation.logits) if evaluation.logits else {}))
+
+    passages: dict[str, int] = {}
+    rows = [
+        {
+            "dataset": example.dataset,
+            "id": example.id,
+            "question": example.question,
+            "passage": passages.setdefault(example.context, len(passages)),
+            "gold": None if example.answers is None else [[gold.text, gold.start] for gold in example.answers],
+            "prediction": vars(prediction),
+        }
+        for example, prediction in zip(examples, evaluation.predictions, strict=True)
+    ]
+    write_versioned(folder / QUESTIONS, EVALUATION_VERSION, {"passages": list(passages), "questions": rows}, None)
+    header = {
+        "task": "qa",
+        "split": split_of(examples),
+        "datasets": list(dict.fromkeys(example.dataset for example in examples)),
+        "questions": questions,
+        "system": asdict(evaluation.system),
+        "decoding": asdict(evaluation.decoding),
+        "scores": evaluation.scores and asdict(evaluation.scores),
+        "notes": evaluation.notes,
+    }
+    write_versioned(folder / HEADER, EVALUATION_VERSION, header | provenance())
+    return folder
+
+
+def read_header(folder: Path) -> dict[str, Any]:
+    return read_versioned(folder / HEADER, EVALUATION_VERSION)
+
+
+def read_answers(folder: Path) -> tuple[list[Example], list[Prediction]]:
+    """The questions and their predictions, without the cost of the logits."""
+    content = read_versioned(folder / QUESTIONS, EVALUATION_VERSION)
+    examples = [
+        Example(
+            row["id"],
+            row["question"],
+            content["passages"][row["passage"]],
+            None if row["gold"] is None else tuple(Answer(*gold) for gold in row["gold"]),
+            row["dataset"],
+        )
+        for row in content["questions"]
+    ]
+    return examples, [Prediction(**row["prediction"]) for row in content["questions"]]
+
+
+def read_evaluation(folder: Path) -> Evaluation:
+    header = read_header(folder)
+    arrays, _ = read_arrays(folder / ARRAYS, EVALUATION_VERSION)
+    spans = Spans(arrays.pop("span_chars"), arrays.pop("span_scores"))
+    system, decoding = System(**header["system"]), Decoding(**header["decoding"])
+    logits = Logits(**arrays) if arrays else None
+    return Evaluation(system, read_answers(folder)[0], decoding, spans, logits, header["notes"])
+
+
+def saved_evaluations(place: Path) -> dict[Path, dict[str, Any]]:
+    """The headers of the evaluations that `place` holds, or of the one that it is, newest first."""
+    headers = {}
+    for path in [place / HEADER] if (place / HEADER).is_file() else place.glob(f"{EVALUATIONS}/*/{HEADER}"):
+        try:
+            headers[path.parent] = read_header(path.parent)
+        except UserError as error:
+            log.warning(f"Ignored: {error}")
+    return dict(sorted(headers.items(), key=lambda item: item[1]["created"], reverse=True))
+
+
+def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
+    """Save the evaluation, log its scores, and write the leaderboard file if one is named."""
+    if not is_first_process():
+        return
+    folder = save_evaluation(evaluation, save_dir)
+    log.info(
+        f"Answered {len(evaluation.examples):,} questions with the {evaluation.decoding.decoder} decoder: {folder}"
+    )
+    if public := evaluation.system.public_checkpoint:
+        log.info(f"This result descends from the public QA checkpoint {public}, which a course may not allow.")
+    if evaluation.system.transductive:
+        log.info("This result is transductive: the system learnt from the unlabelled text of these questions.")
+    if evaluation.scores:
+        metrics.log_scores(evaluation.scores)
+    else:
+        log.info("These questions have no labels, so only the leaderboard can score them.")
+    if sub_file:
+        path = save_dir / f"{split_of(evaluation.examples)}_{sub_file}"
+        answers = zip(evaluation.examples, evaluation.predictions, strict=True)
+        leaderboard.write_submission(path, {example.id: answer.text for example, answer in answers})
+        log.info(f"Wrote {path}")
