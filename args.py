@@ -3,8 +3,11 @@
 import argparse
 import math
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, TypeVar
+
+T = TypeVar("T")
 
 BASE_MODEL = "distilbert/distilbert-base-uncased"
 TARGET_DOMAINS = "race,relation_extraction,duorc"
@@ -23,8 +26,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
-    def group(self, title: str) -> Callable[..., object]:
-        return self.add_argument_group(title).add_argument
+    def group(self, title: str = "") -> Callable[..., object]:
+        """An `add_argument` whose flags stand under this title in the help."""
+        return (self.add_argument_group(title) if title else self).add_argument
 
 
 def _number(kind: type, wanted: str, accept: Callable[[float], bool]) -> Callable[[str], float]:
@@ -58,9 +62,204 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def given(flags: argparse.Namespace, *wanted: str) -> dict[str, Any]:
+    """Those of the wanted flags that have a value."""
+    return {name: value for name in wanted if (value := getattr(flags, name, None)) is not None}
+
+
+def settings(flags: argparse.Namespace, kind: type[T], **extra: Any) -> T:
+    """One of the package's settings classes, filled from the flags of the same names."""
+    return kind(**given(flags, *(field.name for field in fields(kind))) | extra)  # type: ignore[arg-type]
+
+
+def _file_name(text: str) -> str:
+    if "/" in text or "\\" in text:
+        raise argparse.ArgumentTypeError(f"expected a name without folders, not {text!r}: it is written in --save-dir")
+    return text
+
+
 def _eval_data(add: Callable[..., object]) -> None:
     add("--eval-dir", type=path, default="datasets/oodomain_test", help="folder of the datasets to answer")
     add("--eval-datasets", type=names, default=TARGET_DOMAINS, help="files in it, separated by commas")
+
+
+def _hardware(parser: Parser) -> None:
+    add = parser.group("hardware")
+    add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
+    add("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto", help="auto: 16 bits on CUDA, else 32")
+    add("--piece-tokens", type=positive, help="the most tokens in one forward pass; it never changes the batch")
+    add("--compile", action="store_true", help="use torch.compile, which pays off on long GPU runs")
+
+
+def _windows(parser: Parser) -> None:
+    add = parser.group("windows and decoding (a run remembers its windows)")
+    add("--max-length", type=positive, help="tokens in a window (default: 384)")
+    add("--overlap", type=count, help="passage tokens that neighbouring windows share (default: 128)")
+    add("--max-question-length", type=positive, help="longer questions are cut (default: 64)")
+    add("--max-answer-length", type=positive, default=30, help="in tokens")
+    add("--decoder", choices=["exact", "starter"], default="exact", help="starter has the course's rules and defects")
+    add("--recompute-features", action="store_true", help="ignore cached tokens and saved logits")
+
+
+def _evaluation(parser: Parser) -> None:
+    add = parser.group("evaluation")
+    _eval_data(add)
+    add("--sub-file", type=_file_name, default="", help="write SAVE_DIR/{validation,test}_SUB_FILE for the leaderboard")
+    _windows(parser)
+    _hardware(parser)
+
+
+def _training(parser: Parser, run_name: str, lr: float) -> None:
+    add = parser.group("training")
+    add("--run-name", default=run_name, help="the run's folder is SAVE_DIR/RUN_NAME-01, -02, ...")
+    add("--save-dir", type=path, default="save/", help="where runs go; with --do-eval alone, the run to evaluate")
+    add("--batch-size", type=positive, default=16, help="rows in a step, over all devices together")
+    add("--accumulation", type=positive, default=1, help="batches in a step")
+    add("--num-epochs", type=positive, default=3, help="passes over the data")
+    add("--max-steps", type=positive, help="stop after this many steps, even within an epoch")
+    add("--lr", type=amount, default=lr, help="AdamW's learning rate")
+    add("--warmup", type=share, default=0.0, help="the share of the steps over which the rate rises")
+    add("--decay", choices=["constant", "linear", "cosine"], default="constant", help="the rate after the warm-up")
+    add("--weight-decay", type=amount, default=0.0, help="AdamW's")
+    add("--max-grad-norm", type=amount, help="clip the gradient to this norm")
+    add("--eval-every", type=positive, default=5000, help="steps between evaluations; the last step has one too")
+    add("--no-epoch-eval", dest="epoch_eval", action="store_false", default=None, help="skip those at epochs' ends")
+    add("--patience", type=positive, help="stop after this many evaluations in a row without a gain")
+    add("--seed", type=seed, default=42, help="for the order, dropout and fresh weights")
+    _save_every(add)
+
+
+def _save_every(add: Callable[..., object]) -> None:
+    add("--save-seconds", type=amount, default=300.0, help="time between saves of the state to resume from")
+
+
+def train(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("--do-train", action="store_true", help="train, or resume the unfinished run of this name and settings")
+    add("--do-eval", action="store_true", help="answer --eval-datasets")
+    add("--model", help=f"a hub name, model folder or run (default: {BASE_MODEL}; to evaluate, --save-dir)")
+    add("--train", action="store_true", help="does nothing, as in the course")
+    add("--eval", action="store_true", help="does nothing, as in the course")
+    add = parser.group("data")
+    add("--train-dir", type=path, default="datasets/indomain_train", help="folder of the training datasets")
+    add("--train-datasets", type=names, default="squad,nat_questions,newsqa", help="files in it, separated by commas")
+    add("--val-dir", type=path, default="datasets/indomain_val", help="folder of the datasets that pick the checkpoint")
+    add("--val-datasets", type=names, help="files in it (default: --train-datasets)")
+    add("--one-variant", action="store_true", help="draw one variant of each augmented question per epoch")
+    add("--visualize-predictions", action="store_true", help="show sample predictions in TensorBoard")
+    add("--num-visuals", type=count, default=10, help="how many")
+    add = parser.group("method")
+    add("--reinit-layers", type=count, default=0, help="re-initialise this many top blocks first")
+    add("--loss", metavar="FILE.py:NAME", help="your own (model, batch) -> scalar")
+    _training(parser, "multitask_distilbert", 3e-5)
+    _evaluation(parser)
+    flags = parser.parse_args()
+    if not (flags.do_train or flags.do_eval):
+        parser.error("nothing to do: add --do-train or --do-eval")
+    return flags
+
+
+def tapt(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("--corpus", type=path, required=True, help="plain text, an item a line, such as aug_context.py writes")
+    add("--model", default=BASE_MODEL, help="a hub name, model folder or run; a QA head is put back afterwards")
+    add("--mlm-head-from", help="for a model with no MLM head: whose to borrow (default: its pretrained ancestor's)")
+    add("--mask-rate", type=share, default=0.15, help="the share of the tokens to predict")
+    add("--max-length", type=positive, default=384, help="longer lines are cut into parts")
+    _training(parser, "tapt", 1e-4)
+    _hardware(parser)
+    return parser.parse_args()
+
+
+def _ensemble(description: str | None) -> Parser:
+    parser = Parser(description)
+    add = parser.group()
+    add("--runs", nargs="+", required=True, metavar="RUN", help="runs, models, or folders that adapt.py wrote")
+    add("--save-dir", type=path, required=True, help="where to write")
+    _evaluation(parser)
+    return parser
+
+
+def ensemble(description: str | None) -> argparse.Namespace:
+    return _ensemble(description).parse_args()
+
+
+def ensemble_weighted(description: str | None) -> argparse.Namespace:
+    parser = _ensemble(description)
+    add = parser.group("weights")
+    add("--weights", type=amount, nargs="+", help="one for each run (default: the rank of its dev F1)")
+    add(
+        "--val-dir", type=path, help="the dev set (default: --eval-dir if it has labels, or the oodomain_val beside it)"
+    )
+    add("--val-datasets", type=names, help="files in it (default: --eval-datasets)")
+    return parser.parse_args()
+
+
+ADAPTATION_OPTIONS = ("dropout", "noise", "loss", "threshold", "beta", "memory", "gamma", "alpha")
+
+
+def adapt(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("--method", default="pcl", help="none, pcl, tent, eata, oil, or FILE.py:NAME for your own")
+    add("--model", required=True, help="a hub name, model folder or run; it is never written to")
+    add("--save-dir", type=path, required=True, help="where to write")
+    add = parser.group("the stream")
+    add("--lr", type=amount, help="Adam's learning rate (default: 2e-4)")
+    add("--batch-size", type=positive, help="windows in a batch (default: 8)")
+    add("--parameters", choices=["layernorm", "all"], default="layernorm", help="which ones adapt")
+    add("--steps", type=positive, default=1, help="updates on each batch")
+    add("--predict-after", action="store_true", help="answer after a batch's update, not from the pass before it")
+    add("--online", action="store_true", help="carry the weights from one dataset to the next")
+    add("--no-guard", dest="guard", action="store_false", default=None, help="go on adapting after a collapse")
+    add("--seed", type=seed, default=42, help="for the stream's order and the noise")
+    _save_every(add)
+    add = parser.group("the methods")
+    add("--loss", choices=["paper", "code"], help="pcl: the paper's KL (default), or the CE of its authors' code")
+    add("--dropout", type=share, help="pcl: on the features (default: 0.3); tent: in the model (default: 0)")
+    add("--noise", type=amount, help="pcl: the standard deviation of the noise on the features (default: 1)")
+    add("--threshold", type=amount, help="eata: keep samples with an entropy below this (default: ln(1000)/2 - 1)")
+    add("--beta", type=amount, help="eata: the Fisher term's weight (default: 5e-4); oil: its beta (default: 1)")
+    add("--fisher-data", type=path, help="eata: a source-domain file for that term (default: the stream's start)")
+    add("--fisher-batches", type=positive, default=8, help="eata: batches to estimate it on")
+    add("--memory", type=positive, help="oil: batches to replay (default: 5)")
+    add("--gamma", type=amount, help="oil: keep samples with a loss below this (default: 0.5)")
+    add("--alpha", type=share, help="oil: the share of itself that the teacher keeps at each step (default: 0.99)")
+    _evaluation(parser)
+    return parser.parse_args()
+
+
+def ask(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("questions", nargs="+", metavar="QUESTION", help="one or more")
+    add("--model", required=True, help="a run, model folder or hub name")
+    passage = parser.add_mutually_exclusive_group(required=True).add_argument
+    passage("--context", help="the passage")
+    passage("--context-file", type=path, help="a text file that holds it, or - for standard input")
+    add("--top-k", type=positive, default=1, help="answers to give to each question")
+    add("--json", action="store_true", help="print a JSON object for each question")
+    add("--max-answer-length", type=positive, default=30, help="in tokens")
+    add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
+    return parser.parse_args()
+
+
+def pipeline(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("--profile", choices=["demo", "cpu", "full"], default="demo", help="which recipe, on which data")
+    add("--data-dir", type=path, help="data in the course's layout (default: datasets; for demo, the built-in sample)")
+    add("--save-dir", type=path, help="where everything goes (default: save/PROFILE)")
+    add("--datasets", type=names, default=TARGET_DOMAINS, help="the target domains' files")
+    add("--indomain-datasets", type=names, help="for full: the in-domain files (default: those of the course's three)")
+    add("--model", help="the model to start from: for full a pretrained encoder, otherwise one trained for QA")
+    add("--max-steps", type=positive, help="cap every training, to try the pipeline out")
+    add("--adapt-test", action="store_true", help="also run PCL on the test set")
+    add("--dry-run", action="store_true", help="print the commands and run nothing")
+    _translation_models(add)
+    return parser.parse_args()
 
 
 def _augmentation(parser: Parser) -> None:
@@ -74,7 +273,7 @@ def _augmentation(parser: Parser) -> None:
     add("--model", default=BASE_MODEL, help="for word2vec: the model whose input embeddings serve as word vectors")
     add("--vectors", help="for word2vec: a word2vec-format file or a gensim name, instead of --model")
     add = parser.group("back translation")
-    add("--languages", type=names, help="Google's codes of the pivot languages (default: ten high-resource ones)")
+    add("--languages", type=names, help="codes of the pivot languages (default: ten for Google; de,fr,ro for T5)")
     _translation_models(add)
 
 
@@ -83,13 +282,13 @@ def _translation_models(add: Callable[..., object]) -> None:
         "--translation-models",
         nargs="+",
         metavar="OUT,BACK",
-        help="translate with local models instead of Google: a pair of hub names or folders for each pivot",
+        help="translate with local models instead of Google: pairs of Marian or T5 models, as hub names or folders",
     )
 
 
 def aug(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
-    add = parser.add_argument
+    add = parser.group()
     add(
         "--method",
         required=True,
@@ -102,7 +301,7 @@ def aug(description: str | None) -> argparse.Namespace:
 
 def aug_context(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
-    add = parser.add_argument
+    add = parser.group()
     add("--out-file", type=path, required=True, help="the corpus to write, an item a line")
     add("--questions-only", action="store_true", help="leave out the passages and the answers")
     add("--question-method", default="eda", help="how to vary the questions: any --method of aug.py")
@@ -112,7 +311,7 @@ def aug_context(description: str | None) -> argparse.Namespace:
 
 def prepare(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
-    add = parser.add_argument
+    add = parser.group("source and destination")
     add("source", nargs="?", type=path, help="an archive to unpack, or a folder or file to audit (default: --data-dir)")
     add("--data-dir", type=path, default="datasets", help="where unpacked, downloaded and split data goes")
     add = parser.group("public data")
@@ -123,7 +322,16 @@ def prepare(description: str | None) -> argparse.Namespace:
     add("--shares", type=amount, nargs=3, default=[0.6, 0.2, 0.2], metavar=("TRAIN", "DEV", "TEST"), help="their sizes")
     add("--name", help="the dataset's name (default: the file's)")
     add("--seed", type=seed, default=42, help="the same seed gives the same split")
-    return parser.parse_args()
+    flags = parser.parse_args()
+    if flags.download and (flags.source or flags.split):
+        parser.error("--download takes no source and no --split; name its folder with --data-dir")
+    if flags.split and not flags.source:
+        parser.error("--split needs the file to split")
+    if flags.mirror and not flags.download:
+        parser.error("--mirror needs --download")
+    if not flags.split and (flags.name is not None or flags.shares != parser.get_default("shares")):
+        parser.error("--name and --shares need --split")
+    return flags
 
 
 def submit(description: str | None) -> argparse.Namespace:

@@ -1,5 +1,6 @@
-"""Plumbing that every script shares: logging, and errors as one line."""
+"""Plumbing that every script shares: logging, errors as one line, and what the common flags mean."""
 
+import argparse
 import io
 import logging
 import os
@@ -7,8 +8,16 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import args
 from robustqa.errors import UserError
+from robustqa.progress import is_first_process
+
+if TYPE_CHECKING:
+    from robustqa.data.records import Example
+    from robustqa.hardware import Hardware
+    from robustqa.inference.evaluate import Evaluator
 
 log = logging.getLogger("robustqa")
 
@@ -21,17 +30,14 @@ class _Console(logging.Handler):
 
         warning = record.levelno >= logging.WARNING
         stream = sys.stderr if warning else sys.stdout
-        tqdm.write(("warning: " if warning else "") + record.getMessage(), file=stream)
+        write = tqdm.write if sys.stderr.isatty() else print
+        write(("warning: " if warning else "") + record.getMessage(), file=stream)
         stream.flush()
-
-
-def _is_first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
 
 
 def log_to(path: Path) -> None:
     """Append all further messages to `path`, instead of to any earlier log file."""
-    if not _is_first_process():
+    if not is_first_process():
         return
     for old in [handler for handler in log.handlers if isinstance(handler, logging.FileHandler)]:
         log.removeHandler(old)
@@ -42,6 +48,31 @@ def log_to(path: Path) -> None:
     log.addHandler(handler)
 
 
+def hardware(flags: argparse.Namespace) -> "Hardware":
+    from robustqa.hardware import choose_hardware
+
+    return choose_hardware(flags.device, flags.precision, flags.piece_tokens, flags.compile)
+
+
+def evaluator(flags: argparse.Namespace) -> "Evaluator":
+    from robustqa.inference.decode import Decoding
+    from robustqa.inference.evaluate import Evaluator
+
+    windows = args.given(flags, "max_length", "overlap", "max_question_length")
+    return Evaluator(hardware(flags), args.settings(flags, Decoding), windows, flags.recompute_features)
+
+
+def questions_to_answer(flags: argparse.Namespace) -> list["Example"]:
+    """--eval-datasets, refused now and not after the work if they cannot share the --sub-file."""
+    from robustqa.data.readers import read_datasets
+    from robustqa.results.leaderboard import check_ids
+
+    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True)
+    if flags.sub_file:
+        check_ids(examples)
+    return examples
+
+
 def run(main: Callable[[], object]) -> None:
     """Run a script's `main`. A mistake, a full disk or an interruption ends it with one line."""
     for stream in (sys.stdout, sys.stderr):
@@ -50,7 +81,7 @@ def run(main: Callable[[], object]) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     log.handlers = [_Console()]
-    log.setLevel(logging.INFO if _is_first_process() else logging.ERROR)
+    log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

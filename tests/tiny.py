@@ -61,7 +61,9 @@ def examples(count, dataset="towns", skip=0):
     facts = itertools.islice(itertools.product(THINGS, NAMES, TOWNS), skip, skip + count)
     for index, (thing, name, town) in enumerate(facts, skip):
         context = "The market is busy. " * (index % 4) + f"{name} lives in {town} and sells {thing}."
-        question, text = (f"Where does {name} live?", town) if dataset == "towns" else (f"What does {name} sell?", thing)
+        question, text = (
+            (f"Where does {name} live?", town) if dataset == "towns" else (f"What does {name} sell?", thing)
+        )
         made.append(Example(f"{dataset}{index}", question, context, (Answer(text, context.rindex(text)),), dataset))
     return made
 

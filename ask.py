@@ -1,0 +1,40 @@
+"""Ask a trained model about a passage of any length.
+
+    python ask.py "Who keeps the lighthouse?" --model save/eda-01 --context "Ines keeps the lighthouse."
+    python ask.py "Who?" "Where?" --model save/eda-01 --context-file story.txt --top-k 3 --json
+
+Offsets count characters from 0, and the end is exclusive.
+"""
+
+import json
+import sys
+
+import args
+import util
+
+
+def main() -> None:
+    flags = args.ask(__doc__)
+
+    from robustqa.data.text import read_text
+
+    context = flags.context
+    if context is None:
+        from_pipe = str(flags.context_file) == "-"
+        context = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if from_pipe else read_text(flags.context_file)
+
+    from robustqa import Reader
+
+    reader = Reader(flags.model, device=flags.device, max_answer_length=flags.max_answer_length)
+    answers = reader.answer_all([(question, context) for question in flags.questions], flags.top_k)
+    for question, found in zip(flags.questions, answers, strict=True):
+        if flags.json:
+            print(json.dumps({"question": question, "answers": [vars(answer) for answer in found]}))
+            continue
+        print(question)
+        for answer in found:
+            print(f"  {answer.probability:6.1%}  [{answer.start}, {answer.end})  {' '.join(answer.text.split())}")
+
+
+if __name__ == "__main__":
+    util.run(main)

@@ -1,0 +1,29 @@
+"""The simple ensemble: where the members disagree, the one that is surest of its answer wins.
+
+    python ensemble.py --runs save/baseline-01 save/eda-01 --save-dir save/vote --eval-dir datasets/oodomain_val
+    python ensemble.py --runs save/baseline-01 save/eda-01 --save-dir save/vote --sub-file vote.csv
+
+Members may differ in tokenizer and windows. Each one's logits are saved with it, so a second ensemble runs no model.
+"""
+
+import args
+import util
+
+
+def main() -> None:
+    flags = args.ensemble(__doc__)
+    examples = util.questions_to_answer(flags)
+
+    from robustqa.inference.combine import vote
+    from robustqa.inference.members import load_members
+    from robustqa.results.evaluations import publish, split_of
+
+    members = load_members(flags.runs, examples, util.evaluator(flags), flags.save_dir)
+    util.log_to(flags.save_dir / f"log_{split_of(examples)}.txt")
+    for member in members:
+        util.log.info(member)
+    publish(vote(members), flags.save_dir, flags.sub_file)
+
+
+if __name__ == "__main__":
+    util.run(main)

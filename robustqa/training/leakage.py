@@ -1,0 +1,36 @@
+"""Count the dev and test questions that a training set holds."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from robustqa.data.readers import find_dataset, inspect_file
+from robustqa.data.records import Example
+from robustqa.errors import UserError
+
+HELD_OUT = ("oodomain_val", "oodomain_test")
+
+
+def overlaps(
+    examples: Sequence[Example], known: Mapping[Path, Sequence[Example]], eval_dir: Path, names: Sequence[str]
+) -> list[str]:
+    """A sentence for each folder that shares questions with `examples`.
+
+    The folders are those of `known`, `eval_dir`, and the course's dev and test folders if they lie beside one of them.
+    """
+    folders = {folder.resolve(): list(held_out) for folder, held_out in known.items()}
+    for folder in [eval_dir, *(beside.parent / name for beside in (*known, eval_dir) for name in HELD_OUT)]:
+        if folder.resolve() not in folders:
+            folders[folder.resolve()] = [example for name in names for example in _read_if_there(folder, name)]
+    trained = {(example.context, example.question) for example in examples}
+    return [
+        f"{shared:,} of the {len(held_out):,} questions in {folder.name} are also in the training data."
+        for folder, held_out in folders.items()
+        if (shared := sum((example.context, example.question) in trained for example in held_out))
+    ]
+
+
+def _read_if_there(folder: Path, name: str) -> list[Example]:
+    try:
+        return inspect_file(find_dataset(folder, name)).examples
+    except (UserError, OSError):  # training does not need this file, and whatever does will say what is wrong
+        return []

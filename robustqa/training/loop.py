@@ -1,0 +1,184 @@
+"""The one training loop. Starting afresh is resuming from step 0."""
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from robustqa.errors import UserError
+from robustqa.hardware import Hardware
+from robustqa.progress import progress_bar
+from robustqa.results.runs import Run
+from robustqa.storage import disk_usage
+from robustqa.training import state
+from robustqa.training.board import Board
+from robustqa.training.learner import Learner
+from robustqa.training.task import Task, TrainSettings
+
+log = logging.getLogger(__name__)
+
+STEPS_PER_FLUSH = 20  # reading a loss makes the host wait for a GPU, so losses are read in bulk
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    best_step: int | None = None
+    best_score: float | None = None
+    stale: int = 0  # evaluations since the best one
+    tokens: int = 0
+    seconds: float = 0.0  # spent on steps
+    losses: list[float] = field(default_factory=list)
+    validations: list[dict[str, float]] = field(default_factory=list)
+
+
+def train(
+    model: PreTrainedModel,
+    task: Task,
+    settings: TrainSettings,
+    run: Run,
+    hardware: Hardware,
+    save_seconds: float = state.SAVE_SECONDS,
+    results: Mapping[str, Any] | None = None,
+) -> Progress:
+    """Train to the end, keep the best checkpoint in `run`, and record the progress and `results` in its manifest."""
+    if run.results:
+        log.info("Its training has ended already.")
+        return Progress(**{name: run.results[name] for name in vars(Progress())})
+    learner = Learner(model, task, settings, hardware)
+    ends_epoch = [last for _, last in settings.batches(task)]
+    total = len(ends_epoch)
+    journal = Journal(learner, run)
+    progress = journal.progress
+    log.info(
+        f"Training for {total:,} steps on {hardware}" + f", resuming after step {progress.step:,}" * journal.resumed
+    )
+
+    def evaluate_if_due() -> None:
+        step = progress.step
+        if step % settings.eval_every == 0 or step == total or (settings.epoch_eval and ends_epoch[step - 1]):
+            journal.save()
+            journal.evaluate()
+
+    try:
+        if journal.resumed:  # a state is always saved before its step's evaluation
+            evaluate_if_due()
+        with progress_bar("Training", total, "step", progress.step) as bar:
+            for rows, _ in islice(settings.batches(task), progress.step, None):
+                if settings.patience and progress.stale >= settings.patience:
+                    log.info(f"Stopping early: {progress.stale} evaluation(s) in a row brought no gain.")
+                    break
+                lr = settings.rate(progress.step, total)
+                loss = learner.compute_gradients(rows, progress.step)
+                with state.uninterrupted():
+                    learner.update(lr)
+                    journal.record(loss, lr, int(task.lengths[rows].sum()))
+                if progress.losses:
+                    bar.set_postfix(NLL=f"{progress.losses[-1]:.3f}", refresh=False)
+                bar.update()
+                if time.monotonic() - journal.saved_at > save_seconds:
+                    journal.save()
+                evaluate_if_due()
+    except KeyboardInterrupt:
+        journal.save()
+        raise
+    finally:
+        journal.board.close()
+
+    if hardware.is_main:
+        run.record_training(asdict(progress) | {"hardware": str(hardware), **(results or {})})
+        size = disk_usage(run.folder) / 1e6
+        log.info(f"Kept the checkpoint of step {progress.best_step:,}. {run.folder} uses {size:,.0f} MB.")
+    hardware.share(None)  # nobody goes on to read the run before it is written
+    return progress
+
+
+class Journal:
+    """A run's record of its training: the resumable state, TensorBoard and the best checkpoint."""
+
+    def __init__(self, learner: Learner, run: Run) -> None:
+        self.learner, self.run, self.writes = learner, run, learner.hardware.is_main
+        saved = learner.hardware.share(state.read_state(run.state) if self.writes else None)
+        self.resumed = saved is not None
+        self.progress, events = Progress(), {}
+        if saved:
+            arrays, notes = saved
+            state.restore_state(arrays, learner.modules, learner.optimizer)
+            if notes["scaler"]:
+                learner.scaler.load_state_dict(notes["scaler"])
+            self.progress, events = Progress(**notes["progress"]), notes["events"]
+        self.board = Board(run.folder if self.writes else None, self.progress.step, events)
+        if not saved:
+            self.board.hyperparameters(asdict(learner.settings), learner.task.headline)
+        self._saved_step, self.saved_at = self.progress.step, time.monotonic()
+        self._unread: list[tuple[Tensor, float, int]] = []
+        self._clock = time.perf_counter()
+
+    def record(self, loss: Tensor, lr: float, tokens: int) -> None:
+        self.progress.step += 1
+        self._unread.append((loss, lr, tokens))
+        if loss.device.type == "cpu" or len(self._unread) == STEPS_PER_FLUSH:
+            self._flush()
+
+    def _flush(self) -> None:
+        if not self._unread:
+            return
+        losses, rates, tokens = zip(*self._unread, strict=True)
+        self._unread = []
+        values = torch.stack(losses).cpu()
+        seconds, self._clock = time.perf_counter() - self._clock, time.perf_counter()
+        if not values.isfinite().all():
+            raise self._diverged("loss")
+        self.progress.tokens += sum(tokens)
+        self.progress.seconds += seconds
+        for loss, lr in zip(values.tolist(), rates, strict=True):
+            scalars = {"train/NLL": loss, "train/lr": lr, "train/tokens_per_second": sum(tokens) / seconds}
+            self.board.scalars(scalars, len(self.progress.losses))
+            self.progress.losses.append(round(loss, 5))
+
+    def save(self) -> None:
+        if self.progress.step == self._saved_step:
+            return
+        with state.uninterrupted():
+            self._flush()
+            if not self.learner.is_finite():
+                raise self._diverged("weights")
+            if self.writes:
+                scaler = self.learner.scaler.state_dict()
+                notes = {"progress": asdict(self.progress), "events": self.board.sizes(), "scaler": scaler}
+                state.save_state(self.run.state, self.learner.modules, self.learner.optimizer, notes)
+            self._saved_step, self.saved_at = self.progress.step, time.monotonic()
+        self._clock = time.perf_counter()
+
+    def evaluate(self) -> None:
+        progress = self.progress
+        log.info(f"Evaluating at step {progress.step:,}")
+        self.learner.modules.eval()
+        self.learner.optimizer.zero_grad()
+        validation = self.learner.task.validate(self.learner.model)
+        self.board.scalars(validation.scalars, progress.step)
+        self.board.texts(validation.texts, progress.step)
+        progress.validations.append({"step": progress.step, **validation.scalars})
+        progress.stale += 1
+        if progress.best_score is None or validation.score > progress.best_score:
+            progress.best_step, progress.best_score, progress.stale = progress.step, validation.score, 0
+            if self.writes:
+                validation.keep(self.run.folder)
+        self._clock = time.perf_counter()
+
+    def _diverged(self, what: str) -> UserError:
+        kept = (
+            f"The checkpoint of step {self.progress.best_step} is kept"
+            if self.progress.best_step
+            else "Nothing is saved"
+        )
+        return UserError(
+            f"The {what} stopped being finite by step {self.progress.step}. {kept}. Lower --lr, or add --warmup 0.1, "
+            "--max-grad-norm 1 or --precision fp32: each keeps the effective batch."
+        )

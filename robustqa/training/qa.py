@@ -1,0 +1,147 @@
+"""Extractive question answering as a task for the loop."""
+
+import inspect
+import logging
+import random
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from transformers import PreTrainedModel
+
+from robustqa.data.batches import Batch, window_batch
+from robustqa.data.records import Example, dataset_numbers
+from robustqa.data.tokens import Encoder
+from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows, ranges
+from robustqa.errors import UserError
+from robustqa.inference.evaluate import Evaluator, model_system
+from robustqa.inference.predict import predict
+from robustqa.models.forward import span_logits
+from robustqa.models.loading import Tokenizer, save_model
+from robustqa.models.sources import find_model
+from robustqa.plugins import load_plugin
+from robustqa.results import evaluations, metrics
+from robustqa.results.evaluations import Evaluation, System
+from robustqa.results.runs import CHECKPOINT
+from robustqa.training.sampling import Sampler
+from robustqa.training.task import Loss, Task, Validation
+
+log = logging.getLogger(__name__)
+
+
+def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    """The mean of the start's and the end's cross-entropy, for logits shaped [rows, 2, width]."""
+    return cross_entropy(logits.flatten(0, 1), batch.targets["span"].flatten())
+
+
+def span_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
+    return span_cross_entropy(span_logits(model, batch), batch)
+
+
+def load_loss(reference: str, model: PreTrainedModel, seed: int) -> Loss:
+    """A user's `(model, batch) -> scalar`. A class is first called with the model, to make one."""
+    loss = load_plugin(reference)
+    torch.manual_seed(seed)
+    is_class = inspect.isclass(loss)
+    return loss(model) if is_class else loss
+
+
+def trainable(examples: Sequence[Example], folder: Path) -> list[Example]:
+    kept = [example for example in examples if example.trainable and example.context.strip()]
+    if not kept:
+        raise UserError(f"No question in {folder} has an answer in its passage, so there is nothing to train on.")
+    if len(kept) < len(examples):
+        log.warning(
+            f"{len(examples) - len(kept):,} question(s) have no answer in their passage and are not trained on."
+        )
+    return kept
+
+
+def check_labelled(dev: Sequence[Example], folder: Path) -> None:
+    if evaluations.split_of(dev) == "test":
+        raise UserError(f"The questions in {folder} have no labels, so they cannot rank models. Set --val-dir.")
+
+
+@dataclass(frozen=True)
+class Validator:
+    """Scores a model in training, and keeps the best one with its logits, so that no later step has to repeat them."""
+
+    examples: Sequence[Example]
+    windows: Windows
+    settings: WindowSettings
+    tokenizer: Tokenizer
+    evaluator: Evaluator
+    samples: int = 0
+
+    def __call__(self, model: PreTrainedModel) -> Validation:
+        logits = predict(model, self.windows, self.evaluator.hardware)
+        evaluation = evaluations.from_logits(System("model", {}, []), self.examples, self.evaluator.decoding, logits)
+        assert evaluation.scores is not None
+        metrics.log_scores(evaluation.scores)
+
+        def keep(run: Path) -> None:
+            save_model(model, self.tokenizer, run / CHECKPOINT)
+            system = model_system(find_model(run), self.settings, self.evaluator.hardware.precision)
+            newest = evaluations.save_evaluation(replace(evaluation, system=system, notes={"in_training": True}), run)
+            for folder, header in evaluations.saved_evaluations(run).items():
+                if folder != newest and header["notes"].get("in_training"):
+                    shutil.rmtree(folder)
+
+        return Validation(evaluation.scores.overall.f1, score_tags(evaluation.scores), keep, self._texts(evaluation))
+
+    def _texts(self, evaluation: Evaluation) -> dict[str, str]:
+        chosen = random.Random(0).sample(range(len(self.examples)), min(self.samples, len(self.examples)))
+        return {
+            f"val/{number}_of_{len(chosen)}": (
+                f"Question: {self.examples[index].question}\n"
+                f"Answer: {' | '.join(gold.text for gold in self.examples[index].answers or ())}\n"
+                f"Prediction: {evaluation.predictions[index].text}\n"
+                f"Context: {self.examples[index].context}"
+            )
+            for number, index in enumerate(chosen, 1)
+        }
+
+
+def score_tags(scores: metrics.Scores) -> dict[str, float]:
+    named = {"val": scores.overall} | {f"val_{name}": score for name, score in scores.datasets.items()}
+    return {
+        f"{name}/{tag}": value for name, score in named.items() for tag, value in (("F1", score.f1), ("EM", score.em))
+    }
+
+
+def qa_task(
+    examples: Sequence[Example],
+    dev: Sequence[Example],
+    tokenizer: Tokenizer,
+    settings: WindowSettings,
+    evaluator: Evaluator,
+    sampler: Sampler,
+    loss: Loss = span_loss,
+    samples: int = 0,
+) -> Task:
+    """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number."""
+    encoder = Encoder(tokenizer)
+    windows, dev_windows = (
+        make_windows(part, encoder, settings, recompute=evaluator.recompute) for part in (examples, dev)
+    )
+    spans = label_windows(windows, examples)
+    dataset = np.array(dataset_numbers(examples))[windows.example]
+    bounds = np.searchsorted(windows.example, np.arange(len(examples) + 1))
+    log.info(f"{len(examples):,} questions give {len(windows):,} windows, {(spans[:, 0] > 0).sum():,} with the answer.")
+    if not len(windows):
+        raise UserError("No training passage has any text.")
+
+    def rows(epoch: int) -> np.ndarray:
+        chosen = sampler(epoch)
+        return ranges(bounds[chosen], np.diff(bounds)[chosen])
+
+    def collate(rows: np.ndarray, step: int) -> Batch:
+        return window_batch(windows, rows, span=spans[rows], dataset=dataset[rows])
+
+    validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples)
+    return Task(rows, windows.lengths, collate, loss, validator, "val/F1")

@@ -1,0 +1,50 @@
+"""Open the run folder that a training command belongs to."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from robustqa.data.records import Example
+from robustqa.hardware import Hardware
+from robustqa.models.sources import ModelSource
+from robustqa.results.runs import Run, claim_run
+
+
+def content_digest(items: Iterable[Any]) -> str:
+    content = hashlib.sha256()
+    for item in items:
+        content.update(ascii(item).encode() + b"\n")
+    return content.hexdigest()[:16]
+
+
+def data_digest(examples: Sequence[Example]) -> str:
+    passages = {context: content_digest([context]) for context in {example.context for example in examples}}
+    return content_digest(
+        (*item.key, item.question, passages[item.context], item.variant_of, item.answers and _spans(item))
+        for item in examples
+    )
+
+
+def _spans(example: Example) -> list[tuple[str, int | None]]:
+    return [(answer.text, answer.start) for answer in example.answers or ()]
+
+
+@contextmanager
+def open_run(
+    save_dir: Path, name: str, parent: ModelSource, hardware: Hardware, identity: Mapping[str, Any], **details: Any
+) -> Iterator[Run]:
+    """`claim_run` for the whole group of processes, with the run's ancestry added."""
+    details |= {
+        "parent": parent.describe(),
+        "public_checkpoint": parent.public_checkpoint,
+        "base_model": parent.manifest.get("base_model") or (None if parent.has_qa_head else parent.absolute_name),
+    }
+    with ExitStack() as held:
+        run = None
+        if hardware.is_main:
+            run = held.enter_context(claim_run(save_dir, name, {"parent_digest": parent.digest, **identity}, details))
+        run = hardware.share(run)
+        assert run is not None
+        yield run

@@ -1,0 +1,70 @@
+"""What the one loop needs to know: a task says what to learn, and the settings how."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from robustqa.data.batches import Batch
+
+# The mean over a batch's rows. A loss that is a torch module has its own parameters trained and resumed too.
+Loss = Callable[[PreTrainedModel, Batch], Tensor]
+
+
+@dataclass(frozen=True)
+class Validation:
+    score: float  # the checkpoint with the highest is kept
+    scalars: dict[str, float]  # by TensorBoard tag; the first is the headline
+    keep: Callable[[Path], None]  # writes the model, as it is now, into this run folder
+    texts: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Task:
+    rows: Callable[[int], np.ndarray]  # the rows that an epoch trains on
+    lengths: np.ndarray  # of each row, in tokens
+    collate: Callable[[np.ndarray, int], Batch]  # some rows, at a step
+    loss: Loss
+    validate: Callable[[PreTrainedModel], Validation]
+    headline: str  # the tag of the validation's first scalar
+    weights: np.ndarray | None = None  # how many terms each row adds to the loss's mean, if not one
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    batch_size: int = 16
+    accumulation: int = 1
+    num_epochs: int = 3
+    max_steps: int | None = None
+    lr: float = 3e-5
+    warmup: float = 0.0  # the share of the steps
+    decay: str = "constant"
+    weight_decay: float = 0.0
+    max_grad_norm: float | None = None
+    eval_every: int = 5000
+    epoch_eval: bool = True
+    patience: int | None = None
+    seed: int = 42
+
+    def rate(self, step: int, total: int) -> float:
+        """The learning rate of a step, counted from 0."""
+        rising = round(self.warmup * total)
+        if step < rising:
+            return self.lr * (step + 1) / rising
+        gone = (step - rising) / (total - rising)
+        return self.lr * {"constant": 1.0, "linear": 1 - gone, "cosine": (1 + np.cos(np.pi * gone)) / 2}[self.decay]
+
+    def batches(self, task: Task) -> Iterator[tuple[np.ndarray, bool]]:
+        """Each step's rows, and whether it ends an epoch. They depend on the seed alone, never on the hardware."""
+        return islice(self._all_batches(task), self.max_steps)
+
+    def _all_batches(self, task: Task) -> Iterator[tuple[np.ndarray, bool]]:
+        size = self.batch_size * self.accumulation
+        for epoch in range(self.num_epochs):
+            rows = np.random.default_rng([self.seed, epoch]).permutation(task.rows(epoch))
+            for low in range(0, len(rows), size):
+                yield rows[low : low + size], low + size >= len(rows)
