@@ -1,0 +1,66 @@
+"""The model under adaptation, as every method sees it: logits to take and a loss to descend, for spans or for tags."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from robustqa.data.batches import Batch
+from robustqa.errors import UserError
+from robustqa.models.forward import apply_head, encode, span_head
+
+
+class Subject(nn.Module):
+    """Wraps a QA or token-classification model, and freezes all of it but the `parameters`: "layernorm" or "all".
+
+    Logits are [rows, distributions, classes] in fp32: start and end over a window's positions, or each token over tags.
+    """
+
+    def __init__(self, model: PreTrainedModel, lr: float = 2e-4, parameters: str = "layernorm") -> None:
+        super().__init__()
+        self.model = model.eval().requires_grad_(parameters == "all")
+        for module in model.modules():
+            if isinstance(module, nn.LayerNorm):  # by type: only one of DistilBERT's 13 is named LayerNorm
+                module.requires_grad_(True)
+        self.trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        if not self.trainable:
+            raise UserError(f"A {model.config.model_type} model has no LayerNorm to adapt. Use --parameters all.")
+        self.optimizer = torch.optim.Adam(self.trainable, lr, fused=True)
+        self.tags = "TokenClassification" in type(model).__name__
+        self.measures: dict[str, Tensor] = {}  # of the latest batch, for TensorBoard and the guard
+        self.calibration: Callable[[], Iterable[Batch]] = list  # text for methods that measure the model first
+
+    def head(self, states: Tensor, batch: Batch, model: PreTrainedModel | None = None) -> Tensor:
+        model = model or self.model
+        return apply_head(model, states).logits.float() if self.tags else span_head(model, states, batch)
+
+    def logits(self, batch: Batch, model: PreTrainedModel | None = None) -> Tensor:
+        """Of the adapted model, or of a copy such as a teacher."""
+        return self.head(encode(model or self.model, batch), batch, model)
+
+    def counted(self, logits: Tensor, batch: Batch) -> Tensor:
+        """The distributions that count, [n, classes]: two for each window, or one for each word."""
+        return logits[batch.targets.get("words", batch.mask).bool()] if self.tags else logits.flatten(0, 1)
+
+    @property
+    def null_class(self) -> int:
+        """The class that says "nothing here": the tag O, or the position of [CLS]."""
+        return (self.model.config.label2id or {}).get("O", -1) if self.tags else 0
+
+    def descend(self, loss: Tensor) -> None:
+        self.measures["loss"] = loss.detach()
+        self.optimizer.zero_grad()
+        with torch.autocast(loss.device.type, enabled=False):
+            loss.backward()
+            self.optimizer.step()
+        torch.clear_autocast_cache()  # it would go on serving casts of the old weights
+
+
+def cross_entropy(target: Tensor, logits: Tensor) -> Tensor:
+    """Each row's -sum p log q in nats, where p and q are the softmaxes of `target` and `logits`."""
+    return -(target.softmax(-1) * logits.log_softmax(-1)).sum(-1)
+
+
+def entropy(logits: Tensor) -> Tensor:
+    return cross_entropy(logits, logits)

@@ -1,0 +1,25 @@
+"""Tent (Wang et al., 2021): make predictions more confident."""
+
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from robustqa.data.batches import Batch
+from robustqa.tta.subject import Subject, entropy
+
+
+@dataclass
+class Tent:
+    subject: Subject
+    dropout: float = 0.0  # the PCL paper runs Tent at 0.1, for the prediction too
+
+    def __post_init__(self) -> None:
+        for module in self.subject.model.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = self.dropout
+        self.subject.model.train(self.dropout > 0)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        logits = self.subject.logits(batch)
+        self.subject.descend(entropy(self.subject.counted(logits, batch)).mean())
+        return logits.detach()
