@@ -1,0 +1,3 @@
+from robustqa.cli import main
+
+main()

@@ -1,0 +1,131 @@
+"""Run scripts, and remember which commands have finished on which inputs, so that none is repeated without a reason."""
+
+import logging
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robustqa.cli import scripts_folder
+from robustqa.errors import UserError
+from robustqa.models.sources import find_model
+from robustqa.results.runs import latest_finished, manifest_if_readable, now
+from robustqa.storage import digest, file_digest, read_versioned, write_versioned
+
+log = logging.getLogger(__name__)
+
+LEDGER_VERSION = 1
+Command = Sequence[object]  # a script's name, then its arguments
+
+
+def quoted(words: Command) -> str:
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(word) for word in words])
+
+
+def spell(command: Command) -> str:
+    """The command as a user would type it: in a checkout with python, and elsewhere with robustqa."""
+    script, *arguments = map(str, command)
+    start = ["python", script] if scripts_folder() == Path.cwd() else ["robustqa", script.removesuffix(".py")]
+    return quoted([*start, *arguments])
+
+
+def launch(command: Command) -> None:
+    """Run a script to its end. If it fails, it has said why, and this process ends with the same code."""
+    script, *arguments = map(str, command)
+    child = subprocess.Popen([sys.executable, str(scripts_folder() / script), *arguments])
+    try:
+        code = child.wait()
+    except KeyboardInterrupt:
+        try:
+            child.wait(timeout=1)  # Ctrl-C reaches the child too, but a SIGTERM to this process does not
+        except subprocess.TimeoutExpired:
+            child.send_signal(signal.SIGTERM)
+            child.wait()
+        raise SystemExit(130) from None
+    if code < 0:
+        raise UserError(f"{script} was killed by signal {-code}, perhaps for lack of memory. Run again to go on.")
+    if code:
+        raise SystemExit(code)
+
+
+def content_of(item: Path | str) -> str:
+    """A hash of a file or a model folder. Any other value stands for itself."""
+    if isinstance(item, str):
+        return item
+    if item.is_file():
+        return file_digest(item)
+    try:
+        return find_model(item).digest
+    except UserError:
+        return "missing"
+
+
+@dataclass
+class Ledger:
+    save_dir: Path
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        self._path = self.save_dir / "steps.json"
+        self.entries: dict[str, dict[str, Any]] = {}
+        if self._path.exists():
+            self.entries = read_versioned(self._path, LEDGER_VERSION)["commands"]
+
+    def run(self, label: str, command: Command, inputs: Sequence[Path | str], outputs: Sequence[Path] = ()) -> None:
+        """Run `command`, unless it has finished on these inputs and its outputs are as it left them."""
+        key = self._key(command, inputs)
+        if not self._skips(label, key, command):
+            launch(command)
+            self._record(label, key=key, outputs=self._contents(outputs))
+
+    def train(self, name: str, command: Command, inputs: Sequence[Path | str]) -> Path:
+        """Like `run`, for a script that makes a numbered run in the save folder. Returns the run."""
+        command = [*command, "--run-name", name, "--save-dir", self.save_dir]
+        key, entry = self._key(command, inputs), self.entries.get(name, {})
+        if entry.get("key") == key and "started" in entry:  # an interruption may have come just after its end
+            run = latest_finished(self.save_dir, name)
+            if run and manifest_if_readable(run)["finished"] > entry["started"]:
+                self._record(name, key=key, run=run.name, outputs=self._contents([run]))
+        if not self._skips(name, key, command):
+            self._record(name, key=key, started=now())
+            launch(command)
+            run = latest_finished(self.save_dir, name)
+            assert run is not None
+            self._record(name, key=key, run=run.name, outputs=self._contents([run]))
+        return self.run_folder(name)
+
+    def run_folder(self, name: str) -> Path:
+        if self.dry_run:
+            return self.save_dir / self.entries.get(name, {}).get("run", f"{name}-01")
+        return self.save_dir / self.finished(name)["run"]
+
+    def finished(self, label: str) -> dict[str, Any]:
+        if "outputs" not in self.entries.get(label, {}) and not self.dry_run:
+            raise UserError(
+                f"`{label}` is not finished in {self.save_dir}. Run the earlier steps, with the same flags."
+            )
+        return self.entries.get(label, {"key": ""})
+
+    def _key(self, command: Command, inputs: Sequence[Path | str]) -> str:
+        """Paths count by what they hold, so a save folder can move to another machine."""
+        return digest([str(part) for part in command if not isinstance(part, Path)], [*map(content_of, inputs)])
+
+    def _contents(self, outputs: Sequence[Path]) -> dict[str, str]:
+        return {path.relative_to(self.save_dir).as_posix(): content_of(path) for path in outputs}
+
+    def _skips(self, label: str, key: str, command: Command) -> bool:
+        entry = self.entries.get(label, {})
+        outputs = entry.get("outputs") if entry.get("key") == key else None
+        done = outputs is not None and outputs == self._contents([self.save_dir / name for name in outputs])
+        log.info(f"{'Done already:' if done else '$'} {spell(command)}")
+        return done or self.dry_run
+
+    def _record(self, label: str, **entry: Any) -> None:
+        self.entries[label] = entry
+        if not self.dry_run:
+            write_versioned(self._path, LEDGER_VERSION, {"commands": self.entries})

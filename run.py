@@ -1,0 +1,27 @@
+"""Run every numbered step in order, from the data to a checked leaderboard CSV.
+
+    robustqa run --profile demo     the built-in sample, in minutes
+    robustqa run --profile cpu      the real out-of-domain files, from the public SQuAD DistilBERT
+    robustqa run --profile full     the report's recipe on the course's files; it needs a GPU
+
+A finished step is skipped and an interrupted one resumes, so it is always right to run the same command again.
+"""
+
+import sys
+
+import args
+import util
+
+
+def main() -> None:
+    args.pipeline(__doc__)
+
+    from robustqa.cli import steps
+    from robustqa.pipeline.ledger import launch
+
+    for step in steps():
+        launch([f"steps/{step.name}", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    util.run(main)

@@ -1,0 +1,24 @@
+"""Go on pretraining on the target domains' text.
+
+Masked language modelling teaches the encoder their vocabulary and style without a label. `full` starts from plain
+DistilBERT and then repeats the in-domain training (the report's variant 2). The other profiles cannot afford that, so
+they start from the baseline and put its QA head back (variant 1).
+Cost: 9 minutes on 2 cores; for `full`, as much again as the baseline.
+"""
+
+from launcher import Plan, start
+
+
+def step(plan: Plan) -> None:
+    plan.ledger.finished("corpus")
+    command = ["tapt.py", "--corpus", plan.corpus, "--model", plan.model, *plan.profile.tapt_flags, *plan.cap]
+    if plan.profile.trains_indomain:
+        encoder = plan.ledger.train("tapt-encoder", command, [plan.model, plan.corpus])
+        plan.train_indomain("tapt", encoder)
+    else:
+        plan.ledger.train("tapt", command, [plan.model, plan.corpus])
+    plan.evaluate("tapt")
+
+
+if __name__ == "__main__":
+    start(step, __doc__)
