@@ -22,16 +22,7 @@ def main() -> None:
     from robustqa.data.readers import find_dataset, read_datasets
     from robustqa.data.writer import write_squad
 
-    settings = Settings(
-        method=flags.method,
-        num_aug=flags.num_aug,
-        engine=flags.engine,
-        seed=flags.seed,
-        model=flags.model,
-        vectors=flags.vectors,
-        languages=flags.languages,
-        translation_models=flags.translation_models,
-    )
+    settings = args.settings(flags, Settings)
     names = {find_dataset(flags.train_dir, name): name for name in flags.train_datasets}
     refuse_overwriting(names, [flags.out_dir / source.name for source in names], "--out-dir")
     datasets = {source: read_datasets(flags.train_dir, [name]) for source, name in names.items()}

@@ -21,16 +21,7 @@ def main() -> None:
     from robustqa.data.readers import find_dataset, read_datasets
 
     for_sentences = Settings(method="eda", num_aug=flags.num_aug, engine=flags.engine, seed=flags.seed)
-    for_questions = Settings(
-        method=flags.question_method,
-        num_aug=flags.num_aug,
-        engine=flags.engine,
-        seed=flags.seed,
-        model=flags.model,
-        vectors=flags.vectors,
-        languages=flags.languages,
-        translation_models=flags.translation_models,
-    )
+    for_questions = args.settings(flags, Settings, method=flags.question_method)
     sources = [find_dataset(flags.train_dir, name) for name in flags.train_datasets]
     refuse_overwriting(sources, [flags.out_file], "--out-file")
     read = read_datasets(flags.train_dir, flags.train_datasets)

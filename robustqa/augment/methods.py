@@ -36,8 +36,6 @@ class Settings:
             raise UserError(f"--vectors is for word2vec, not {self.method}. Leave it out.")
         if (self.languages or self.translation_models) and self.method != "backtranslation":
             raise UserError(f"--languages and --translation-models are for backtranslation, not {self.method}.")
-        if self.languages and self.translation_models:
-            raise UserError("--languages is for Google; with --translation-models the models decide. Give only one.")
         if self.engine == "textaugment" and (self.translation_models or self.method not in METHODS):
             raise UserError("--engine textaugment runs neither local translation models nor your code. Leave it out.")
 
@@ -81,11 +79,23 @@ def _augmenter(settings: Settings) -> Augmenter:
     # nltk, gensim and torch take seconds to import, so each waits until it is needed.
     from robustqa.augment.substitution import pick_by_chance, pick_by_length, substituter
     from robustqa.augment.synonyms import synonyms
+    from robustqa.augment.wordnet import load_wordnet
 
+    load_wordnet()  # a lack of it should show before vectors are downloaded
+    vectors = None
     if settings.method == "word2vec":
-        from robustqa.augment.vectors import load_vectors, neighbours
+        from robustqa.augment.vectors import load_vectors
 
         vectors = load_vectors(settings.model, settings.vectors)
+    if settings.engine == "textaugment":
+        from robustqa.augment import library
+
+        if vectors is not None:
+            return library.word2vec(vectors)
+        return library.eda if settings.method == "eda" else library.wordnet
+    if vectors is not None:
+        from robustqa.augment.vectors import neighbours
+
         return substituter(neighbours(vectors), pick_by_chance)
     return substituter(synonyms, pick_by_length if settings.method == "eda" else pick_by_chance)
 

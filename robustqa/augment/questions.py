@@ -21,6 +21,7 @@ def add_variants(examples: Sequence[Example], variants: Mapping[str, Sequence[st
 
     asked = {(example.context, example.question) for example in examples}
     seen: set[str] = set()
+    added: set[tuple[str, str]] = set()  # two members of a family can lead to the same variant
     augmented = []
     for example in examples:
         original = replace(example, id=fresh(f"{example.id}-dup")) if example.id in seen else example
@@ -28,7 +29,8 @@ def add_variants(examples: Sequence[Example], variants: Mapping[str, Sequence[st
         augmented.append(original)
         family = original.variant_of or original.id
         for question in variants[original.question]:
-            if (original.context, question) not in asked:
+            if (original.context, question) not in asked and (family, question) not in added:
+                added.add((family, question))
                 augmented.append(replace(original, id=fresh(f"{family}-aug"), question=question, variant_of=family))
     return augmented
 

@@ -1,0 +1,84 @@
+"""Google Translate through googletrans, whose failures are many and by default silent."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from time import sleep
+
+import googletrans
+
+from robustqa.augment.round_trips import Leg, Route, is_echo
+from robustqa.errors import UserError, first_line
+
+log = logging.getLogger(__name__)
+
+PIVOTS = ("es", "fr", "de", "zh-cn", "ja", "ru", "pt", "it", "nl", "ko")
+PAUSES = (2, 4, 8, 16, 32)  # seconds before each retry
+_AT_ONCE = 4  # requests; the service throttles the eager
+_LONGEST = 5_000  # characters; the service refuses long texts, and no retry would help
+_PROBE = "Where is the nearest railway station?"
+
+Request = Callable[[list[str]], Sequence[str | BaseException]]
+
+
+def pivots(languages: Sequence[str] | None) -> list[str]:
+    codes = list(dict.fromkeys(code.lower() for code in languages or PIVOTS))
+    for code in codes:
+        if code == "en" or code not in googletrans.LANGUAGES:
+            raise UserError(f"{code!r} is not a pivot language of Google's. Use codes such as {','.join(PIVOTS)}.")
+    return codes
+
+
+def google_routes(languages: Sequence[str] | None) -> list[Route]:
+    return [[_leg("en", code), _leg(code, "en")] for code in pivots(languages)]
+
+
+def _leg(source: str, target: str) -> Leg:
+    return Leg(f"Google {source} to {target}", ("google", source, target), partial(_translate, source, target))
+
+
+def _translate(source: str, target: str, texts: list[str]) -> Iterator[tuple[str, str]]:
+    # Without raise_exception, a throttled request returns its input as if that were the translation.
+    translator = googletrans.Translator(raise_exception=True)
+
+    async def one(text: str) -> str:
+        translation = (await translator.translate(text, src=source, dest=target)).text
+        if not translation.strip() or is_echo(text, translation):
+            # A name may rightly come back as it went. A plain sentence may not.
+            probed = (await translator.translate(_PROBE, src="en", dest=target if source == "en" else source)).text
+            if not probed.strip() or is_echo(_PROBE, probed):
+                raise ConnectionError("it hands texts back untranslated")
+        return translation
+
+    async def several(batch: list[str]) -> list[str | BaseException]:
+        return await asyncio.gather(*map(one, batch), return_exceptions=True)
+
+    with asyncio.Runner() as runner:
+        try:
+            yield from with_retries(lambda batch: runner.run(several(batch)), texts)
+        finally:
+            runner.run(translator.client.aclose())
+
+
+def with_retries(request: Request, texts: list[str]) -> Iterator[tuple[str, str]]:
+    """Ask for a few texts at a time, and again after ever longer pauses for those that fail."""
+    yield from ((text, "") for text in texts if len(text) > _LONGEST)
+    texts = [text for text in texts if len(text) <= _LONGEST]
+    for start in range(0, len(texts), _AT_ONCE):
+        pending = texts[start : start + _AT_ONCE]
+        for pause in (*PAUSES, None):
+            results = dict(zip(pending, request(pending), strict=True))
+            yield from ((text, result) for text, result in results.items() if isinstance(result, str))
+            failures = {text: result for text, result in results.items() if not isinstance(result, str)}
+            if not failures:
+                break
+            pending = list(failures)
+            cause = first_line(failures[pending[0]])
+            if pause is None:
+                raise UserError(
+                    f"Google Translate failed {len(PAUSES) + 1} times running ({cause}). Finished translations are "
+                    "kept: run the same command later, or translate locally with --translation-models."
+                )
+            log.warning(f"Google Translate failed ({cause}). Trying again in {pause} s.")
+            sleep(pause)
