@@ -262,6 +262,33 @@ def pipeline(description: str | None) -> argparse.Namespace:
     return parser.parse_args()
 
 
+def sweep(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("grid", type=path, help="a TOML file, or the name of one in experiments/, such as laptop")
+    add("--data-dir", type=path, default="datasets", help="the folder that the grid's data paths start from")
+    add("--save-dir", type=path, default="save/experiments", help="where everything goes; grids can share one")
+    add("--dry-run", action="store_true", help="print the commands and an estimate of the time, and run nothing")
+    add = parser.group("in place of the grid's settings")
+    add("--model", help="the model that the grid starts from")
+    add("--datasets", type=names, help="the target domains' files")
+    add("--indomain-datasets", type=names, help="the in-domain files")
+    add("--seeds", type=seed, nargs="+", help="repeat each cell with these")
+    add("--max-steps", type=positive, help="cap every training, to try a grid out")
+    _translation_models(add)
+    add = parser.group("where the jobs run")
+    add("--gpus", type=names, help="one job at a time on each of these, such as 0,1 (default: all that are visible)")
+    add("--cluster", choices=["slurm", "local"], help="submit the jobs through submitit; local rehearses that here")
+    add("--cluster-jobs", type=positive, default=8, help="the most jobs that are submitted at a time")
+    add("--cluster-options", nargs="+", default=[], metavar="KEY=VALUE", help="submitit's, such as slurm_partition=gpu")
+    flags = parser.parse_args()
+    if flags.cluster and flags.gpus:
+        parser.error("--gpus is for this machine; ask a cluster with --cluster-options gpus_per_node=1")
+    if flags.cluster_options and not flags.cluster:
+        parser.error("--cluster-options needs --cluster")
+    return flags
+
+
 def _augmentation(parser: Parser) -> None:
     add = parser.group("augmentation")
     add("--train-dir", type=path, default="datasets/oodomain_train", help="folder of the original datasets")

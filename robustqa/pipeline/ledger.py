@@ -6,9 +6,10 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from robustqa.cli import scripts_folder
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 LEDGER_VERSION = 1
 Command = Sequence[object]  # a script's name, then its arguments
+Outputs = Sequence[Path] | Callable[[], Sequence[Path]]  # a function, where their names are known only afterwards
 
 
 def quoted(words: Command) -> str:
@@ -34,11 +36,17 @@ def spell(command: Command) -> str:
     return quoted([*start, *arguments])
 
 
-def launch(command: Command) -> None:
-    """Run a script to its end. If it fails, it has said why, and this process ends with the same code."""
+def launch(command: Command, stop: Event | None = None, **process: Any) -> None:
+    """Run a script to its end. If it fails, it has said why, and this process ends with the same code.
+
+    `stop` stands in for Ctrl-C in a thread, which never gets one. `process` goes to Popen.
+    """
     script, *arguments = map(str, command)
-    child = subprocess.Popen([sys.executable, str(scripts_folder() / script), *arguments])
+    child = subprocess.Popen([sys.executable, str(scripts_folder() / script), *arguments], **process)
     try:
+        while stop and child.poll() is None:
+            if stop.wait(0.1):
+                raise KeyboardInterrupt
         code = child.wait()
     except KeyboardInterrupt:
         try:
@@ -69,19 +77,23 @@ def content_of(item: Path | str) -> str:
 class Ledger:
     save_dir: Path
     dry_run: bool = False
+    file: str = "steps.json"
+    launcher: Callable[[Command], None] | None = None  # in place of `launch`
+    quiet: bool = False
 
     def __post_init__(self) -> None:
-        self._path = self.save_dir / "steps.json"
+        self._path = self.save_dir / self.file
+        self.due: list[Command] = []  # the commands that were not done already
         self.entries: dict[str, dict[str, Any]] = {}
         if self._path.exists():
             self.entries = read_versioned(self._path, LEDGER_VERSION)["commands"]
 
-    def run(self, label: str, command: Command, inputs: Sequence[Path | str], outputs: Sequence[Path] = ()) -> None:
+    def run(self, label: str, command: Command, inputs: Sequence[Path | str], outputs: Outputs = ()) -> None:
         """Run `command`, unless it has finished on these inputs and its outputs are as it left them."""
         key = self._key(command, inputs)
         if not self._skips(label, key, command):
-            launch(command)
-            self._record(label, key=key, outputs=self._contents(outputs))
+            (self.launcher or launch)(command)
+            self._record(label, key=key, outputs=self._contents(outputs() if callable(outputs) else outputs))
 
     def train(self, name: str, command: Command, inputs: Sequence[Path | str]) -> Path:
         """Like `run`, for a script that makes a numbered run in the save folder. Returns the run."""
@@ -93,7 +105,7 @@ class Ledger:
                 self._record(name, key=key, run=run.name, outputs=self._contents([run]))
         if not self._skips(name, key, command):
             self._record(name, key=key, started=now())
-            launch(command)
+            (self.launcher or launch)(command)
             run = latest_finished(self.save_dir, name)
             assert run is not None
             self._record(name, key=key, run=run.name, outputs=self._contents([run]))
@@ -122,7 +134,10 @@ class Ledger:
         entry = self.entries.get(label, {})
         outputs = entry.get("outputs") if entry.get("key") == key else None
         done = outputs is not None and outputs == self._contents([self.save_dir / name for name in outputs])
-        log.info(f"{'Done already:' if done else '$'} {spell(command)}")
+        if not done:
+            self.due.append(command)
+        if not self.quiet:
+            log.info(f"{'Done already:' if done else '$'} {spell(command)}")
         return done or self.dry_run
 
     def _record(self, label: str, **entry: Any) -> None:

@@ -1,0 +1,66 @@
+"""Check an entry's flags with its script's own parser, and bring them into one form, however the grid wrote them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from robustqa.errors import UserError
+from robustqa.sweep.grid import suggestion
+
+# From a script's name and arguments to its settings, or a UserError. The parsers live outside the package.
+Parse = Callable[[str, Sequence[str]], dict[str, Any]]
+
+_SPACED = ("runs", "weights", "translation-models")  # every other list is joined by commas
+_OURS = ("save-dir", "run-name", "out-dir", "out-file", "do-train", "do-eval")
+_REQUIRED = {
+    "aug": ["--method", "?", "--out-dir", "?"],
+    "aug_context": ["--out-file", "?"],
+    "tapt": ["--corpus", "?"],
+    "train": ["--do-train"],
+    "evaluate": ["--do-eval"],
+    "adapt": ["--model", "?", "--save-dir", "?"],
+    "ensemble": ["--runs", "?", "--save-dir", "?"],
+    "ensemble_weighted": ["--runs", "?", "--save-dir", "?"],
+}
+
+
+def program(script: str) -> str:
+    return "train" if script == "evaluate" else script
+
+
+def words(flags: Mapping[str, Any]) -> list[object]:
+    """The flags as arguments. Paths stay paths, which the ledger knows by their content."""
+    found: list[object] = []
+    for flag, value in flags.items():
+        if isinstance(value, bool):
+            found += [f"--{flag}"] * value
+        elif isinstance(value, list):
+            found += [f"--{flag}", *(value if flag in _SPACED else [",".join(map(str, value))])]
+        else:
+            found += [f"--{flag}", value]
+    return found
+
+
+def script_defaults(script: str, parse: Parse) -> dict[str, Any]:
+    return {name.replace("_", "-"): value for name, value in parse(program(script), _REQUIRED[script]).items()}
+
+
+def checked(script: str, flags: Mapping[str, Any], parse: Parse) -> dict[str, Any]:
+    """The flags with their values as the script reads them."""
+    defaults = script_defaults(script, parse)
+    for flag, value in flags.items():
+        if flag in _OURS:
+            raise UserError(f"the sweep sets `{flag}` itself. Leave it out.")
+        if flag.removeprefix("no-") not in defaults:  # the parser would take any abbreviation
+            raise UserError(f"{program(script)}.py has no flag `{flag}`.{suggestion(flag, defaults)}")
+        if isinstance(value, dict) or value in ([], ""):
+            raise UserError(f"`{flag}` needs a value: text, a number, true or a list.")
+        if isinstance(value, list) and not (flag in _SPACED or flag.endswith(("datasets", "languages"))):
+            raise UserError(f"`{flag}` takes one value. To try several, write `axes.{flag} = [...]`.")
+        if value is False and defaults.get(flag) is not False and not flag.startswith("no-"):
+            raise UserError(f"`{flag}` cannot be false. See {program(script)}.py --help.")
+    for flag in ("method", "corpus", "runs"):
+        if defaults.get(flag) in ("?", Path("?"), ["?"]) and flag not in flags:
+            raise UserError(f"{script}.py needs `{flag}`.")
+    parsed = parse(program(script), [*_REQUIRED[script], *map(str, words(flags))])
+    return {flag: value if isinstance(value, bool) else parsed[flag.replace("-", "_")] for flag, value in flags.items()}

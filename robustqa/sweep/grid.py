@@ -1,0 +1,176 @@
+"""Read a grid file, and multiply its axes out. docs/sweeps.md describes the format."""
+
+import difflib
+import itertools
+import re
+import tomllib
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from robustqa.cli import scripts_folder
+from robustqa.data.text import read_text
+from robustqa.errors import UserError
+from robustqa.storage import check_version
+
+GRID_VERSION = 1
+SCRIPTS = ("aug", "aug_context", "tapt", "train", "evaluate", "adapt", "ensemble", "ensemble_weighted")
+ANSWERING = SCRIPTS[3:]  # those that can be a cell
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What holds for a whole grid. sweep.py's flags of the same names replace these."""
+
+    model: str = "distilbert/distilbert-base-uncased"
+    datasets: Sequence[str] = ("race", "relation_extraction", "duorc")
+    indomain_datasets: Sequence[str] = ()
+    translation_models: Sequence[str] = ()
+    seeds: Sequence[int] = ()
+    max_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A parent or a cell, at one point of its axes."""
+
+    label: str
+    script: str
+    flags: dict[str, Any]
+    axes: dict[str, Any]
+    seeds: Sequence[int]
+    answer_test: bool
+    is_cell: bool
+    place: str  # for messages
+
+
+@dataclass(frozen=True)
+class Grid:
+    name: str
+    title: str
+    baseline: str | None
+    settings: Settings
+    entries: dict[str, Entry]
+
+
+_SETTINGS = [field.name.replace("_", "-") for field in fields(Settings)]
+# A list gives the type of its items.
+_PARENT_FILE = {"format-version": int, "parents": dict}
+_GRID = {
+    **_PARENT_FILE,
+    **dict.fromkeys(["title", "baseline", "include", "model"], str),
+    **{name: [str] for name in ("datasets", "indomain-datasets", "translation-models")},
+    "seeds": [int],
+    "max-steps": int,
+    "defaults": dict,
+    "cells": dict,
+}
+_ENTRY = {"script": str, "axes": dict, "seeds": [int], "answer-test": bool}
+_WORDS = {str: "text in quotes", int: "a whole number", bool: "true or false", dict: "a table"}
+
+
+def find_grid(path: Path) -> Path:
+    """The user's file, or else the one of that name that comes with robustqa."""
+    included = {file.stem: file for file in sorted((scripts_folder() / "experiments").glob("*.toml"))}
+    if path.is_file():
+        return path
+    if path.stem in included and path.parent.as_posix() in (".", "experiments"):
+        return included[path.stem]
+    raise UserError(f"{path} is not a file. Name a grid of your own, or one of: {', '.join(included)}.")
+
+
+def read_grid(path: Path) -> Grid:
+    content = _read(path, _GRID)
+    defaults = content.get("defaults", {})
+    _check(defaults, dict.fromkeys(ANSWERING, dict), f"{path}, [defaults]")
+    found = [*_entries(path, content, "parents", {}), *_entries(path, content, "cells", defaults)]
+    if "include" in content:
+        shared = path.parent / content["include"]
+        found += _entries(shared, _read(shared, _PARENT_FILE), "parents", {})
+    entries: dict[str, Entry] = {}
+    for entry in found:
+        if entries.setdefault(entry.label, entry) is not entry:
+            raise UserError(
+                f"{entry.place}: `{entry.label}` is there twice. Rename one, or put each axis in the name as {{axis}}."
+            )
+    cells = [label for label, entry in entries.items() if entry.is_cell]
+    if not cells:
+        raise UserError(f"{path} has no cells. Add a table such as [cells.NAME].")
+    if (baseline := content.get("baseline")) not in (None, *cells):
+        raise UserError(f"{path}: the baseline `{baseline}` is not a cell.{suggestion(baseline, cells)}")
+    settings = Settings(**{name.replace("-", "_"): content[name] for name in _SETTINGS if name in content})
+    return Grid(path.stem, content.get("title", path.stem), baseline, settings, entries)
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(word, known, 1)
+    return f" Did you mean `{close[0]}`?" if close else ""
+
+
+def _read(path: Path, kinds: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        content = tomllib.loads("\n".join(re.split(r"\r\n?|\n", read_text(path))))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
+    if isinstance(version := content.get("format-version"), int):  # first, as a newer format has keys unknown here
+        check_version(path, version, GRID_VERSION)
+    _check(content, kinds, str(path))
+    return content
+
+
+def _check(table: Mapping[str, Any], kinds: Mapping[str, Any], place: str) -> None:
+    for key, value in table.items():
+        if key not in kinds:
+            raise UserError(f"{place}: unknown key `{key}`.{suggestion(key, kinds) or ' Use: ' + ', '.join(kinds)}")
+        kind = kinds[key]
+        if isinstance(kind, list):
+            if not (value and isinstance(value, list) and all(type(item) is kind[0] for item in value)):
+                raise UserError(f"{place}: `{key}` must be a list in [brackets], each item {_WORDS[kind[0]]}.")
+        elif type(value) is not kind:
+            raise UserError(f"{place}: `{key}` must be {_WORDS[kind]}.")
+
+
+def _entries(path: Path, content: Mapping[str, Any], section: str, defaults: Mapping[str, Any]) -> Iterator[Entry]:
+    for name, table in content.get(section, {}).items():
+        place, is_cell = f'{path}, [{section}."{name}"]', section == "cells"
+        if not isinstance(table, dict):
+            raise UserError(f"{path}: `{name}` stands directly under [{section}]. Start a [{section}.NAME] first.")
+        allowed, script = ANSWERING if is_cell else SCRIPTS, str(table.get("script")).removesuffix(".py")
+        if script not in allowed:
+            raise UserError(f"{place}: `script` must be one of {', '.join(allowed)}.")
+        table = defaults.get(script, {}) | table
+        _check({key: table[key] for key in _ENTRY if key in table}, _ENTRY, place)
+        if "answer-test" in table and not is_cell:
+            raise UserError(f"{place}: `answer-test` is for cells.")
+        flags = {key: value for key, value in table.items() if key not in _ENTRY}
+        mentioned = _PLACEHOLDER.findall(" ".join(map(str, flags.values())))
+        for point in _points(table.get("axes", {}), place):
+            filled = {key: _fill(value, point, place) for key, value in flags.items()}
+            filled |= {axis: value for axis, value in point.items() if axis not in mentioned}
+            shown = {
+                axis: value.removeprefix("@") if isinstance(value, str) else value for axis, value in point.items()
+            }
+            seeds, answer_test = table.get("seeds", ()), table.get("answer-test", False)
+            yield Entry(_fill(name, shown, place), script, filled, shown, seeds, answer_test, is_cell, place)
+
+
+def _points(axes: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
+    for axis, values in axes.items():
+        if axis in ("seed", "seeds"):
+            raise UserError(f"{place}: seeds are not an axis, as their scores are averaged. Write `seeds = [1, 2]`.")
+        if not (values and isinstance(values, list) and all(isinstance(item, str | int | float) for item in values)):
+            raise UserError(f"{place}: the axis `{axis}` must be a list in [brackets] of texts or numbers.")
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _fill(value: Any, point: Mapping[str, Any], place: str) -> Any:
+    def value_of(match: re.Match[str]) -> str:
+        if match[1] not in point:
+            raise UserError(f"{place}: {match[0]} is not one of its axes.{suggestion(match[1], point)}")
+        return str(point[match[1]])
+
+    if isinstance(value, list):
+        return [_fill(item, point, place) for item in value]
+    return _PLACEHOLDER.sub(value_of, value) if isinstance(value, str) else value

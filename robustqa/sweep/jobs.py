@@ -1,0 +1,241 @@
+"""Turn a grid's entries into jobs. A job is known by what it does, so that equal ones are one job in any grid."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from robustqa.data.readers import find_dataset
+from robustqa.errors import UserError
+from robustqa.models.sources import find_model
+from robustqa.pipeline.ledger import content_of
+from robustqa.pipeline.plan import COURSE_INDOMAIN, DEV, TEST, TRAIN
+from robustqa.plugins import plugin_digest
+from robustqa.storage import digest
+from robustqa.sweep.flags import Parse, checked, script_defaults
+from robustqa.sweep.grid import ANSWERING, Entry, Grid, suggestion
+
+TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")
+# The flags that can name another entry as @NAME, and the scripts whose result each can take.
+_TAKES = {"model": TRAINING, "train-dir": ("aug",), "corpus": ("aug_context",), "runs": ANSWERING}
+_FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
+_READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
+# A training cell is two jobs, so that other questions to answer never cost a second training.
+_EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file")
+_ALSO_FOR_EVALUATION = ("decoder", "max-answer-length", "device", "precision", "piece-tokens")
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    label: str = field(compare=False)
+    script: str = field(compare=False)
+    flags: dict[str, Any] = field(compare=False)  # a Job among the values stands for what that job makes
+    inputs: Sequence[Path | str] = field(compare=False)  # those that no job makes
+    home: "Job | None" = field(compare=False)  # the job whose folder it writes in, if it has none of its own
+
+    @cached_property
+    def parents(self) -> list["Job"]:
+        return list(dict.fromkeys(item for item in _flat([*self.flags.values(), self.home]) if isinstance(item, Job)))
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    axes: dict[str, Any]
+    seed: int | None
+    job: Job  # the one that makes its dev evaluation
+    test: Job | None
+
+
+def make_cells(grid: Grid, data_dir: Path, parse: Parse) -> list[Cell]:
+    """Every cell at every seed. Whatever is wrong with the grid or its data is raised here, before anything runs."""
+    builder = _Builder(grid, data_dir, parse)
+    flags = {label: builder.flags(entry) for label, entry in grid.entries.items()}  # unused parents are checked too
+    seeds = {label: builder.seeds(entry) for label, entry in grid.entries.items()}
+    cells = (entry for entry in grid.entries.values() if entry.is_cell)
+    return [builder.cell(entry, flags, seed) for entry in cells for seed in seeds[entry.label]]
+
+
+def in_order(cells: Sequence[Cell]) -> list[Job]:
+    """Parents before their children, and data first of all, so that a missing translator shows at once."""
+    found: dict[Job, None] = {}
+
+    def add(job: Job) -> None:
+        for parent in job.parents:
+            add(parent)
+        found.setdefault(job)
+
+    for cell in cells:
+        add(cell.test or cell.job)
+    return sorted(found, key=lambda job: job.script not in AUGMENTING)
+
+
+def data_files(flags: Mapping[str, Any], role: str) -> list[Path]:
+    """The files that are read to train, val or eval. For augmented data, those that it is made from."""
+    folder = flags[f"{role}-dir"]
+    if isinstance(folder, Job):
+        folder = data_files(folder.flags, "train")[0].parent
+    return [find_dataset(folder, name) for name in flags[f"{role}-datasets"]]
+
+
+def _flat(values: Sequence[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from value if isinstance(value, list) else [value]
+
+
+def _named(value: Any) -> str | None:
+    return str(value)[1:] if str(value).startswith("@") else None
+
+
+class _Builder:
+    def __init__(self, grid: Grid, data_dir: Path, parse: Parse) -> None:
+        self.entries, self.settings, self.data_dir, self.parse = grid.entries, grid.settings, data_dir, parse
+        self.defaults = cache(lambda script: script_defaults(script, parse))
+        self.content_of = cache(content_of)
+
+    def flags(self, entry: Entry) -> dict[str, Any]:
+        """The entry's own flags, with what the grid's settings add."""
+        flags, settings = dict(entry.flags), self.settings
+        method = flags.get("method", flags.get("question-method")) if entry.script in AUGMENTING else None
+        if entry.script in (*TRAINING, "evaluate", "adapt") or (method == "word2vec" and "vectors" not in flags):
+            flags.setdefault("model", settings.model)
+        if method == "backtranslation" and settings.translation_models:
+            flags["translation-models"] = list(settings.translation_models)
+        try:
+            for seed in self._own_seeds(entry):
+                checked(entry.script, flags | {"seed": seed}, self.parse)
+            flags = checked(entry.script, flags, self.parse)
+            if entry.script in TRAINING and settings.max_steps is not None:
+                cap = checked(entry.script, flags | {"max-steps": settings.max_steps}, self.parse)["max-steps"]
+                flags["max-steps"] = min(cap, flags.get("max-steps", cap))
+            if entry.script in AUGMENTING:
+                _check_augmentation(flags, method or "eda")
+        except UserError as error:
+            raise UserError(f"{entry.place}: {error}") from None
+        return flags
+
+    def seeds(self, entry: Entry, path: Sequence[str] = ()) -> Sequence[int | None]:
+        """Its own seeds, or else those of the entries that it builds on. Each seed builds on the same seed."""
+        if entry.label in path:
+            circle = " -> ".join([*path[path.index(entry.label) :], entry.label])
+            raise UserError(f"{entry.place}: these wait for each other: {circle}.")
+        inherited = {parent.label: self.seeds(parent, [*path, entry.label]) for parent in self._parents(entry)}
+        seeded = {label: seeds for label, seeds in inherited.items() if seeds != [None]}
+        seeds = list(dict.fromkeys(self._own_seeds(entry) or next(iter(seeded.values()), [None])))
+        for label, theirs in seeded.items():
+            if missing := [seed for seed in seeds if seed not in theirs]:
+                raise UserError(f"{entry.place}: `{label}` has no seed {missing[0]}. Give both the same `seeds`.")
+        return seeds
+
+    def cell(self, entry: Entry, flags: Mapping[str, dict[str, Any]], seed: int | None) -> Cell:
+        own = self._resolved(entry, flags, seed)
+        job = first = self._job(entry, entry.script, own)
+        shown = own.get("seed", self.defaults(entry.script)["seed"]) if entry.script in ("train", "adapt") else seed
+        if entry.script == "train":
+            own = {flag: own[flag] for flag in (*_EVALUATION_ONLY, *_ALSO_FOR_EVALUATION) if flag in own}
+            job = self._job(entry, "evaluate", own | {"model": first}, first)
+        test = None
+        if entry.answer_test:
+            changes = {"eval-dir": self.data_dir / TEST, "sub-file": "answers.csv"}
+            if entry.script == "ensemble_weighted":  # never ranked on the test set, even one with labels
+                changes = {"val-dir": job.flags["eval-dir"], "val-datasets": job.flags["eval-datasets"]} | changes
+            test = self._job(entry, job.script, job.flags | changes, job)
+        return Cell(entry.label, entry.axes, shown, job, test)
+
+    def _own_seeds(self, entry: Entry) -> Sequence[int]:
+        repeats = entry.is_cell and entry.script in ("train", "adapt") and "seed" not in entry.flags
+        return entry.seeds or (self.settings.seeds if repeats else ())
+
+    def _parents(self, entry: Entry) -> Iterator[Entry]:
+        for flag, value in entry.flags.items():
+            for label in filter(None, map(_named, _flat([value]))):
+                if label not in self.entries:
+                    hint = suggestion(label, self.entries)
+                    raise UserError(f"{entry.place}: there is no parent or cell `{label}`.{hint}")
+                if (parent := self.entries[label]).script not in _TAKES.get(flag, ()):
+                    raise UserError(f"{entry.place}: `{flag}` cannot take `{label}`, which {parent.script} makes.")
+                yield parent
+
+    def _resolved(self, entry: Entry, flags: Mapping[str, dict[str, Any]], seed: int | None) -> dict[str, Any]:
+        """The entry's flags, with jobs for its @names and paths for its files."""
+
+        def resolve(flag: str, value: Any) -> Any:
+            if isinstance(value, list):
+                return [resolve(flag, item) for item in value]
+            if label := _named(value):
+                parent = self.entries[label]
+                theirs = seed if self.seeds(parent) != [None] else None
+                return self._job(parent, parent.script, self._resolved(parent, flags, theirs))
+            if isinstance(value, Path):
+                return self.data_dir / value
+            is_local = flag in ("model", "runs", "mlm-head-from", "vectors") and Path(value).expanduser().exists()
+            return Path(value).expanduser() if is_local else value
+
+        seeded = {"seed": seed} if seed is not None and "seed" in self.defaults(entry.script) else {}
+        return seeded | {flag: resolve(flag, value) for flag, value in flags[entry.label].items()}
+
+    def _job(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None = None) -> Job:
+        defaults = self.defaults(script)
+        flags = {
+            flag: value
+            for flag, value in flags.items()
+            if value is not False
+            and (flag == "model" or flag.endswith(("-dir", "-datasets")) or value != defaults.get(flag))
+            and not (script == "train" and flag in _EVALUATION_ONLY)
+        }
+        try:
+            inputs = [*self._add_data(script, flags), *_other_inputs(flags)]
+        except UserError as error:
+            raise UserError(f"{entry.place}: {error}") from None
+        flags = dict(sorted(flags.items()))
+        # As in the ledger, paths count by what they hold, so that a save folder can move to another machine.
+        recipe = {flag: [_stand_in(item) for item in _flat([value])] for flag, value in flags.items()}
+        key = digest(script, recipe, [*map(self.content_of, inputs)], home and home.key)[:8]
+        seed = f", seed {flags['seed']}" if "seed" in flags else ""
+        return Job(key, entry.label + seed, script, flags, inputs, home)
+
+    def _add_data(self, script: str, flags: dict[str, Any]) -> Iterator[Path]:
+        """Name the folders and the datasets that the entry leaves open, and give their files."""
+        for role in _READS.get(script, ["eval"]):
+            folder = flags.setdefault(f"{role}-dir", self.data_dir / _FOLDERS[role])
+            flags.setdefault(f"{role}-datasets", self._datasets(folder))
+            files = data_files(flags, role)
+            yield from () if isinstance(folder, Job) else files
+        if script == "ensemble_weighted" and "val-dir" in flags:
+            yield from data_files({"val-datasets": flags["eval-datasets"]} | flags, "val")
+
+    def _datasets(self, folder: Path | Job) -> list[str]:
+        if isinstance(folder, Job):
+            return list(folder.flags["train-datasets"])
+        if not folder.name.startswith("indomain"):
+            return list(self.settings.datasets)
+        present = [name for name in COURSE_INDOMAIN if any(folder.glob(f"{name}*"))]  # NewsQA is not always to be had
+        return list(self.settings.indomain_datasets or present or COURSE_INDOMAIN)
+
+
+def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
+    """The models, the files and the user's own code that the flags name."""
+    for flag, value in sorted(flags.items()):
+        for item in _flat([value]):
+            if flag in ("model", "mlm-head-from") and not isinstance(item, Job):
+                find_model(item)
+            if isinstance(item, Path) and not flag.endswith("-dir"):
+                if not item.exists():
+                    raise UserError(f"{item} does not exist. Paths of data start from --data-dir.")
+                yield item
+            elif isinstance(item, str) and re.search(r"\.py:\w+$", item):
+                yield plugin_digest(item)
+
+
+def _stand_in(value: Any) -> Any:
+    return f"@{value.key}" if isinstance(value, Job) else None if isinstance(value, Path) else value
+
+
+def _check_augmentation(flags: Mapping[str, Any], method: str) -> None:
+    from robustqa.augment.methods import Settings
+
+    shared = ("engine", "vectors", "languages", "translation-models")
+    Settings(method, **{flag.replace("-", "_"): flags[flag] for flag in shared if flag in flags})

@@ -1,0 +1,97 @@
+"""Run the jobs that are due, each when its parents are done and a worker is free."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+from threading import Event
+
+from filelock import Timeout
+
+from robustqa.errors import UserError
+from robustqa.pipeline.ledger import Command, spell
+from robustqa.sweep import store
+from robustqa.sweep.jobs import Job
+from robustqa.sweep.store import Product
+from robustqa.sweep.workers import Worker
+
+log = logging.getLogger(__name__)
+
+_INTERRUPTED = 130
+
+
+@dataclass
+class Progress:
+    products: dict[Job, Product]  # of every job, parents first
+    failures: dict[Job, str] = field(default_factory=dict)
+
+    @property
+    def due(self) -> list[Job]:
+        return [job for job, product in self.products.items() if product.due]
+
+    def ready(self) -> Iterator[Job]:
+        """A failed job stays due, so nothing that depends on it ever becomes ready."""
+        for job in self.due:
+            if job not in self.failures and not any(self.products[parent].due for parent in job.parents):
+                yield job
+
+
+def run_jobs(progress: Progress, save_dir: Path, workers: Sequence[Worker], on_change: Callable[[], None]) -> None:
+    stop, numbers = Event(), {job: number for number, job in enumerate(progress.due, 1)}
+
+    def attempt(job: Job, worker: Worker) -> Product | str:
+        def launcher(command: Command) -> None:
+            log.info(f"\n[{numbers[job]}/{len(numbers)}] {job.label}\n$ {spell(command)}")
+            worker(command, save_dir / "logs" / f"{store.name_of(job, save_dir)}.txt", stop)
+
+        try:
+            return _when_free(job, lambda: store.make(job, progress.products, save_dir, launcher), stop)
+        except UserError as error:
+            return str(error)
+        except SystemExit as end:
+            if end.code == _INTERRUPTED:
+                raise
+            return f"it ended with code {end.code}, and says why above."
+
+    def settle(job: Job, outcome: Product | str) -> None:
+        if isinstance(outcome, str):
+            progress.failures[job] = outcome
+            log.warning(f"`{job.label}` failed: {outcome}")
+        else:
+            progress.products[job] = outcome
+        on_change()
+
+    if len(workers) == 1:  # in this thread, where Ctrl-C arrives
+        while job := next(progress.ready(), None):
+            settle(job, attempt(job, workers[0]))
+        return
+    free, running = list(workers), dict[Future[Product | str], tuple[Job, Worker]]()
+    with ThreadPoolExecutor(len(workers)) as threads:
+        try:
+            while True:
+                started = {job for job, _ in running.values()}
+                for job in [job for job in progress.ready() if job not in started][: len(free)]:
+                    worker = free.pop(0)
+                    running[threads.submit(attempt, job, worker)] = job, worker
+                if not running:
+                    return
+                for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:  # Windows defers Ctrl-C
+                    job, worker = running.pop(future)
+                    free.append(worker)
+                    settle(job, future.result())
+        finally:
+            stop.set()
+
+
+def _when_free(job: Job, make: Callable[[], Product], stop: Event) -> Product:
+    told = False
+    while True:
+        try:
+            return make()
+        except Timeout:
+            if not told:
+                log.info(f"Waiting for another sweep, which is at work on `{job.label}`.")
+            told = True
+            if stop.wait(1):
+                raise KeyboardInterrupt from None

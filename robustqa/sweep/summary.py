@@ -1,0 +1,98 @@
+"""What a sweep leaves: sweep.json, which report.py reads, and the closing table."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from robustqa.results.evaluations import read_answers, read_header
+from robustqa.results.intervals import interval
+from robustqa.results.metrics import f1
+from robustqa.storage import write_versioned
+from robustqa.sweep.grid import Grid
+from robustqa.sweep.jobs import Cell
+from robustqa.sweep.runner import Progress
+
+SWEEP_VERSION = 1
+
+
+def status_of(cell: Cell, progress: Progress) -> str:
+    """A cell whose parent failed has not been tried, so it is still pending."""
+    if cell.job in progress.failures or cell.job.home in progress.failures:
+        return "failed"
+    return "pending" if progress.products[cell.job].due else "finished"
+
+
+def evaluation_of(cell: Cell, progress: Progress) -> Path:
+    return progress.products[cell.job].outputs[0].parent
+
+
+def write_sweep(grid: Grid, cells: Sequence[Cell], progress: Progress, save_dir: Path) -> None:
+    folder = save_dir / "sweeps" / grid.name
+
+    def relative(path: Path) -> str | None:
+        return Path(os.path.relpath(path, folder)).as_posix() if path.exists() else None
+
+    def describe(cell: Cell) -> dict[str, Any]:
+        status = status_of(cell, progress)
+        return {
+            "label": cell.label,
+            "axes": cell.axes,
+            "seed": cell.seed,
+            "folder": relative(progress.products[cell.job.home or cell.job].path),
+            "evaluation": relative(evaluation_of(cell, progress)) if status == "finished" else None,
+            "status": status,
+        }
+
+    content = {"name": grid.name, "title": grid.title, "baseline": grid.baseline, "cells": [*map(describe, cells)]}
+    write_versioned(folder / "sweep.json", SWEEP_VERSION, content)
+
+
+def score_table(grid: Grid, cells: Sequence[Cell], progress: Progress) -> str:
+    """A row for each label: its mean over the finished seeds, and its paired difference from the baseline."""
+    found: dict[str, dict[Path, dict[str, Any]]] = defaultdict(dict)
+    lacking: dict[str, list[str]] = defaultdict(list)
+    for cell in cells:
+        if (status := status_of(cell, progress)) == "finished":
+            folder = evaluation_of(cell, progress)
+            found[cell.label][folder] = read_header(folder)
+        else:
+            lacking[cell.label].append(status)
+    base = found[grid.baseline or ""]
+    rows = [["", "F1", "EM", "seeds", "F1 gain (95% interval)", ""]]
+    for label in dict.fromkeys(cell.label for cell in cells):
+        headers = list(found[label].values())
+        notes = [f"{lacking[label].count(status)} {status}" for status in dict.fromkeys(lacking[label])]
+        if not headers or not headers[0]["scores"]:
+            rows.append([label, "", "", "", "", ", ".join(notes or ["no labels"])])
+            continue
+        f1s, ems = ([header["scores"]["overall"][name] for header in headers] for name in ("f1", "em"))
+        spread = f" ± {stdev(f1s):.2f}" if len(f1s) > 1 else ""
+        gain = "baseline" if label == grid.baseline else _gain(found[label], base) if base else ""
+        notes += ["public checkpoint"] * bool(headers[0]["system"]["public_checkpoint"])
+        notes += ["transductive"] * headers[0]["system"]["transductive"]
+        notes += ["starter decoder"] * (headers[0]["decoding"]["decoder"] == "starter")
+        rows.append([label, f"{fmean(f1s):.2f}{spread}", f"{fmean(ems):.2f}", str(len(f1s)), gain, ", ".join(notes)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]]) for row in rows)
+    return "\n".join([grid.title, *map(str.rstrip, lines)])
+
+
+def _gain(ours: dict[Path, dict[str, Any]], base: dict[Path, dict[str, Any]]) -> str:
+    headers = [*ours.values(), *base.values()]
+    if len({header["questions"] for header in headers}) > 1 or not all(header["scores"] for header in headers):
+        return "other questions"
+    if len({header["decoding"]["decoder"] for header in headers}) > 1:
+        return "other decoder"
+    marks = {}
+    for folder in [*ours, *base]:
+        pairs = sorted(zip(*read_answers(folder), strict=True), key=lambda pair: pair[0].key)
+        pairs = [(example, answer) for example, answer in pairs if example.answers is not None]
+        marks[folder] = [f1(answer.text, [gold.text for gold in item.answers or ()]) for item, answer in pairs]
+    after, before = (100 * np.mean([marks[folder] for folder in side], axis=0) for side in (ours, base))
+    gain = interval(after - before, [item.context for item, _ in pairs], [item.dataset for item, _ in pairs])
+    return f"{gain.mean:+.2f} ({gain.low:+.1f} to {gain.high:+.1f})"

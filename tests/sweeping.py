@@ -1,0 +1,48 @@
+"""What the tests of sweeps share."""
+
+import json
+import logging
+import sys
+
+import tiny
+
+from robustqa.sweep import workers
+
+
+def course_data(folder):
+    splits = {"oodomain_train": (6, 0), "oodomain_val": (4, 24), "oodomain_test": (3, 40)}
+    for split, (count, skip) in splits.items():
+        for name in ("towns", "goods"):
+            tiny.write_dataset(folder / split / name, tiny.examples(count, name, skip), split != "oodomain_test")
+    for split, skip in (("indomain_train", 60), ("indomain_val", 80)):
+        tiny.write_dataset(folder / split / "squad", tiny.examples(5, "squad", skip))
+    return folder
+
+
+def in_process(script, patch, fails=lambda command: False):
+    """Make sweeps run their scripts in this process. Gives the list in which their commands gather."""
+    commands, log = [], logging.getLogger("robustqa")
+
+    def launch(command, stop=None, **process):
+        commands.append([str(word) for word in command])
+        if fails(commands[-1]):
+            sys.exit(1)
+        handlers, log.handlers = log.handlers, []
+        try:
+            script(*command)
+        finally:  # the script has taken the sweep's logging apart
+            log.handlers, log.propagate = handlers, False
+
+    patch.setattr(workers, "launch", launch)
+    patch.setenv("CUDA_VISIBLE_DEVICES", "")
+    return commands
+
+
+def cells(save_dir, name):
+    """The cells of a sweep.json, with real paths. A label that has several seeds is followed by the seed."""
+    folder = save_dir / "sweeps" / name
+    found = json.loads((folder / "sweep.json").read_bytes())["cells"]
+    labels = [cell["label"] for cell in found]
+    for cell in found:
+        cell |= {key: cell[key] and (folder / cell[key]).resolve() for key in ("folder", "evaluation")}
+    return {cell["label"] + f" {cell['seed']}" * (labels.count(cell["label"]) > 1): cell for cell in found}
