@@ -89,7 +89,7 @@ def main() -> None:
     util.log.info(f"\n{summary.score_table(grid, cells, progress)}\n")
     for cell in cells:
         if cell.test and not progress.products[cell.test].due:
-            util.log.info(f"Leaderboard file of {cell.test.label}: {progress.products[cell.test].outputs[-1]}")
+            util.log.info(f"Leaderboard file of {cell.label}: {progress.products[cell.test].outputs[-1]}")
     util.log.info(f"Tables and figures: {spell(['report.py', '--save-dir', flags.save_dir])}")
     if progress.failures:
         failed = ", ".join(f"`{job.label}`" for job in progress.failures)

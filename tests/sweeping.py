@@ -19,8 +19,8 @@ def course_data(folder):
     return folder
 
 
-def in_process(script, patch, fails=lambda command: False):
-    """Make sweeps run their scripts in this process. Gives the list in which their commands gather."""
+def in_process(script, patch, fails=lambda command: False, module=workers):
+    """Make `module` launch its scripts in this process. Gives the list in which their commands gather."""
     commands, log = [], logging.getLogger("robustqa")
 
     def launch(command, stop=None, **process):
@@ -30,10 +30,10 @@ def in_process(script, patch, fails=lambda command: False):
         handlers, log.handlers = log.handlers, []
         try:
             script(*command)
-        finally:  # the script has taken the sweep's logging apart
+        finally:  # the script has taken its caller's logging apart
             log.handlers, log.propagate = handlers, False
 
-    patch.setattr(workers, "launch", launch)
+    patch.setattr(module, "launch", launch)
     patch.setenv("CUDA_VISIBLE_DEVICES", "")
     return commands
 

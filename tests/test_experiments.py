@@ -78,5 +78,8 @@ def test_the_final_model_has_the_report_s_ancestry(swept):
 
 
 def test_the_three_candidates_answer_the_test_set(swept):
-    written = [label for label, cell in swept[0]["table4"].items() if (cell["folder"] / "test_answers.csv").exists()]
-    assert written == ["Single best: TAPT + eda", "Ensemble best", "Ensemble second best"]
+    grids, _, printed = swept
+    for label in ("Single best: TAPT + eda", "Ensemble best", "Ensemble second best"):
+        csv = grids["table4"][label]["folder"] / "test_answers.csv"
+        assert f"Leaderboard file of {label}: {csv}" in printed["table4"]
+        assert len(csv.read_text().splitlines()) == 1 + 6

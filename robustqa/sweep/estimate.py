@@ -73,7 +73,7 @@ def _training_rate(save_dir: Path) -> tuple[float, str]:
 
 
 def _has_answered(model: object, flags: Mapping[str, Any]) -> bool:
-    """A run keeps the logits of its validation, and any other job those of its own questions."""
+    """A run keeps the logits of its validation, and an ensemble's members answer in jobs of their own."""
     if not isinstance(model, Job) or model.script == "tapt":
         return False
     return data_files(model.flags, "val" if model.script == "train" else "eval") == data_files(flags, "eval")

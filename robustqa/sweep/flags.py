@@ -57,8 +57,9 @@ def checked(script: str, flags: Mapping[str, Any], parse: Parse) -> dict[str, An
             raise UserError(f"`{flag}` needs a value: text, a number, true or a list.")
         if isinstance(value, list) and not (flag in _SPACED or flag.endswith(("datasets", "languages"))):
             raise UserError(f"`{flag}` takes one value. To try several, write `axes.{flag} = [...]`.")
-        if value is False and defaults.get(flag) is not False and not flag.startswith("no-"):
-            raise UserError(f"`{flag}` cannot be false. See {program(script)}.py --help.")
+        is_switch = defaults.get(flag) is False or flag not in defaults
+        if is_switch != isinstance(value, bool):
+            raise UserError(f"`{flag}` {'must' if is_switch else 'cannot'} be true or false.")
     for flag in ("method", "corpus", "runs"):
         if defaults.get(flag) in ("?", Path("?"), ["?"]) and flag not in flags:
             raise UserError(f"{script}.py needs `{flag}`.")

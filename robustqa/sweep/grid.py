@@ -98,7 +98,7 @@ def read_grid(path: Path) -> Grid:
     cells = [label for label, entry in entries.items() if entry.is_cell]
     if not cells:
         raise UserError(f"{path} has no cells. Add a table such as [cells.NAME].")
-    if (baseline := content.get("baseline")) not in (None, *cells):
+    if (baseline := content.get("baseline")) is not None and baseline not in cells:
         raise UserError(f"{path}: the baseline `{baseline}` is not a cell.{suggestion(baseline, cells)}")
     settings = Settings(**{name.replace("-", "_"): content[name] for name in _SETTINGS if name in content})
     return Grid(path.stem, content.get("title", path.stem), baseline, settings, entries)
@@ -139,14 +139,20 @@ def _entries(path: Path, content: Mapping[str, Any], section: str, defaults: Map
             raise UserError(f"{path}: `{name}` stands directly under [{section}]. Start a [{section}.NAME] first.")
         allowed, script = ANSWERING if is_cell else SCRIPTS, str(table.get("script")).removesuffix(".py")
         if script not in allowed:
-            raise UserError(f"{place}: `script` must be one of {', '.join(allowed)}.")
-        table = defaults.get(script, {}) | table
+            found = f"not {table['script']!r}" if "script" in table else "and is missing"
+            raise UserError(f"{place}: `script` must be one of {', '.join(allowed)}, {found}.")
+        own, table = table, defaults.get(script, {}) | table
         _check({key: table[key] for key in _ENTRY if key in table}, _ENTRY, place)
         if "answer-test" in table and not is_cell:
             raise UserError(f"{place}: `answer-test` is for cells.")
         flags = {key: value for key, value in table.items() if key not in _ENTRY}
         mentioned = _PLACEHOLDER.findall(" ".join(map(str, flags.values())))
-        for point in _points(table.get("axes", {}), place):
+        axes = table.get("axes", {})
+        if {"seed", "seeds"} & {*axes, *flags}:
+            raise UserError(f"{place}: a seed is not a flag or an axis here. Write `seeds = [1, 2]`.")
+        if both := [axis for axis in axes if axis in own and axis not in mentioned]:
+            raise UserError(f"{place}: `{both[0]}` is both a flag and an axis. Keep one.")
+        for point in _points(axes, place):
             filled = {key: _fill(value, point, place) for key, value in flags.items()}
             filled |= {axis: value for axis, value in point.items() if axis not in mentioned}
             shown = {
@@ -158,8 +164,6 @@ def _entries(path: Path, content: Mapping[str, Any], section: str, defaults: Map
 
 def _points(axes: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
     for axis, values in axes.items():
-        if axis in ("seed", "seeds"):
-            raise UserError(f"{place}: seeds are not an axis, as their scores are averaged. Write `seeds = [1, 2]`.")
         if not (values and isinstance(values, list) and all(isinstance(item, str | int | float) for item in values)):
             raise UserError(f"{place}: the axis `{axis}` must be a list in [brackets] of texts or numbers.")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from robustqa.augment.methods import Settings
 from robustqa.data.readers import find_dataset
 from robustqa.errors import UserError
 from robustqa.models.sources import find_model
@@ -21,6 +22,8 @@ TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")
 # The flags that can name another entry as @NAME, and the scripts whose result each can take.
 _TAKES = {"model": TRAINING, "train-dir": ("aug",), "corpus": ("aug_context",), "runs": ANSWERING}
 _FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
+_MODELS = ("model", "runs", "mlm-head-from")
+_DATA = ("dir", "datasets")
 _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
 # A training cell is two jobs, so that other questions to answer never cost a second training.
 _EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file")
@@ -69,7 +72,8 @@ def in_order(cells: Sequence[Cell]) -> list[Job]:
         found.setdefault(job)
 
     for cell in cells:
-        add(cell.test or cell.job)
+        for job in filter(None, (cell.job, cell.test)):
+            add(job)
     return sorted(found, key=lambda job: job.script not in AUGMENTING)
 
 
@@ -99,7 +103,7 @@ class _Builder:
     def flags(self, entry: Entry) -> dict[str, Any]:
         """The entry's own flags, with what the grid's settings add."""
         flags, settings = dict(entry.flags), self.settings
-        method = flags.get("method", flags.get("question-method")) if entry.script in AUGMENTING else None
+        method = _augmentation(flags) if entry.script in AUGMENTING else None
         if entry.script in (*TRAINING, "evaluate", "adapt") or (method == "word2vec" and "vectors" not in flags):
             flags.setdefault("model", settings.model)
         if method == "backtranslation" and settings.translation_models:
@@ -111,8 +115,7 @@ class _Builder:
             if entry.script in TRAINING and settings.max_steps is not None:
                 cap = checked(entry.script, flags | {"max-steps": settings.max_steps}, self.parse)["max-steps"]
                 flags["max-steps"] = min(cap, flags.get("max-steps", cap))
-            if entry.script in AUGMENTING:
-                _check_augmentation(flags, method or "eda")
+            _check_method(entry.script, flags)
         except UserError as error:
             raise UserError(f"{entry.place}: {error}") from None
         return flags
@@ -124,7 +127,8 @@ class _Builder:
             raise UserError(f"{entry.place}: these wait for each other: {circle}.")
         inherited = {parent.label: self.seeds(parent, [*path, entry.label]) for parent in self._parents(entry)}
         seeded = {label: seeds for label, seeds in inherited.items() if seeds != [None]}
-        seeds = list(dict.fromkeys(self._own_seeds(entry) or next(iter(seeded.values()), [None])))
+        choices: list[Sequence[int | None]] = [self._own_seeds(entry), *seeded.values(), [None]]
+        seeds = list(dict.fromkeys(next(choice for choice in choices if choice)))
         for label, theirs in seeded.items():
             if missing := [seed for seed in seeds if seed not in theirs]:
                 raise UserError(f"{entry.place}: `{label}` has no seed {missing[0]}. Give both the same `seeds`.")
@@ -137,21 +141,30 @@ class _Builder:
         if entry.script == "train":
             own = {flag: own[flag] for flag in (*_EVALUATION_ONLY, *_ALSO_FOR_EVALUATION) if flag in own}
             job = self._job(entry, "evaluate", own | {"model": first}, first)
-        test = None
-        if entry.answer_test:
-            changes = {"eval-dir": self.data_dir / TEST, "sub-file": "answers.csv"}
-            if entry.script == "ensemble_weighted":  # never ranked on the test set, even one with labels
-                changes = {"val-dir": job.flags["eval-dir"], "val-datasets": job.flags["eval-datasets"]} | changes
-            test = self._job(entry, job.script, job.flags | changes, job)
+        test = (
+            self._answering(entry, job, self.data_dir / TEST, job.flags["eval-datasets"]) if entry.answer_test else None
+        )
         return Cell(entry.label, entry.axes, shown, job, test)
 
+    def _answering(self, entry: Entry, job: Job, folder: Path, datasets: list[str]) -> Job:
+        """The job in which the same system answers these questions, into the same folder."""
+        changes: dict[str, Any] = {"eval-dir": folder, "eval-datasets": datasets}
+        changes |= {"sub-file": "answers.csv"} if folder == self.data_dir / TEST else {}
+        if job.script == "train":
+            return self._job(entry, "evaluate", changes | {"model": job}, job)
+        if job.flags | changes == job.flags:
+            return job
+        if job.script == "ensemble_weighted":  # its weights stay those of dev, even if the test set has labels
+            changes |= {f"val-{what}": job.flags.get(f"val-{what}", job.flags[f"eval-{what}"]) for what in _DATA}
+        return self._job(entry, job.script, job.flags | changes, job.home or job)
+
     def _own_seeds(self, entry: Entry) -> Sequence[int]:
-        repeats = entry.is_cell and entry.script in ("train", "adapt") and "seed" not in entry.flags
+        repeats = entry.is_cell and entry.script in ("train", "adapt")
         return entry.seeds or (self.settings.seeds if repeats else ())
 
     def _parents(self, entry: Entry) -> Iterator[Entry]:
         for flag, value in entry.flags.items():
-            for label in filter(None, map(_named, _flat([value]))):
+            for label in (label for label in map(_named, _flat([value])) if label is not None):
                 if label not in self.entries:
                     hint = suggestion(label, self.entries)
                     raise UserError(f"{entry.place}: there is no parent or cell `{label}`.{hint}")
@@ -171,7 +184,7 @@ class _Builder:
                 return self._job(parent, parent.script, self._resolved(parent, flags, theirs))
             if isinstance(value, Path):
                 return self.data_dir / value
-            is_local = flag in ("model", "runs", "mlm-head-from", "vectors") and Path(value).expanduser().exists()
+            is_local = flag in (*_MODELS, "vectors") and Path(value).expanduser().exists()
             return Path(value).expanduser() if is_local else value
 
         seeded = {"seed": seed} if seed is not None and "seed" in self.defaults(entry.script) else {}
@@ -190,12 +203,19 @@ class _Builder:
             inputs = [*self._add_data(script, flags), *_other_inputs(flags)]
         except UserError as error:
             raise UserError(f"{entry.place}: {error}") from None
+        if "runs" in flags:  # in jobs of their own, so that two ensembles never run one member at the same time
+            questions = flags["eval-dir"], flags["eval-datasets"]
+            flags["runs"] = [
+                self._answering(entry, member, *questions) if isinstance(member, Job) else member
+                for member in flags["runs"]
+            ]
         flags = dict(sorted(flags.items()))
         # As in the ledger, paths count by what they hold, so that a save folder can move to another machine.
         recipe = {flag: [_stand_in(item) for item in _flat([value])] for flag, value in flags.items()}
         key = digest(script, recipe, [*map(self.content_of, inputs)], home and home.key)[:8]
         seed = f", seed {flags['seed']}" if "seed" in flags else ""
-        return Job(key, entry.label + seed, script, flags, inputs, home)
+        label = f"{home.label} on {flags['eval-dir'].name}" if home else entry.label + seed
+        return Job(key, label, script, flags, inputs, home)
 
     def _add_data(self, script: str, flags: dict[str, Any]) -> Iterator[Path]:
         """Name the folders and the datasets that the entry leaves open, and give their files."""
@@ -220,7 +240,7 @@ def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
     """The models, the files and the user's own code that the flags name."""
     for flag, value in sorted(flags.items()):
         for item in _flat([value]):
-            if flag in ("model", "mlm-head-from") and not isinstance(item, Job):
+            if flag in _MODELS and isinstance(item, str if flag == "runs" else str | Path):  # or a folder of answers
                 find_model(item)
             if isinstance(item, Path) and not flag.endswith("-dir"):
                 if not item.exists():
@@ -234,8 +254,18 @@ def _stand_in(value: Any) -> Any:
     return f"@{value.key}" if isinstance(value, Job) else None if isinstance(value, Path) else value
 
 
-def _check_augmentation(flags: Mapping[str, Any], method: str) -> None:
-    from robustqa.augment.methods import Settings
+def _augmentation(flags: Mapping[str, Any]) -> str:
+    return flags.get("method", flags.get("question-method", "eda"))
 
-    shared = ("engine", "vectors", "languages", "translation-models")
-    Settings(method, **{flag.replace("-", "_"): flags[flag] for flag in shared if flag in flags})
+
+def _check_method(script: str, flags: Mapping[str, Any]) -> None:
+    """A parser takes any method, since it may be the user's own, and the options of all."""
+    named = {flag.replace("-", "_"): value for flag, value in flags.items()}
+    if script in AUGMENTING:
+        options = ("engine", "vectors", "languages", "translation_models")
+        Settings(_augmentation(flags), **{name: named[name] for name in options if name in named})
+    elif script == "adapt":
+        from robustqa.tta.methods import METHODS, method_options  # here, as it imports torch
+
+        known = {name for method in METHODS for name in method_options(method, "qa", {})}
+        method_options(flags.get("method", "pcl"), "qa", {name: named[name] for name in known if name in named})

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from threading import Event
 
@@ -38,11 +39,11 @@ class Progress:
 
 
 def run_jobs(progress: Progress, save_dir: Path, workers: Sequence[Worker], on_change: Callable[[], None]) -> None:
-    stop, numbers = Event(), {job: number for number, job in enumerate(progress.due, 1)}
+    stop, numbers, total = Event(), count(1), len(progress.due)
 
     def attempt(job: Job, worker: Worker) -> Product | str:
         def launcher(command: Command) -> None:
-            log.info(f"\n[{numbers[job]}/{len(numbers)}] {job.label}\n$ {spell(command)}")
+            log.info(f"\n[{next(numbers)}/{total}] {job.label}\n$ {spell(command)}")
             worker(command, save_dir / "logs" / f"{store.name_of(job, save_dir)}.txt", stop)
 
         try:

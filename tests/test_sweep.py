@@ -1,0 +1,263 @@
+"""Running a grid: what is skipped, what is repeated, what a failure stops, and where the jobs go."""
+
+import json
+import shutil
+import threading
+import time
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+import sweeping
+import tiny
+from filelock import FileLock
+
+from robustqa.errors import UserError
+from robustqa.results.evaluations import read_header
+from robustqa.sweep import store, workers
+from robustqa.sweep.jobs import Job
+from robustqa.sweep.runner import Progress, run_jobs
+from robustqa.sweep.store import Product
+
+FAMILY = """
+baseline = "given"
+[parents.base]
+script = "train"
+train-dir = "indomain_train"
+val-dir = "indomain_val"
+[cells.child]
+script = "train"
+model = "@base"
+[cells.grandchild]
+script = "adapt"
+model = "@child"
+[cells.given]
+script = "evaluate"
+"""
+
+
+@pytest.fixture
+def sweep(script, tiny_qa, tmp_path):
+    data = sweeping.course_data(tmp_path / "data")
+
+    def run(text, *more, name="grid", ok=True):
+        (tmp_path / f"{name}.toml").write_text(text)
+        flags = ["--data-dir", data, "--save-dir", tmp_path / "save", "--datasets", "towns,goods", "--max-steps", 1]
+        return script("sweep.py", tmp_path / f"{name}.toml", "--model", tiny_qa, *flags, *more, ok=ok)
+
+    return run
+
+
+@pytest.fixture
+def launched(script, monkeypatch):
+    return sweeping.in_process(script, monkeypatch)
+
+
+def taken(commands):
+    """What each command since the last look was for."""
+    found = [
+        words[words.index("--run-name") + 1].partition("-")[0]
+        if "--run-name" in words
+        else words[0].removesuffix(".py")
+        for words in commands
+    ]
+    commands.clear()
+    return [{"train": "evaluation"}.get(name, name) for name in found]
+
+
+def table(result):
+    """The closing table's rows, by their first words."""
+    return {line.split()[0]: line for line in result.stdout.split("\n\n")[-2].splitlines()[2:]}
+
+
+def statuses(tmp_path):
+    return {label: cell["status"] for label, cell in sweeping.cells(tmp_path / "save", "grid").items()}
+
+
+def test_only_what_is_new_changed_or_lost_runs_again(sweep, launched, tmp_path):
+    first = table(sweep(FAMILY))
+    assert taken(launched) == ["base", "child", "evaluation", "adapt", "evaluation"]
+    assert table(sweep(FAMILY)) == first and len(first) == 3 and not launched
+
+    sweep(FAMILY.replace("base]", "renamed]").replace("@base", "@renamed"), name="other")
+    assert not launched
+    shutil.move(tmp_path / "save", tmp_path / "moved")
+    shutil.copytree(tmp_path / "data", tmp_path / "copy")
+    sweep(FAMILY, "--save-dir", tmp_path / "moved", "--data-dir", tmp_path / "copy")
+    assert not launched
+    shutil.move(tmp_path / "moved", tmp_path / "save")
+
+    sweep(FAMILY.replace('model = "@base"', 'model = "@base"\neval-datasets = "towns"'))
+    assert taken(launched) == ["evaluation"]  # other questions cost no training
+    shutil.rmtree(sweeping.cells(tmp_path / "save", "other")["child"]["folder"])
+    sweep(FAMILY)
+    assert taken(launched) == ["child"]  # it comes out the same, so what was built on it stands
+    tiny.write_dataset(tmp_path / "data" / "oodomain_train" / "towns", tiny.examples(5))
+    sweep(FAMILY)
+    assert taken(launched) == ["child", "evaluation", "adapt"]
+
+
+def test_an_edit_to_the_user_s_code_runs_it_again(sweep, launched, tmp_path):
+    idea = tmp_path / "idea.py"
+    grid = f"[cells.mine]\nscript = 'train'\nloss = '{idea}:loss'"
+    for factor, expected in ((1, ["mine", "evaluation"]), (1, []), (2, ["mine", "evaluation"])):
+        idea.write_text(f"from robustqa.training.qa import span_loss\nloss = lambda *both: {factor} * span_loss(*both)")
+        sweep(grid)
+        assert taken(launched) == expected
+
+
+def test_a_failure_stops_only_what_depends_on_it(sweep, script, tmp_path, monkeypatch):
+    sweeping.in_process(script, monkeypatch, fails=lambda words: any(word.startswith("child") for word in words))
+    result = sweep(FAMILY, ok=False)
+    assert result.returncode == 1 and "error: `child` failed, which held up 2 other job(s)" in result.stderr
+    assert statuses(tmp_path) == {"child": "failed", "grandchild": "pending", "given": "finished"}
+    assert sweeping.cells(tmp_path / "save", "grid")["grandchild"]["folder"] is None
+    assert [row.split()[-1] for row in table(result).values()] == ["failed", "pending", "baseline"]
+
+    launched = sweeping.in_process(script, monkeypatch)
+    sweep(FAMILY)
+    assert taken(launched) == ["child", "evaluation", "adapt"] and set(statuses(tmp_path).values()) == {"finished"}
+
+
+def test_an_interruption_ends_the_sweep_and_fails_nothing(sweep, script, tmp_path, monkeypatch):
+    def interrupt(words):
+        raise SystemExit(130)
+
+    launched = sweeping.in_process(script, monkeypatch, fails=interrupt)
+    assert sweep(FAMILY, ok=False).returncode == 130
+    assert taken(launched) == ["base"] and set(statuses(tmp_path).values()) == {"pending"}
+
+
+def test_each_seed_builds_on_its_own_and_the_table_averages_them(sweep, launched, tmp_path):
+    result = sweep(
+        'title = "Seeds"\nbaseline = "given"\nseeds = [1, 2]\n[cells.given]\nscript = "evaluate"\n'
+        '[cells.tuned]\nscript = "train"\nlr = 0.02\n'
+        '[cells."tent {dropout}"]\nscript = "adapt"\nmethod = "tent"\naxes.dropout = [0.1]\nno-guard = true\n'
+        '[cells.mean]\nscript = "ensemble_weighted"\nruns = ["@tuned", "@tent 0.1", "@given"]\nanswer-test = true\n'
+        '[cells.elsewhere]\nscript = "evaluate"\neval-dir = "indomain_val"\n'
+    )
+    content = json.loads((tmp_path / "save" / "sweeps" / "grid" / "sweep.json").read_bytes())
+    assert content | {"cells": 0} == {
+        "format_version": 1,
+        "name": "grid",
+        "title": "Seeds",
+        "baseline": "given",
+        "cells": 0,
+    }
+    cells = sweeping.cells(tmp_path / "save", "grid")
+    assert cells["tent 0.1 2"]["axes"] == {"dropout": 0.1} and cells["given"]["seed"] is None
+    for seed in (1, 2):
+        command = read_header(cells[f"mean {seed}"]["evaluation"])["command"]
+        members = command[command.index("--runs") + 1 :][:3]
+        assert [*map(Path, members)] == [
+            cells[name]["folder"] for name in (f"tuned {seed}", f"tent 0.1 {seed}", "given")
+        ]
+        assert (cells[f"mean {seed}"]["folder"] / "test_answers.csv").exists()
+
+    f1 = {name: read_header(cell["evaluation"])["scores"]["overall"]["f1"] for name, cell in cells.items()}
+    mean = fmean([f1["tuned 1"], f1["tuned 2"]])
+    rows = table(result)
+    assert (
+        mean != f1["given"] and f" {mean:.2f} ± " in rows["tuned"] and f"{mean - f1['given']:+.2f} (" in rows["tuned"]
+    )
+    assert "transductive" in rows["tent"] and "other questions" in rows["elsewhere"]
+
+
+def test_it_waits_for_a_job_that_another_sweep_is_at(sweep, script, tmp_path, monkeypatch):
+    grid, make, released = '[cells.given]\nscript = "evaluate"', store.make, []
+
+    def contested(job, *more):
+        if released:
+            return make(job, *more)
+        with FileLock(tmp_path / "save" / store.LEDGERS / f"{job.key}.lock"):
+            released.append(True)
+            return make(job, *more)
+
+    launched = sweeping.in_process(script, monkeypatch)
+    monkeypatch.setattr(store, "make", contested)
+    assert "Waiting for another sweep" in sweep(grid).stdout and taken(launched) == ["evaluation"]
+
+
+def jobs_of(parents):
+    """Jobs that stand for nothing but their order, from each one's name to its parents' names."""
+    jobs = {}
+    for number, (name, needs) in enumerate(parents.items()):
+        jobs[name] = Job(str(number), name, "evaluate", {"runs": [jobs[need] for need in needs]}, [], None)
+    return Progress({job: Product(Path(), [], [job.label]) for job in jobs.values()})
+
+
+@pytest.fixture
+def bare(monkeypatch):
+    """Jobs are launched by their labels, and leave nothing."""
+
+    def make(job, products, save_dir, launcher):
+        launcher([job.label])
+        return Product(Path(), [])
+
+    monkeypatch.setattr(store, "make", make)
+
+
+def test_each_gpu_takes_one_job_at_a_time(bare, tmp_path, monkeypatch):
+    busy, done, together = set(), {}, threading.Barrier(2, timeout=30)
+
+    def launch(command, stop, env, **output):
+        (name,), gpu = command, env["CUDA_VISIBLE_DEVICES"]
+        assert gpu not in busy and (name != "e" or {"a", "b"} <= set(done))
+        busy.add(gpu)
+        if name in "ab":
+            together.wait()
+        time.sleep(0.01)
+        busy.remove(gpu)
+        if name == "c":
+            raise UserError("no memory")
+        done[name] = gpu
+
+    monkeypatch.setattr(workers, "launch", launch)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-left, GPU-right")
+    progress = jobs_of({"a": "", "b": "", "c": "", "d": "c", "e": "ab", "f": ""})
+    run_jobs(progress, tmp_path, workers.local_workers(workers.visible_gpus()), lambda: None)
+    assert sorted(done) == ["a", "b", "e", "f"] and {done["a"], done["b"]} == {"GPU-left", "GPU-right"}
+    assert {job.label: why for job, why in progress.failures.items()} == {"c": "no memory"}
+
+
+def test_an_interruption_ends_the_processes_on_every_gpu(bare, tmp_path):
+    slow, quick = tmp_path / "slow.py", tmp_path / "quick.py"
+    slow.write_text(
+        "import os, pathlib, signal, sys, time\n"
+        "signal.signal(signal.SIGTERM, lambda *_: sys.exit(f'ended on {os.environ[\"CUDA_VISIBLE_DEVICES\"]}'))\n"
+        f"pathlib.Path({str(tmp_path / 'started')!r}).touch()\ntime.sleep(120)"
+    )
+    quick.write_text(f"import os, time\nwhile not os.path.exists({str(tmp_path / 'started')!r}): time.sleep(0.05)")
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    progress = jobs_of({str(slow): [], str(quick): []})
+    with pytest.raises(KeyboardInterrupt):
+        run_jobs(progress, tmp_path, workers.local_workers(["3", "5"]), interrupt)
+    assert [log.read_text().strip() for log in (tmp_path / "logs").glob("*-0.txt")] == ["ended on 3"]
+
+
+def test_through_submitit_with_real_processes(sweep, tmp_path):
+    (tmp_path / "data" / "oodomain_val" / "empty").write_text('{"data": []}')
+    grid = '[cells.given]\nscript = "evaluate"\n[cells.broken]\nscript = "evaluate"\neval-datasets = "empty"'
+    result = sweep(grid, "--cluster", "local", "--cluster-options", "timeout_min=10", ok=False)
+    assert statuses(tmp_path) == {"given": "finished", "broken": "failed"}
+    assert "`broken` failed" in result.stderr and "holds no questions" in result.stderr
+    assert "Eval F1" in next((tmp_path / "save" / "logs").glob("given-*.txt")).read_text()
+    assert len(list((tmp_path / "save" / "logs" / "submitit").glob("*_result.pkl"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["local", "--cluster-options", "gpu"], "KEY=VALUE"),
+        (["local", "--cluster-options", "gpus=1"], "gpus"),
+        (["local", "--cluster-options", "timeout_min=long"], "timeout_min"),
+        (["slurm"], "srun"),
+    ],
+)
+def test_a_cluster_that_cannot_be_used_is_one_line(sweep, flags, message, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    (line,) = sweep(FAMILY, "--cluster", *flags, ok=False).stderr.splitlines()
+    assert line.startswith("error: ") and message in line

@@ -1,0 +1,160 @@
+"""What a grid expands to, and what is said about a wrong one. Nothing is trained here."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import sweeping
+import tiny
+
+from robustqa.data.readers import read_datasets
+from robustqa.storage import write_versioned
+
+TRAIN = '[cells.a]\nscript = "train"\n'
+
+
+@pytest.fixture
+def flags(tmp_path, tiny_qa):
+    data = sweeping.course_data(tmp_path / "data")
+    return ["--data-dir", data, "--save-dir", tmp_path / "save", "--datasets", "towns,goods", "--model", tiny_qa]
+
+
+@pytest.fixture
+def dry_run(script, flags, tmp_path):
+    def run(text, *more):
+        (tmp_path / "grid.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return script("sweep.py", tmp_path / "grid.toml", *flags, "--dry-run", *more).stdout
+
+    return run
+
+
+def commands(printed, holding=""):
+    """Each printed command that holds this text, as its flags and their first values."""
+    found = [
+        shlex.split(line) for line in printed.splitlines() if re.match("python |robustqa ", line) and holding in line
+    ]
+    return [{word[2:]: value for word, value in zip(words, [*words[1:], ""], strict=True)} for words in found]
+
+
+def test_axes_and_seeds_multiply_and_a_dry_run_writes_nothing(dry_run, tmp_path):
+    printed = dry_run(
+        'seeds = [1, 2]\n[parents."{method} data"]\nscript = "aug"\naxes.method = ["eda", "wordnet", "word2vec"]\n'
+        '[cells."{method} {lr}"]\nscript = "train"\naxes = {method = ["eda", "wordnet"], lr = [1e-5, 1e-4]}\n'
+        'train-dir = "@{method} data"\n'
+    )
+    made = {command["out-dir"]: command["method"] for command in commands(printed, "--out-dir")}
+    assert list(made.values()) == ["eda", "wordnet"]  # once each, and the unused parent not at all
+    assert [(made[run["train-dir"]], float(run["lr"]), run["seed"]) for run in commands(printed, "--do-train")] == [
+        (method, lr, seed) for method in ("eda", "wordnet") for lr in (1e-5, 1e-4) for seed in "12"
+    ]
+    assert not (tmp_path / "save").exists()
+
+
+def test_the_grid_in_the_docs_gives_three_seeds_of_six_cells(dry_run):
+    page = (Path(__file__).parent.parent / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    assert "18 cell(s) in 28 job(s)" in dry_run(page.partition("```toml")[2].partition("```")[0])
+
+
+def test_one_job_is_one_job_however_it_is_written(dry_run):
+    spelt_out = 'lr = "0.00003"\nnum-epochs = 3\nseeds = [42]\none-variant = false\ntrain-datasets = ["towns", "goods"]'
+    assert "2 cell(s) in 2 job(s)" in dry_run(f'{TRAIN}[cells.b]\nscript = "train.py"\n{spelt_out}')
+
+
+def test_flags_replace_the_grid_s_settings(dry_run, tiny_qa):
+    printed = dry_run(
+        'model = "some/model"\nseeds = [1, 2]\ntranslation-models = ["a,b"]\n'
+        '[parents."{method}"]\nscript = "aug"\naxes.method = ["eda", "backtranslation"]\n'
+        '[cells."{data} {max-steps}"]\nscript = "train"\ntrain-dir = "@{data}"\n'
+        'axes = {data = ["eda", "backtranslation"], max-steps = [2, 9]}\n',
+        *("--max-steps", 5, "--seeds", 7, "--translation-models", "c,d"),
+    )
+    assert [command.get("translation-models") for command in commands(printed, "--out-dir")] == [None, "c,d"]
+    runs = {(run["model"], run["seed"], run["max-steps"]) for run in commands(printed, "--do-train")}
+    assert runs == {(str(tiny_qa), "7", "2"), (str(tiny_qa), "7", "5")}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_grid_saved_on_windows_reads_the_same(dry_run, encoding):
+    text = '[cells."café"]\nscript = "train"\nlr = 1e-4\n'
+    assert dry_run(text.replace("\n", "\r\n").encode(encoding)) == dry_run(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[cells.a\n", "not valid TOML.*line 1"),
+        ('title = "nothing"', "has no cells"),
+        (f"format-version = 2\nnew = 1\n{TRAIN}", "format version 2"),
+        (f'titel = "x"\n{TRAIN}', "unknown key `titel`. Did you mean `title`"),
+        (f"seeds = 3\n{TRAIN}", "`seeds` must be a list"),
+        (f"seeds = [-1]\n{TRAIN}", "--seed: expected a whole number"),
+        (f"max-steps = 0\n{TRAIN}", "--max-steps: expected a whole number"),
+        (f'baseline = "b"\n{TRAIN}', "the baseline `b` is not a cell"),
+        (f'include = "gone.toml"\n{TRAIN}', "gone.toml does not exist"),
+        (f"[defaults]\nlr = 1\n{TRAIN}", "unknown key `lr`. Use: train"),
+        ('[cells]\nscript = "train"', "directly under"),
+        ('[[cells]]\nscript = "train"', "`cells` must be a table"),
+        ('[cells.a]\nscript = "tapt"', "`script` must be one of train"),
+        ('[cells.a]\nscript = "ensemble"', "needs `runs`"),
+        (f"{TRAIN}num-epoch = 2", r'\[cells."a"\]: train.py has no flag `num-epoch`. Did you mean `num-epochs`'),
+        (f"{TRAIN}num_epochs = 2", "Did you mean `num-epochs`"),
+        (f"{TRAIN}no-lr = true", "no-lr"),
+        (f"{TRAIN}num-epochs = 1.5", "--num-epochs: expected a whole number"),
+        (f'{TRAIN}one-variant = "yes"', "`one-variant` must be true or false"),
+        (f"{TRAIN}lr = false", "`lr` cannot be"),
+        (f"{TRAIN}lr = [1, 2]", "write `axes.lr"),
+        (f'{TRAIN}save-dir = "x"', "sets `save-dir` itself"),
+        (f"{TRAIN}seed = 1", "Write `seeds = "),
+        (f"{TRAIN}axes.seed = [1, 2]", "Write `seeds = "),
+        (f"{TRAIN}axes.lr = 1", "the axis `lr` must be a list"),
+        (f"{TRAIN}axes.lr = [1, 2]", "`a` is there twice"),
+        (f"{TRAIN}axes.rate = [1]", "no flag `rate`"),
+        (f"{TRAIN}lr = 1\naxes.lr = [2]", "`lr` is both"),
+        (f'{TRAIN}model = "@{{x}}"', "{x} is not one of its axes"),
+        (f'{TRAIN}model = "@"', "no parent or cell ``"),
+        (f'{TRAIN}model = "@bsae"\n[parents.base]\nscript = "train"', "no parent or cell `bsae`. Did you mean `base`"),
+        (f'{TRAIN}model = "@b"\n[parents.b]\nscript = "train"\nmodel = "@a"', "wait for each other: b -> a -> b"),
+        (f'{TRAIN}model = "@b"\n[parents.b]\nscript = "aug"\nmethod = "eda"', "`model` cannot take `b`"),
+        (f'{TRAIN}model = "@b"\nseeds = [1]\n[parents.b]\nscript = "train"\nseeds = [2]', "`b` has no seed 1"),
+        (f'{TRAIN}[parents.unused]\nscript = "aug"\nmethod = "edda"', "'edda' is not a method"),
+        ('[cells.a]\nscript = "adapt"\nmethod = "plc"', "plc"),
+        ('[cells.a]\nscript = "adapt"\nmethod = "tent"\nmemory = 3', "memory"),
+        (f'{TRAIN}train-datasets = "town"', "has no dataset `town`"),
+        (f'{TRAIN}model = "./gone"', "gone does not exist"),
+        (f'{TRAIN}loss = "gone.py:loss"', "gone.py does not exist"),
+        ('[cells.a]\nscript = "ensemble"\nruns = ["./gone"]', "gone does not exist"),
+        ('[cells.a]\nscript = "adapt"\nmethod = "eata"\nfisher-data = "gone.json"', "start from --data-dir"),
+    ],
+)
+def test_a_mistake_is_one_line_before_anything_runs(refusal, flags, tmp_path, text, message):
+    (tmp_path / "grid.toml").write_text(text)
+    assert re.search(message, refusal("sweep.py", tmp_path / "grid.toml", *flags))
+    assert not (tmp_path / "save").exists()
+
+
+def test_an_unknown_grid_gets_the_list_of_those_that_exist(refusal):
+    assert "laptop, table1" in refusal("sweep.py", "table9")
+
+
+def test_the_estimate_counts_tokens_and_says_what_it_rests_on(dry_run, tmp_path):
+    def tokens(printed):
+        counts = re.search(r"train on ([\d,]+) tokens and predict ([\d,]+)", printed).groups()
+        return [int(count.replace(",", "")) for count in counts]
+
+    def real(split):
+        examples = read_datasets(tmp_path / "data" / split, ["towns", "goods"])
+        return sum(len(tiny.tokenizer("distilbert")(item.question, item.context).input_ids) for item in examples)
+
+    printed = dry_run(f"{TRAIN}num-epochs = 1000")
+    trained, predicted = tokens(printed)
+    assert [trained, predicted] == pytest.approx([1000 * real("oodomain_train"), 1000 * real("oodomain_val")], rel=0.1)
+    minutes = int(re.search(r"about (\d+) minutes", printed)[1])
+    assert minutes == pytest.approx((trained / 400 + predicted / 1300) / 60, abs=1.2) and "2 CPU cores" in printed
+    assert tokens(dry_run(f"{TRAIN}num-epochs = 1000\nmax-steps = 100"))[0] == pytest.approx(trained / 10, abs=1)
+
+    for name, finished, hardware, count in (("old-01", "2025", "cpu", 1), ("new-01", "2026", "cuda", 4)):
+        results = {"tokens": count * 1000, "seconds": 100, "hardware": hardware}
+        write_versioned(tmp_path / "save" / name / "manifest.json", 1, {"finished": finished, "results": results})
+    printed = dry_run(f"{TRAIN}num-epochs = 1000")
+    assert "40 tokens a second in training, measured by 1 finished run(s)" in printed and "(cuda)" in printed
