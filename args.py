@@ -86,7 +86,12 @@ def _eval_data(add: Callable[..., object]) -> None:
 def _hardware(parser: Parser) -> None:
     add = parser.group("hardware")
     add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
-    add("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto", help="auto: 16 bits on CUDA, else 32")
+    add(
+        "--precision",
+        choices=["auto", "fp32", "bf16", "fp16", "int8"],
+        default="auto",
+        help="auto is 16 bits on CUDA and 32 elsewhere; int8 predicts faster on recent CPUs, with slightly different answers",
+    )
     add("--piece-tokens", type=positive, help="the most tokens in one forward pass; it never changes the batch")
     add("--compile", action="store_true", help="use torch.compile, which pays off on long GPU runs")
 
@@ -365,4 +370,21 @@ def submit(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     parser.add_argument("csv", type=path, help="the leaderboard file to check")
     _eval_data(parser.add_argument)
+    add = parser.group("the ledger of uploads")
+    add("--save-dir", type=path, help="look for the file's run anywhere in here, and keep the ledger here")
+    add("--note", default="", help="words to keep with the entry, such as the leaderboard's score")
+    add("--no-ledger", action="store_true", help="only check the file")
+    return parser.parse_args()
+
+
+def report(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("--save-dir", type=path, default="save/", help="the folder whose runs and evaluations to report, at any depth")
+    add("--out-dir", type=path, help="where to write (default: SAVE_DIR/report)")
+    add("--baseline", metavar="NAME", help="a row or run (default: the sweep's, else `baseline`, else the oldest)")
+    add = parser.group("error analysis")
+    add("--system", metavar="NAME", help="the row or run to study (default: the best F1 apart from the baseline)")
+    add("--num-errors", type=count, default=10, help="errors in the sample")
+    add("--seed", type=seed, default=42, help="the same seed gives the same sample")
     return parser.parse_args()

@@ -1,0 +1,130 @@
+"""Grade every answer of a comparison, and estimate each system's scores and its gain over the baseline."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from robustqa.report.folders import Questions
+from robustqa.report.grading import RIGHT, Grade, grade
+from robustqa.report.resampling import Estimates, estimates
+from robustqa.report.systems import Comparison, Row, Trial, rows_named, wanted_by_sweep, with_baseline
+from robustqa.results.intervals import Interval
+
+COURSE_TEST_SIZES = {"race": 419, "relation_extraction": 2693, "duorc": 1248}
+CONFIDENCE_BINS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """A row with its scores. The arrays are shaped (seeds, questions), and the estimates are of the seeds' mean."""
+
+    row: Row
+    grades: list[list[Grade]]
+    f1s: np.ndarray
+    right: np.ndarray
+    f1: Estimates
+    em: Estimates
+    f1_gain: Estimates
+    em_gain: Estimates
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return np.array([[answer.probability for answer in trial.result.predictions] for trial in self.row.trials])
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of F1 over the seeds."""
+        return float(self.f1s.mean(axis=1).std(ddof=1)) if len(self.f1s) > 1 else None
+
+    def share(self, kind: str) -> float:
+        return 100 * sum(grade.kind == kind for grades in self.grades for grade in grades) / self.f1s.size
+
+    def name_of(self, trial: Trial) -> str:
+        return self.row.label + f", seed {trial.seed}" * (len(self.row.trials) > 1)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    comparison: Comparison
+    systems: list[Scored]
+    baseline: Scored
+    subject: Scored  # the one whose errors are studied
+    weights: dict[str, int] | None  # each dataset's size in the test set
+    remarks: list[str]
+
+    def best(self, most: int) -> list[Scored]:
+        """As many systems as a figure can hold, in the table's order: the baseline, the subject and the best."""
+        ranked = sorted(self.systems, key=lambda s: (s not in (self.baseline, self.subject), -s.f1.overall.mean))
+        return [system for system in self.systems if system in ranked[:most]]
+
+    @property
+    def pair(self) -> list[Scored]:
+        return list(dict.fromkeys([self.baseline, self.subject]))
+
+
+def within_noise(gain: Interval) -> bool:
+    return round(gain.low, 9) <= 0 <= round(gain.high, 9)
+
+
+def analyse(comparison: Comparison, found: Sequence[Comparison], baseline: str | None, subject: str | None) -> Analysis:
+    comparison, reference = with_baseline(comparison, found, baseline)
+    rows, examples = comparison.rows, comparison.questions.examples
+    known: dict[tuple[int, int, int], Grade] = {}  # systems mostly agree
+
+    def grades_of(trial: Trial) -> list[Grade]:
+        keys = [(index, answer.start, answer.end) for index, answer in enumerate(trial.result.predictions)]
+        for key, example, answer in zip(keys, examples, trial.result.predictions, strict=True):
+            if key not in known:
+                known[key] = grade(example, answer)
+        return [known[key] for key in keys]
+
+    grades = [[grades_of(trial) for trial in row.trials] for row in rows]
+    f1s = [np.array([[grade.f1 for grade in seed] for seed in seeds]) for seeds in grades]
+    right = [np.array([[grade.kind == RIGHT for grade in seed] for seed in seeds]) for seeds in grades]
+    f1, em = np.array([each.mean(axis=0) for each in f1s]), np.array([100 * each.mean(axis=0) for each in right])
+    at, weights = rows.index(reference), _test_sizes(comparison.questions, found)
+    columns = [estimates(values, examples, weights) for values in (f1, em, f1 - f1[at], em - em[at])]
+    systems = [Scored(*parts) for parts in zip(rows, grades, f1s, right, *columns, strict=True)]
+
+    named = rows_named(rows, subject) if subject else []
+    candidates = [s for s in systems if s.row in named] or [s for s in systems if s.row is not reference] or systems
+    chosen = max(candidates, key=lambda system: system.f1.overall.mean)
+    wishes = ((baseline or wanted_by_sweep(comparison), reference), (subject, chosen.row))
+    remarks = [
+        f"{name} has no result on these questions with this decoder, so {row.label} stands in for it."
+        for name, row in wishes
+        if name and not rows_named(rows, name)
+    ]
+    return Analysis(comparison, systems, systems[at], chosen, weights, remarks)
+
+
+def _test_sizes(questions: Questions, found: Sequence[Comparison]) -> dict[str, int] | None:
+    """The course's sizes for the course's datasets. For others, those of an unlabelled set that was answered."""
+    unlabelled = [other.questions.examples for other in found if not other.questions.labelled]
+    options = [COURSE_TEST_SIZES, *(Counter(example.dataset for example in examples) for examples in unlabelled)]
+    return next((dict(sizes) for sizes in options if len(sizes) > 1 and set(sizes) == set(questions.datasets)), None)
+
+
+def reliability(system: Scored) -> np.ndarray:
+    """For each tenth of the confidence scale that holds answers: their mean confidence, share right, and number."""
+    confidence, right = system.confidence.ravel(), system.right.ravel()
+    bins = np.minimum((confidence * CONFIDENCE_BINS).astype(int), CONFIDENCE_BINS - 1)
+    parts = [bins == index for index in np.unique(bins)]
+    return np.array([(confidence[part].mean(), right[part].mean(), part.sum()) for part in parts]).T
+
+
+def calibration_error(system: Scored) -> float:
+    confidence, right, counts = reliability(system)
+    return 100 * float(np.average(abs(confidence - right), weights=counts))
+
+
+def auroc(system: Scored) -> float | None:
+    """The chance that a right answer is given more confidence than a wrong one."""
+    confidence = system.confidence
+    right, wrong = confidence[system.right], np.sort(confidence[~system.right])
+    if not right.size or not wrong.size:
+        return None
+    beaten = (np.searchsorted(wrong, right, "left") + np.searchsorted(wrong, right, "right")) / 2
+    return float(beaten.mean() / wrong.size)

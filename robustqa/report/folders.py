@@ -1,0 +1,284 @@
+"""Read what a save folder holds: runs, evaluations, sweeps and uploads. What cannot be used becomes a `Problem`."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from robustqa.data.records import Example
+from robustqa.errors import UserError
+from robustqa.inference.decode import Decoding, Prediction
+from robustqa.results import uploads
+from robustqa.results.evaluations import EVALUATIONS, HEADER, System, read_answers, read_header
+from robustqa.results.runs import CHECKPOINT, MANIFEST, read_manifest
+from robustqa.storage import digest, read_versioned
+
+SWEEP, SWEEP_VERSION = "sweep.json", 1
+# Whatever else a manifest holds decides the weights.
+_BOOKKEEPING = {"name", "status", "fingerprint", "command", "created", "finished", "versions", "parent", "results"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    place: str
+    state: str  # unfinished, damaged, skipped, failed or pending
+    detail: str
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """A run, as its manifest tells it."""
+
+    folder: Path
+    name: str
+    status: str
+    created: str
+    command: tuple[str, ...]
+    recipe: dict[str, Any]  # what decides its weights, apart from the seed
+    seed: int | None
+    parent: dict[str, Any]
+    versions: dict[str, str]
+    losses: list[float]
+    validations: list[dict[str, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Questions:
+    """One set of questions with one set of labels. The evaluations of such a set share this object."""
+
+    key: str
+    examples: list[Example]  # the labelled ones, if any is
+
+    @property
+    def labelled(self) -> bool:
+        return self.examples[0].answers is not None
+
+    @property
+    def datasets(self) -> list[str]:
+        return list(dict.fromkeys(example.dataset for example in self.examples))
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """An evaluation, without its logits."""
+
+    folder: Path
+    system: System
+    digest: str  # the system's
+    decoding: Decoding
+    questions: Questions
+    predictions: list[Prediction]  # in the order of `questions`
+    created: str
+    command: tuple[str, ...]
+    speed: float | None  # samples a second
+    hardware: str
+    collapsed: bool
+
+    @property
+    def holder(self) -> Path:
+        """The --save-dir that it was written to."""
+        return self.folder.parent.parent
+
+    @property
+    def helper(self) -> bool:
+        """Whether an adaptation or an ensemble made it on the way to its own result."""
+        return self.holder.name == "source" or self.holder.parent.name == "members"
+
+
+@dataclass(frozen=True)
+class Cell:
+    label: str
+    axes: dict[str, Any]
+    seed: int | None
+    folder: Path | None
+    evaluation: Path | None  # which of the folder's evaluations it is, if the sweep says so
+    status: str
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    folder: Path
+    title: str
+    baseline: str | None
+    cells: list[Cell]
+
+
+@dataclass(frozen=True)
+class Contents:
+    root: Path
+    runs: list[Training] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    sweeps: list[Sweep] = field(default_factory=list)
+    checked: list[tuple[Path, uploads.Upload]] = field(default_factory=list)  # each with its ledger's folder
+    problems: list[Problem] = field(default_factory=list)
+
+    def place(self, path: Path, within: Path | None = None) -> str:
+        """A short name for the path. A sweep's folder names runs that lie outside it."""
+        parts = Path(os.path.relpath(path, within or self.root)).parts
+        return "/".join(part for part in parts if part != os.pardir) or path.name
+
+    def note(self, path: Path, state: str, detail: str) -> None:
+        self.problems.append(Problem(self.place(path), state, detail.replace(f"{self.root}{os.sep}", "")))
+
+
+def read_save_dir(save_dir: Path) -> Contents:
+    if not save_dir.is_dir():
+        raise UserError(f"{save_dir} is not a folder. Set --save-dir to the folder that holds your runs.")
+    contents = Contents(save_dir.resolve())
+    sets: dict[str, Questions] = {}
+    waiting, seen = [contents.root], set()
+    while waiting:
+        folder = waiting.pop()
+        if folder.resolve() not in seen:  # links may form a loop, or name a run twice
+            seen.add(folder.resolve())
+            with _listed_if_damaged(contents, folder):
+                waiting += reversed(_read_folder(contents, folder, sets))
+    if not (contents.runs or contents.results or contents.problems):
+        raise UserError(f"{save_dir} holds no run and no evaluation. Train or evaluate first, or check --save-dir.")
+    contents.runs.sort(key=lambda run: run.created)
+    contents.results.sort(key=lambda result: result.created)
+    return contents
+
+
+@contextmanager
+def _listed_if_damaged(contents: Contents, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        contents.note(path, "damaged", str(error))
+    except OSError as error:
+        contents.note(path, "damaged", f"{Path(error.filename or path).name}: {error.strerror or error}.")
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        contents.note(path, "damaged", f"A field is missing or wrong ({type(error).__name__}: {error}).")
+
+
+def _read_folder(contents: Contents, folder: Path, sets: dict[str, Questions]) -> list[Path]:
+    """Add what lies directly in `folder`, and give the folders to look in next."""
+    further = [path for path in sorted(folder.iterdir()) if path.is_dir() and not path.name.startswith(".")]
+    further = [path for path in further if path.name not in (CHECKPOINT, EVALUATIONS)]
+    if (folder / SWEEP).exists():
+        with _listed_if_damaged(contents, folder / SWEEP):
+            further += [cell.folder for cell in _add_sweep(contents, folder).cells if cell.folder]
+    if (folder / uploads.LEDGER).exists():
+        with _listed_if_damaged(contents, folder / uploads.LEDGER):
+            contents.checked.extend((folder, upload) for upload in uploads.read_ledger(folder))
+
+    usable = not (folder / MANIFEST).exists()
+    if not usable:
+        with _listed_if_damaged(contents, folder):
+            run = _add_run(contents, folder)
+            usable = run.status != "unfinished"
+            if run.parent.get("run") and not folder.is_relative_to(contents.root):  # a sweep led here
+                further.append(folder.parent / last_part(run.parent["run"]))
+    held = sorted(path for path in (folder / EVALUATIONS).glob("*") if path.is_dir())
+    if usable and not held and (folder / CHECKPOINT).is_dir() and not (folder / MANIFEST).exists():
+        contents.note(folder, "skipped", "It has a checkpoint, but no manifest and no evaluation. Evaluate it.")
+    for path in held if usable else ():
+        with _listed_if_damaged(contents, path):
+            _add_result(contents, path, sets)
+    return [path for path in further if path.is_dir()]
+
+
+def _add_run(contents: Contents, folder: Path) -> Training:
+    manifest = read_manifest(folder)
+    settings, results = dict(manifest["settings"]), manifest.get("results") or {}
+    seed = settings.pop("seed", None)
+    run = Training(
+        folder,
+        str(manifest["name"]),
+        str(manifest["status"]),
+        str(manifest["created"]),
+        _words(manifest["command"]),
+        {key: value for key, value in manifest.items() if key not in _BOOKKEEPING} | {"settings": settings},
+        seed,
+        dict(manifest.get("parent") or {}),
+        dict(manifest.get("versions") or {}),
+        [float(loss) for loss in results.get("losses", ())],
+        [{tag: float(row[tag]) for tag in ("step", *row)} for row in results.get("validations", ())],
+    )
+    if "loss_before" in results:
+        run.validations.insert(0, {"step": 0, "val/MLM_loss": float(results["loss_before"])})
+    contents.runs.append(run)
+    if run.status == "unfinished":
+        contents.note(folder, "unfinished", "It is still training, or it stopped. Its command goes on from there.")
+    elif run.status != "finished":
+        contents.note(folder, "unfinished", "Its training has ended and counts, but its command has not finished.")
+    return run
+
+
+def _add_result(contents: Contents, folder: Path, sets: dict[str, Questions]) -> None:
+    if not (folder / HEADER).exists():
+        contents.note(folder, "unfinished", "This evaluation is still running, or it stopped.")
+        return
+    header = read_header(folder)
+    if header["task"] != "qa":
+        contents.note(folder, "skipped", f"Its task is {header['task']!r}, and the report knows only 'qa'.")
+        return
+    examples, predictions = read_answers(folder)
+    answers = {example.key: answer for example, answer in zip(examples, predictions, strict=True)}
+    for example, answer in zip(examples, predictions, strict=True):
+        if example.context[answer.start : answer.end] != answer.text or not 0 <= answer.probability <= 1:
+            raise UserError(f"The answer to {example.id!r} is not as it was decoded. Evaluate again.")
+    system, notes = System(**header["system"]), header["notes"]
+    if not examples or not system.sources:
+        raise UserError("It names no questions, or no model. Evaluate again.")
+    labelled = [example for example in examples if example.answers is not None]
+    golds = sorted((*example.key, [gold.text.strip() for gold in example.answers or ()]) for example in labelled)
+    key = digest(header["questions"], golds)
+    questions = sets.get(key) or Questions(key, labelled or examples)
+    sources = [{**source, "name": str(source["name"])} for source in system.sources]
+    result = Result(
+        folder,
+        System(str(system.kind), dict(system.settings), sources, system.public_checkpoint, system.transductive),
+        system.digest,
+        Decoding(str(header["decoding"]["decoder"]), int(header["decoding"]["max_answer_length"])),
+        questions,
+        [answers[example.key] for example in questions.examples],
+        str(header["created"]),
+        _words(header["command"]),
+        notes["samples"] / notes["seconds"] if notes.get("samples") and notes.get("seconds") else None,
+        str(notes.get("hardware", "")),
+        bool(notes.get("collapses")),
+    )
+    sets[key] = questions
+    contents.results.append(result)
+
+
+def _add_sweep(contents: Contents, folder: Path) -> Sweep:
+    saved = read_versioned(folder / SWEEP, SWEEP_VERSION)
+    cells = [
+        Cell(
+            str(cell["label"]),
+            dict(cell["axes"]),
+            cell["seed"],
+            _from(folder, cell["folder"]),
+            _from(folder, cell.get("evaluation")),
+            str(cell["status"]),
+        )
+        for cell in saved["cells"]
+    ]
+    sweep = Sweep(folder, str(saved["title"] or saved["name"]), saved["baseline"], cells)
+    contents.sweeps.append(sweep)
+    for cell in cells:
+        what = f"The cell {cell.label}" + f", seed {cell.seed}," * (cell.seed is not None)
+        if cell.status != "finished":
+            contents.note(cell.folder or folder, cell.status, f"{what} has no result. Run the sweep again.")
+        elif not (cell.folder and (cell.evaluation or cell.folder).is_dir()):
+            contents.note(cell.folder or folder, "damaged", f"{what} has lost its folder. Run the sweep again.")
+    return sweep
+
+
+def _from(folder: Path, relative: str | None) -> Path | None:
+    return None if relative is None else Path(os.path.normpath(folder / relative))
+
+
+def _words(command: Sequence[Any]) -> tuple[str, ...]:
+    return tuple(map(str, command))
+
+
+def last_part(path: Any) -> str:
+    """A recorded path's name, whichever operating system recorded it."""
+    return re.split(r"[/\\]", str(path).rstrip("/\\"))[-1]

@@ -1,0 +1,170 @@
+"""The tables of numbers, and the lists of what has no score."""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+
+from robustqa.report.analysis import Analysis, Scored, auroc, calibration_error, within_noise
+from robustqa.report.folders import Contents
+from robustqa.report.grading import KINDS
+from robustqa.report.systems import Comparison, Row
+from robustqa.report.tables import NOISE, Number, Table, Value, table
+from robustqa.results.intervals import Interval
+
+MARKS = {
+    "†": "Descends from a public QA checkpoint, which a course may not allow",
+    "‡": "Transductive: it learnt from the unlabelled text of these questions",
+    "§": "Its adaptation collapsed",
+}
+
+
+def _estimate(found: Interval | None) -> Number | None:
+    return Number(found.mean, interval=found) if found else None
+
+
+def _gain(analysis: Analysis, system: Scored, found: Interval | None) -> Number | None:
+    if found is None or system is analysis.baseline:
+        return None
+    return Number(found.mean, interval=found, noise=within_noise(found))
+
+
+def _number(value: float | None, digits: int = 2) -> Number | None:
+    return None if value is None else Number(value, digits)
+
+
+def _speed(row: Row) -> Number | None:
+    speeds = [trial.result.speed for trial in row.trials if trial.result.speed]
+    return Number(fmean(speeds), 1) if speeds else None
+
+
+def _legend(rows: Sequence[Row]) -> str:
+    return "".join(f" {mark}{meaning}." for mark, meaning in MARKS.items() if any(mark in row.marks for row in rows))
+
+
+def _table(analysis: Analysis, name: str, title: str, note: str, cells: Callable[[Scored], dict[str, Value]]) -> Table:
+    comparison, systems = analysis.comparison, analysis.systems
+    rows: list[dict[str, Value]] = [{"System": system.row.title} for system in systems]
+    rows = [row | cells(system) for row, system in zip(rows, systems, strict=True)]
+    note = f"{comparison.title}. {note}{_legend(comparison.rows)}"
+    return table(f"{comparison.slug}-{name}", title, rows, note, systems.index(analysis.baseline))
+
+
+def _gain_note(analysis: Analysis) -> str:
+    return f"Gains are paired differences from {analysis.baseline.row.label}; {NOISE} marks one within noise. "
+
+
+def _weights_note(analysis: Analysis) -> str:
+    if not analysis.weights:
+        return ""
+    total = sum(analysis.weights.values())
+    return f"Test mix: {', '.join(f'{size / total:.0%} {name}' for name, size in analysis.weights.items())}. "
+
+
+def score_table(analysis: Analysis) -> Table:
+    systems, examples = analysis.systems, analysis.comparison.questions.examples
+    seeds = any(system.spread is not None for system in systems)
+    timed = sorted({t.result.hardware for s in systems for t in s.row.trials if t.result.speed and t.result.hardware})
+
+    def cells(system: Scored) -> dict[str, Value]:
+        return {
+            "Seeds": Number(len(system.row.trials), 0) if seeds else None,
+            "F1": _estimate(system.f1.overall),
+            "F1 SD": _number(system.spread),
+            "F1 gain": _gain(analysis, system, system.f1_gain.overall),
+            "EM": _estimate(system.em.overall),
+            "F1, test mix": _estimate(system.f1.weighted),
+            "Samples/s": _speed(system.row),
+        }
+
+    passages = len({(example.dataset, example.context) for example in examples})
+    note = f"Brackets hold 95% intervals, by bootstrap over {passages:,} passages. "
+    note += "Scores are means over seeds, and SD is their standard deviation. " * seeds
+    note += _gain_note(analysis) * (len(systems) > 1) + _weights_note(analysis)
+    note += f"Speeds are on {' or '.join(timed)}." * bool(timed)
+    return _table(analysis, "scores", "Overall scores", note.strip(), cells)
+
+
+def detail_tables(analysis: Analysis) -> Iterator[Table]:
+    datasets, systems = analysis.comparison.questions.datasets, analysis.systems
+
+    def by_dataset(system: Scored) -> dict[str, Value]:
+        cells: dict[str, Value] = {f"{name} F1": _estimate(system.f1.datasets[name]) for name in datasets}
+        return cells | {f"{name} EM": Number(system.em.datasets[name].mean) for name in datasets}
+
+    def gains(system: Scored) -> dict[str, Value]:
+        parts = {f"{name} F1": system.f1_gain.datasets[name] for name in datasets}
+        found = {**parts, "F1, test mix": system.f1_gain.weighted, "EM overall": system.em_gain.overall}
+        return {name: _gain(analysis, system, gain) for name, gain in found.items()}
+
+    if len(datasets) > 1:
+        yield _table(analysis, "datasets", "Scores by dataset", "Brackets hold 95% intervals.", by_dataset)
+    if len(systems) > 1:
+        note = f"{_gain_note(analysis)}{_weights_note(analysis)}Brackets hold 95% intervals."
+        yield _table(analysis, "gains", "Gains by dataset", note, gains)
+    if any(system.spread is not None for system in systems):
+        rows: list[dict[str, Value]] = [
+            {
+                "System": system.row.title,
+                "Seed": None if trial.seed is None else str(trial.seed),
+                "Folder": trial.name,
+                "F1": Number(float(f1s.mean())),
+                "EM": Number(100 * float(right.mean())),
+            }
+            for system in systems
+            for trial, f1s, right in zip(system.row.trials, system.f1s, system.right, strict=True)
+        ]
+        note = f"{analysis.comparison.title}.{_legend(analysis.comparison.rows)}"
+        yield table(f"{analysis.comparison.slug}-seeds", "Scores by seed", rows, note)
+
+
+def kinds_table(analysis: Analysis) -> Table:
+    def cells(system: Scored) -> dict[str, Value]:
+        return {kind.capitalize(): Number(system.share(kind), 1) for kind in KINDS}
+
+    note = "Percent of the answers. Right is an exact match; too long holds the gold answer; too short is part of it."
+    return _table(analysis, "kinds", "Kinds of error", note, cells)
+
+
+def confidence_table(analysis: Analysis) -> Table:
+    def cells(system: Scored) -> dict[str, Value]:
+        return {
+            "Mean confidence": Number(100 * float(system.confidence.mean()), 1),
+            "EM": Number(system.em.overall.mean, 1),
+            "Calibration error": Number(calibration_error(system), 1),
+            "AUROC": _number(auroc(system), 3),
+        }
+
+    note = (
+        "Confidence is an answer's probability among the 20 best spans, in percent. Calibration error is its mean "
+        "distance from EM over ten bins. AUROC is the chance that a right answer is surer than a wrong one."
+    )
+    return _table(analysis, "confidence", "Confidence and correctness", note, cells)
+
+
+def unscored_table(comparison: Comparison) -> Table:
+    rows: list[dict[str, Value]] = [
+        {"System": row.title, "Folder": ", ".join(trial.name for trial in row.trials), "Samples/s": _speed(row)}
+        for row in comparison.rows
+    ]
+    note = f"{comparison.title}. Only the leaderboard can score them.{_legend(comparison.rows)}"
+    return table(f"{comparison.slug}-answered", "Answered, without labels", rows, note)
+
+
+def problem_table(contents: Contents) -> Table:
+    rows: list[list[Value]] = [[problem.place, problem.state, problem.detail] for problem in contents.problems]
+    return Table("problems", "Unfinished, damaged or skipped", ["Folder", "State", "Why"], rows, widths=(3, 1.5, 6))
+
+
+def upload_table(contents: Contents) -> Table:
+    rows: list[list[Value]] = [
+        [
+            upload.checked[:16].replace("T", " "),
+            f"{contents.place(folder / upload.file)} ({upload.digest[:8]})",
+            f"{upload.rows:,}, {upload.split}",
+            contents.place(folder / upload.maker.folder) if upload.maker else "unknown",
+            " ".join(upload.maker.sources) if upload.maker else "",
+            upload.note,
+        ]
+        for folder, upload in sorted(contents.checked, key=lambda item: item[1].checked)
+    ]
+    columns = ["Checked (UTC)", "File (SHA-256)", "Rows", "Made by", "From", "Note"]
+    return Table("uploads", "Leaderboard files that submit.py accepted", columns, rows, widths=(2, 4, 2, 2, 4, 2))

@@ -1,0 +1,131 @@
+"""A table, and how it is written as Markdown and CSV. Text in a cell is only ever text."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from robustqa.results.intervals import Interval
+
+NOISE = "~"
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float
+    digits: int = 2
+    interval: Interval | None = None
+    noise: bool | None = None  # set only for a difference: whether its interval includes 0
+
+    def __str__(self) -> str:
+        return self._spell(self.value, self.digits)
+
+    @property
+    def bounds(self) -> str:
+        found = self.interval
+        return f"[{self._spell(found.low, 1)}, {self._spell(found.high, 1)}]" if found else ""
+
+    def _spell(self, value: float, digits: int) -> str:
+        return f"{value:{'' if self.noise is None else '+'}z.{digits}f}"
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    gold: bool = False
+    predicted: bool = False
+
+
+Excerpt = tuple[Piece, ...]
+Value = str | Number | Excerpt | None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its files
+    title: str
+    columns: list[str]
+    rows: list[list[Value]]
+    note: str = ""
+    widths: Sequence[float] = ()  # for a table of prose: each column's share of the page
+    emphasis: int | None = None  # the baseline's row
+
+    def numeric(self, column: int) -> bool:
+        return any(isinstance(row[column], Number) for row in self.rows)
+
+
+def table(
+    name: str, title: str, rows: Sequence[dict[str, Value]], note: str = "", emphasis: int | None = None
+) -> Table:
+    """A table without the columns that no row has a value for."""
+    columns = [column for column in rows[0] if any(row[column] is not None for row in rows)]
+    return Table(name, title, columns, [[row[column] for column in columns] for row in rows], note, (), emphasis)
+
+
+def printable(text: str) -> str:
+    """One line, without the control characters and halves of emoji that no format can hold."""
+    return _UNPRINTABLE.sub("\ufffd", re.sub(r"\s+", " ", text))
+
+
+def spell(value: Value, escape: Callable[[str], str], highlight: Callable[[Piece], str]) -> str:
+    if isinstance(value, Number):
+        return escape(f"{value} {value.bounds}".rstrip() + f" {NOISE}" * bool(value.noise))
+    return "".join(map(highlight, value)) if isinstance(value, tuple) else escape(value or "")
+
+
+def _markdown_text(text: str) -> str:
+    escaped = re.sub(r"[\\`*_\[\]|]", r"\\\g<0>", html.escape(printable(text), quote=False))
+    return escaped.replace("$", "&#36;").replace("~", "&#126;")  # not every dialect knows a backslash before these
+
+
+def _markdown_piece(piece: Piece) -> str:
+    text = _markdown_text(piece.text)
+    text = f"<u>{text}</u>" if piece.predicted else text
+    return f"<b>{text}</b>" if piece.gold else text  # stars fail next to punctuation
+
+
+def markdown(table: Table) -> str:
+    def cell(value: Value) -> str:
+        return spell(value, str if isinstance(value, Number) else _markdown_text, _markdown_piece)
+
+    rule = ["---:" if table.numeric(at) else "---" for at in range(len(table.columns))]
+    rows = [list(map(cell, table.columns)), rule, *(list(map(cell, row)) for row in table.rows)]
+    body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n\n".join(filter(None, [f"**{_markdown_text(table.title)}**", body, _markdown_text(table.note)])) + "\n"
+
+
+def inert(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def csv_text(rows: Sequence[Sequence[str]]) -> str:
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(rows)
+    return "\ufeff" + text.getvalue()  # without the mark, Excel does not read UTF-8
+
+
+def spreadsheet(table: Table) -> str:
+    """An interval's ends get columns of their own, so that every number can be computed with."""
+    columns: list[list[str]] = []
+    for at, name in enumerate(table.columns):
+        cells = [row[at] for row in table.rows]
+        columns.append([inert(name), *map(_csv_cell, cells)])
+        numbers = [cell if isinstance(cell, Number) else Number(0) for cell in cells]
+        if any(number.interval for number in numbers):
+            columns.append([inert(f"{name} low"), *(f"{n.interval.low:z.2f}" if n.interval else "" for n in numbers)])
+            columns.append([inert(f"{name} high"), *(f"{n.interval.high:z.2f}" if n.interval else "" for n in numbers)])
+        if any(number.noise is not None for number in numbers):
+            verdicts = {True: "yes", False: "no", None: ""}
+            columns.append([inert(f"{name} within noise"), *(verdicts[number.noise] for number in numbers)])
+    return csv_text(list(zip(*columns, strict=True)))
+
+
+def _csv_cell(value: Value) -> str:
+    if isinstance(value, Number):
+        return f"{value.value:z.{value.digits}f}"
+    return inert(spell(value, str, lambda piece: piece.text))
