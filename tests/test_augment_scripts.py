@@ -95,7 +95,7 @@ def test_the_hash_seed_changes_no_byte(flags, tmp_path):
     "extra, message",
     [
         ("--method swap", "not a method"),
-        ("--method eda --num-aug 0", "above 0"),
+        ("--method eda --num-aug -1", "0 or more"),
         ("--method eda --train-datasets missing", "missing"),
         ("--method eda --out-dir {tmp}/in", "would be overwritten"),
         ("--method eda --out-dir {tmp}/idea.py", "idea.py"),
@@ -135,3 +135,8 @@ def test_without_a_network_named_vectors_give_the_remedy(refusal, flags, tmp_pat
     monkeypatch.setattr("gensim.downloader.load", offline)
     line = refusal("aug.py", "--method", "word2vec", "--vectors", "glove-x", "--out-dir", tmp_path / "out", *flags)
     assert "unreachable" in line and "leave out --vectors" in line
+
+
+def test_a_corpus_with_no_variants(script, flags, tmp_path):
+    script("aug_context.py", "--questions-only", "--num-aug", 0, "--out-file", tmp_path / "corpus.txt", *flags)
+    assert (tmp_path / "corpus.txt").read_text().splitlines() == QUESTIONS
