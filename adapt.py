@@ -31,6 +31,7 @@ def main() -> None:
     options = method_options(flags.method, "qa", args.given(flags, *args.ADAPTATION_OPTIONS))
     settings = args.settings(flags, StreamSettings, options=options)
     source, evaluator = find_model(flags.model), util.evaluator(flags)
+    evaluator.hardware.check_can_learn()
     if evaluator.hardware.processes > 1:
         raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
     loaded, windows = evaluator.load(source, examples)

@@ -90,7 +90,7 @@ def _hardware(parser: Parser) -> None:
         "--precision",
         choices=["auto", "fp32", "bf16", "fp16", "int8"],
         default="auto",
-        help="auto is 16 bits on CUDA and 32 elsewhere; int8 predicts faster on recent CPUs, with slightly different answers",
+        help="auto is 16 bits on CUDA and 32 elsewhere; int8 predicts faster on recent CPUs, but not exactly",
     )
     add("--piece-tokens", type=positive, help="the most tokens in one forward pass; it never changes the batch")
     add("--compile", action="store_true", help="use torch.compile, which pays off on long GPU runs")
@@ -298,7 +298,7 @@ def _augmentation(parser: Parser) -> None:
     add = parser.group("augmentation")
     add("--train-dir", type=path, default="datasets/oodomain_train", help="folder of the original datasets")
     add("--train-datasets", type=names, default=TARGET_DOMAINS, help="files in it, separated by commas")
-    add("--num-aug", type=positive, default=10, help="variants to make of each text")
+    add("--num-aug", type=count, default=10, help="variants to make of each text")
     add("--engine", choices=["default", "textaugment"], default="default", help="textaugment is the report's library")
     add("--seed", type=seed, default=42, help="the same seed gives the same file")
     add("--num-samples", type=count, default=3, help="samples to print")

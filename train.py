@@ -38,6 +38,7 @@ def train(flags: Namespace, to_answer: Sequence[Example]) -> None:
     examples = qa.trainable(examples, flags.train_dir)
 
     evaluator, settings = util.evaluator(flags), args.settings(flags, TrainSettings)
+    evaluator.hardware.check_can_learn()
     windows = window_settings(parent, evaluator.window_changes)
     loaded = load_model(parent, seed=flags.seed)
     check_length(loaded, windows.max_length)

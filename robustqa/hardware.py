@@ -5,7 +5,7 @@ import logging
 import os
 import platform
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,11 +18,12 @@ from transformers import PreTrainedModel
 from robustqa.errors import UserError
 from robustqa.models.dropout import use_cheap_dropout
 from robustqa.models.packing import enable_packing
+from robustqa.models.quantize import int8_is_fast, quantize
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+HALF_PRECISIONS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # A CPU is fastest on pieces that fit its cache; a GPU on the whole batch.
 PIECE_TOKENS = {"cpu": 1536, "mps": 8192, "cuda": 16384}
 
@@ -45,17 +46,23 @@ class Hardware:
         return f"{self.device.type} in {self.precision}" + (f", {self.processes} processes" * (self.processes > 1))
 
     def prepare(self, model: PreTrainedModel) -> PreTrainedModel:
-        """Move the model here, and switch on the fast paths. None of them changes the mathematics."""
+        """Move the model here, and switch on the fast paths. Only int8 changes the mathematics."""
         enable_packing(model)
         use_cheap_dropout(model)
+        if self.precision == "int8":
+            quantize(model)
         torch.nn.Module.to(model, self.device)
         if self.compile:
             model.base_model.compile(dynamic=True)
         return model
 
     def autocast(self) -> AbstractContextManager[Any]:
-        enabled = self.precision != "fp32"
-        return torch.autocast(self.device.type, PRECISIONS[self.precision] if enabled else None, enabled=enabled)
+        half = HALF_PRECISIONS.get(self.precision)
+        return torch.autocast(self.device.type, half) if half else nullcontext()
+
+    def check_can_learn(self) -> None:
+        if self.precision == "int8":
+            raise UserError("--precision int8 has no gradients, so it serves for prediction alone. Leave it out here.")
 
     def shrink_pieces(self, error: Exception, rows: int, tokens: int) -> None:
         """Halve the pieces after one of this size ran out of memory. Any other error is raised again."""
@@ -99,6 +106,8 @@ def choose_hardware(
         raise UserError(f"This torch sees no {kind} device. Leave --device out to use the best one there is.")
     if precision == "auto":
         precision = "fp32" if kind != "cuda" else "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
+    if precision == "int8" and not (kind == "cpu" and int8_is_fast()):
+        raise UserError("--precision int8 is for a CPU with fast 8-bit products, such as AVX-512 VNNI. Leave it out.")
     if kind == "cpu":
         _keep_freed_memory()
     hardware = Hardware(torch.device(kind), precision, piece_tokens or PIECE_TOKENS[kind], compile)

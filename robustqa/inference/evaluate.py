@@ -55,7 +55,7 @@ class Evaluator:
         return make_windows(examples, Encoder(loaded.tokenizer), settings, recompute=self.recompute)
 
     def evaluate(self, source: ModelSource, examples: Sequence[Example], save_dir: Path) -> Evaluation:
-        """The model's evaluation, which is also saved in `save_dir`."""
+        """The model's evaluation: one saved earlier, or else a new one, which is saved in `save_dir`."""
         system = self.system(source)
         places = [save_dir, *([source.run] if source.run else [])]
         if found := self.find(places, examples, lambda saved: saved.digest == system.digest):
@@ -85,7 +85,7 @@ class Evaluator:
 
     def keep(self, evaluation: Evaluation, save_dir: Path) -> Evaluation:
         if self.hardware.is_main:
-            evaluations.save_evaluation(evaluation, save_dir)
+            evaluation = replace(evaluation, folder=evaluations.save_evaluation(evaluation, save_dir))
             shutil.rmtree(self.scratch(evaluation.system, evaluation.examples, save_dir), ignore_errors=True)
         return evaluation
 

@@ -55,15 +55,14 @@ def _model_of(name: str) -> ModelSource | None:
 
 def _of_model(source: ModelSource, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation:
     own = source.run if source.run and os.access(source.run, os.W_OK) else save_dir / "members" / source.digest
-    wanted = evaluator.system(source)
+    wanted, precision = evaluator.system(source), evaluator.hardware.precision
 
-    def same_but_for_precision(saved: System) -> bool:  # logits from a GPU serve on a laptop too
-        return (
-            replace(saved, settings=saved.settings | {"precision": wanted.settings["precision"]}).digest
-            == wanted.digest
-        )
+    def serves(saved: System) -> bool:
+        """Logits from a GPU serve on a laptop too, but int8's approximate ones only where they are asked for."""
+        alike = replace(saved, settings=saved.settings | {"precision": precision}).digest == wanted.digest
+        return alike and (saved.settings["precision"] != "int8" or precision == "int8")
 
-    found = evaluator.find([source.run or own, own], examples, same_but_for_precision)
+    found = evaluator.find([source.run or own, own], examples, serves)
     return found or evaluator.evaluate(source, examples, own)
 
 

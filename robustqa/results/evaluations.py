@@ -65,6 +65,7 @@ class Evaluation:
     spans: Spans
     logits: Logits | None  # a vote has none
     notes: dict[str, Any] = field(default_factory=dict)  # measurements on the way, such as the seconds taken
+    folder: Path | None = None  # if it has just been saved
 
     @cached_property
     def predictions(self) -> list[Prediction]:
@@ -173,7 +174,7 @@ def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
     """Save the evaluation, log its scores, and write the leaderboard file if one is named."""
     if not is_first_process():
         return
-    folder = save_evaluation(evaluation, save_dir)
+    folder = evaluation.folder or save_evaluation(evaluation, save_dir)
     log.info(
         f"Answered {len(evaluation.examples):,} questions with the {evaluation.decoding.decoder} decoder: {folder}"
     )
