@@ -1,0 +1,132 @@
+"""Time robustqa beside the course's way and the stock Trainer, on the same data, and print a Markdown table.
+
+    python benchmarks/compare.py --data-dir datasets
+
+Each measurement has a process of its own, and they run one after another. Leave the machine otherwise idle.
+"""
+
+import argparse
+import contextlib
+import importlib
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from robustqa.cli import scripts_folder
+from robustqa.errors import UserError
+from robustqa.pipeline.profiles import PUBLIC_MODEL
+
+# Each row's title, the contenders' function, batches to time, and passes through the linear layers per token.
+ROWS = {
+    "squad": ("Training on SQuAD", "train", 6, 3),
+    "ood": ("Training on the out-of-domain sets", "train", 6, 3),
+    "predict": ("Predicting the test set", "predict", 16, 1),
+    "tapt": ("TAPT", "tapt", 24, 3),
+    "features": ("Features for SQuAD dev", "features", 0, 0),
+    "decode": ("Decoding the test set", "decode", 0, 0),
+}
+WAYS = {"course": "the course's way", "stock": "stock Trainer", "ours": "robustqa"}
+
+
+def call(name: str, *arguments: Any) -> Any:
+    module, function = name.split(".")
+    importlib.import_module("transformers").logging.disable_progress_bar()
+    return getattr(importlib.import_module(module), function)(*arguments)
+
+
+def apart(name: str, *arguments: Any) -> Any:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["transformers.trainer", "robustqa.training.qa"])
+    with ProcessPoolExecutor(1, context) as process:
+        return process.submit(call, name, *arguments).result()
+
+
+def seconds_to_run(script: str, *arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, scripts_folder() / script, *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def compare(flags: argparse.Namespace, folder: str) -> None:
+    from transformers import AutoConfig
+    from workloads import TARGETS, Workload
+
+    from robustqa.hardware import choose_hardware
+    from robustqa.models.quantize import int8_is_fast
+
+    hardware, data = choose_hardware(flags.device), flags.data_dir
+    device, config = hardware.device.type, AutoConfig.from_pretrained(flags.model)
+    squad_dev = data / "mrqa" / "SQuAD.jsonl.gz"
+    sources = {
+        "squad": (data / "indomain_train", ["squad"]),
+        "ood": (data / "oodomain_train", TARGETS),
+        "tapt": (Path(folder), ["corpus.txt"]),
+        "features": (squad_dev.parent, [squad_dev.name]) if squad_dev.exists() else (data / "indomain_val", ["squad"]),
+    }
+    if "tapt" in flags.rows:
+        seconds_to_run("aug_context.py", "--train-dir", data / "oodomain_train", "--out-file", f"{folder}/corpus.txt")
+    flops = 2 * 12 * config.hidden_size**2 * config.num_hidden_layers  # of a token's pass through the linear layers
+    rate = apart("workloads.matmul_rate", Workload("", device, 0, data, []), hardware.precision)
+    print(f"{hardware}, {os.cpu_count()} cores, {rate / 1e9:,.0f} GFLOP/s in matmul\n")
+    print("| Work | Way | Speed | Tokens a second | Peak MB | Share of the matmul rate | Same best positions |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+
+    for key in flags.rows:
+        title, function, batches, passes = ROWS[key]
+        batches = max(1, round(batches * flags.scale * (1 if device == "cpu" else 8)))
+        work = Workload(flags.model, device, batches, *sources.get(key, (data / "oodomain_test", TARGETS)))
+        ways = [(WAYS[way], f"{way}.{function}", passes) for way in WAYS if passes or way != "stock"]
+        if key == "predict":
+            ways += [("robustqa, int8", "ours.predict_int8", 0)] * (device == "cpu" and int8_is_fast())
+            ways += [("robustqa, with PCL", "ours.pcl", 2)]
+        results: dict[str, Any] = {}
+        for label, name, passes in ways:
+            result = results[name] = apart(name, work)
+            first, speed = results[f"course.{function}"], result.tokens / result.seconds
+            ratio = f"{first.seconds / result.seconds:.2f}x"
+            if name == "ours.pcl":
+                ratio = f"{result.seconds / results['ours.predict'].seconds:.2f} times our prediction's time"
+            share = f"{passes * flops * speed / rate:.0%}" if passes else ""
+            pairs = list(zip(first.answers, result.answers, strict=True)) if result.answers else []
+            same = f"{sum(theirs == ours for theirs, ours in pairs)} of {len(pairs)}" if pairs else ""
+            cells = [title * (result is first), label, ratio, f"{speed:,.0f}", f"{result.peak_mb:,.0f}", share, same]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+    print(f"\ntrain.py --help: {seconds_to_run('train.py', '--help'):.2f} s")
+    print(f"submit.py on the test set: {time_submit(data / 'oodomain_test', TARGETS, Path(folder, 'a.csv')):.2f} s")
+
+
+def time_submit(test: Path, names: list[str], csv: Path) -> float:
+    from robustqa.data.readers import read_datasets
+    from robustqa.results.leaderboard import write_submission
+
+    write_submission(csv, {example.id: example.context[:20] for example in read_datasets(test, names)})
+    return seconds_to_run("submit.py", csv, "--eval-dir", test)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data-dir", type=Path, default="datasets", help="data in the course's layout")
+    parser.add_argument("--model", default=PUBLIC_MODEL, help="a hub name, or a model folder's absolute path")
+    parser.add_argument("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="the work to time")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of batches timed")
+    flags = parser.parse_args()
+    flags.data_dir = flags.data_dir.resolve()
+    # The stock Trainer crashes if the working directory holds a folder named datasets.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        os.environ.update(ROBUSTQA_CACHE=folder, TRANSFORMERS_VERBOSITY="error")
+        try:
+            compare(flags, folder)
+        except UserError as error:
+            sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""robustqa's way, through the code and the defaults that the scripts use."""
+
+from dataclasses import replace
+
+import numpy as np
+from course import random_logits
+from transformers import PreTrainedModel
+from workloads import BATCH, Result, Workload, best_positions, timed
+
+from robustqa.data.tokens import Encoder
+from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
+from robustqa.hardware import Hardware, choose_hardware
+from robustqa.inference import decode as decoding
+from robustqa.inference.evaluate import Evaluator
+from robustqa.inference.predict import predict as run_model
+from robustqa.models.loading import load_model, load_tokenizer
+from robustqa.models.sources import find_model
+from robustqa.training import mlm, qa, sampling
+from robustqa.training.learner import Learner
+from robustqa.training.task import Task, TrainSettings
+from robustqa.tta.qa import window_samples
+from robustqa.tta.stream import Stream, StreamSettings
+
+
+def _train(model: PreTrainedModel, task: Task, work: Workload, hardware: Hardware) -> Result:
+    learner, batches = Learner(hardware.prepare(model), task, TrainSettings(), hardware), work.shuffled(task.lengths)
+
+    def step(rows: np.ndarray, number: int) -> None:
+        learner.compute_gradients(rows, number)
+        learner.update(3e-5)
+
+    step(batches[0], 0)
+    with timed(task.lengths[np.concatenate(batches)].sum()) as result:
+        for number, rows in enumerate(batches, 1):
+            step(rows, number)
+    return result
+
+
+def train(work: Workload) -> Result:
+    examples, loaded, hardware = work.examples(), load_model(find_model(work.model)), choose_hardware(work.device)
+    sampler = sampling.every_example(examples)
+    task = qa.qa_task(examples, examples[:1], loaded.tokenizer, WindowSettings(), Evaluator(hardware), sampler)
+    return _train(loaded.model, task, work, hardware)
+
+
+def tapt(work: Workload) -> Result:
+    loaded, hardware = load_model(find_model(work.model), head="mlm"), choose_hardware(work.device)
+    corpus = mlm.make_corpus(work.lines(), loaded.tokenizer, 384, 0.15, 0)
+    return _train(loaded.model, mlm.mlm_task(corpus, hardware, 0, print), work, hardware)
+
+
+def _only(windows: Windows, rows: np.ndarray) -> Windows:
+    return replace(windows, example=windows.example[rows], first=windows.first[rows], size=windows.size[rows])
+
+
+def _warmed_up(work: Workload, hardware: Hardware) -> tuple[PreTrainedModel, Windows]:
+    windows, model = work.windows(work.examples()), hardware.prepare(load_model(find_model(work.model)).model)
+    rows = np.sort(np.concatenate(work.grouped(windows.lengths)))
+    run_model(model, _only(windows, rows[:BATCH]), hardware)
+    return model, _only(windows, rows)
+
+
+def predict(work: Workload, precision: str = "auto") -> Result:
+    hardware = choose_hardware(work.device, precision)
+    model, windows = _warmed_up(work, hardware)
+    with timed(windows.lengths.sum()) as result:
+        logits = run_model(model, windows, hardware)
+    result.answers = [best_positions(*scores.T) for scores in np.split(logits.scores, logits.bounds[1:-1])]
+    return result
+
+
+def predict_int8(work: Workload) -> Result:
+    return predict(work, "int8")
+
+
+def pcl(work: Workload) -> Result:
+    """With the guard on, over one stream, so that it probes about as often as on a real dataset."""
+    hardware = choose_hardware(work.device)
+    model, windows = _warmed_up(work, hardware)
+    samples, _ = window_samples(windows, work.examples())
+    with timed(windows.lengths.sum()) as result:
+        Stream(model, samples, StreamSettings(online=True), hardware).run()
+    return result
+
+
+def features(work: Workload) -> Result:
+    examples, tokenizer = work.examples(), load_tokenizer(find_model(work.model))
+    with timed(0) as result:
+        windows = make_windows(examples, Encoder(tokenizer), WindowSettings(), recompute=True)
+        label_windows(windows, examples)
+    return replace(result, tokens=int(windows.lengths.sum()))
+
+
+def decode(work: Workload) -> Result:
+    choose_hardware(work.device)
+    logits, contexts = random_logits(work)
+    with timed(len(logits.scores)) as result:
+        spans = decoding.decode(logits, len(contexts), decoding.Decoding())
+        for index, context in enumerate(contexts):
+            spans.best(index, context)
+    return result
