@@ -95,5 +95,6 @@ def run(main: Callable[[], object]) -> None:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"error: {place}{error.strerror or error}")
     except KeyboardInterrupt:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a launcher may pass the same interruption on again
         print("Interrupted. Run the same command to go on.", file=sys.stderr)
         sys.exit(130)

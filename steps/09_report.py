@@ -5,14 +5,17 @@ Cost: seconds.
 
 from launcher import TEST, Plan, log, start
 
-from robustqa.pipeline.ledger import quoted
+from robustqa.pipeline import ledger
 from robustqa.pipeline.profiles import PUBLIC_MODEL
 from robustqa.pipeline.summary import score_table
 
 
 def step(plan: Plan) -> None:
+    command = ["report.py", "--save-dir", plan.save_dir]
+    log.info(f"$ {ledger.spell(command)}")
     if plan.ledger.dry_run:
         return
+    ledger.launch(command)
     members = plan.best(plan.profile.members)
     stages = {
         "baseline": "baseline",
@@ -27,7 +30,8 @@ def step(plan: Plan) -> None:
     if plan.model == PUBLIC_MODEL:
         log.info("Every row descends from the public SQuAD checkpoint, which a course may not allow.")
     log.info(f"\nLeaderboard file:  {plan.csv('final', TEST)}")
-    log.info(f"TensorBoard:       {quoted(['tensorboard', '--logdir', plan.save_dir])}")
+    log.info(f"Report:            {plan.save_dir / 'report' / 'index.html'}")
+    log.info(f"TensorBoard:       {ledger.quoted(['tensorboard', '--logdir', plan.save_dir])}")
 
 
 if __name__ == "__main__":

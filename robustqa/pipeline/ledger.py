@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
@@ -49,11 +50,14 @@ def launch(command: Command, stop: Event | None = None, **process: Any) -> None:
                 raise KeyboardInterrupt
         code = child.wait()
     except KeyboardInterrupt:
-        try:
-            child.wait(timeout=1)  # Ctrl-C reaches the child too, but a SIGTERM to this process does not
-        except subprocess.TimeoutExpired:
-            child.send_signal(signal.SIGTERM)
-            child.wait()
+        # Ctrl-C reaches the child too, but a SIGTERM to this process does not. Whatever else arrives, wait until the
+        # child has saved, or the next command would find its run still held.
+        with suppress(KeyboardInterrupt, subprocess.TimeoutExpired):
+            child.wait(timeout=1)
+        child.send_signal(signal.SIGTERM)
+        while child.poll() is None:
+            with suppress(KeyboardInterrupt):
+                child.wait()
         raise SystemExit(130) from None
     if code < 0:
         raise UserError(f"{script} was killed by signal {-code}, perhaps for lack of memory. Run again to go on.")

@@ -152,6 +152,8 @@ class Stream:
             if not self.settings.guard:
                 raise UserError("Adaptation made the model's numbers infinite. Lower --lr, or leave the guard on.")
             fault = "the numbers stopped being finite"
+        elif self.settings.guard and not guard.drift(subject.model, self.source) < guard.MOST_DRIFT:
+            fault = "the weights moved further than their own length"
         elif self.settings.method != "none" and guard.is_probe(at.batch, batches):
             agreement = guard.Agreement(*at.agreement)
             with torch.no_grad():

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+from robustqa import Reader
+
+LONG = "The market is busy. " * 400 + "Ines lives in Oslo."
+
+
+@pytest.fixture(scope="module")
+def readers(tmp_path_factory):
+    families = ["distilbert", "roberta", "xlm-roberta"]
+    return [Reader(tiny.save_model(tmp_path_factory.mktemp(family), family)) for family in families]
+
+
+def test_the_top_answers_over_a_long_passage_are_distinct_and_ordered(readers):
+    answers = readers[0].top_answers("Where " * 300, LONG, k=25)
+    assert len({(answer.start, answer.end) for answer in answers}) == 25
+    chances = [answer.probability for answer in answers]
+    assert chances == sorted(chances, reverse=True) and sum(chances[:20]) == pytest.approx(1)
+
+
+def test_an_answer_does_not_depend_on_its_neighbours(readers):
+    for reader in readers:
+        alone = reader.answer("Who?", "Ines lives in Oslo.")
+        _, (beside,), (empty,) = reader.answer_all([("Where?", LONG), ("Who?", "Ines lives in Oslo."), ("Who?", " ")])
+        assert (beside.start, beside.end, empty.text) == (alone.start, alone.end, "")
+        assert beside.probability == pytest.approx(alone.probability, abs=1e-5)
+
+
+@given(st.integers(0, 2), st.text(max_size=10), st.text(max_size=60))
+def test_any_text_gives_answers_that_stand_at_their_offsets(readers, which, question, context):
+    for answer in readers[which].top_answers(question, context):
+        assert context[answer.start : answer.end] == answer.text == answer.text.strip()
+
+
+def test_ask_prints_what_the_reader_finds(script, refusal, tiny_qa, tmp_path):
+    (tmp_path / "story.txt").write_text(LONG, encoding="utf-16")
+    flags = ["Who?", "Where?", "--model", tiny_qa, "--context-file", tmp_path / "story.txt", "--top-k", "2"]
+    second = json.loads(script("ask.py", *flags, "--json").stdout.splitlines()[1])
+    expected = Reader(tiny_qa).top_answers("Where?", LONG, 2)
+    assert [answer["start"] for answer in second["answers"]] == [answer.start for answer in expected]
+    assert f"[{expected[0].start}, {expected[0].end})" in script("ask.py", *flags).stdout
+    assert "--context" in refusal("ask.py", "Who?", "--model", tiny_qa)

@@ -1,0 +1,149 @@
+"""The numbered steps, with tiny models. The scripts that they launch run in this process."""
+
+import csv
+import logging
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+from runs import manifest
+from tiny_translator import save_translator
+
+from robustqa.pipeline import ledger
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def course(data, tmp_path):
+    folder = tmp_path / "my data"
+    for split in ("train", "val", "test"):
+        shutil.copytree(data / split, folder / f"oodomain_{split}")
+    for split, skip in (("train", 60), ("val", 90)):
+        tiny.write_dataset(folder / f"indomain_{split}" / "squad", tiny.examples(10, "squad", skip))
+    return folder
+
+
+@pytest.fixture
+def pipeline(script, course, tmp_path, monkeypatch):
+    """Runs run.py, and gives the scripts that were launched and all that the steps printed."""
+    monkeypatch.syspath_prepend(ROOT / "steps")
+
+    def run(*flags):
+        launched, printed = [], []
+
+        def launch(command):
+            log = logging.getLogger("robustqa")
+            handlers, log.handlers = log.handlers, []
+            output = script(*command).stdout
+            log.handlers, log.propagate = handlers, False
+            if command[0].startswith("steps/"):
+                printed.append(output)
+            else:
+                launched.append(command[0])
+
+        monkeypatch.setattr(ledger, "launch", launch)
+        script(
+            "run.py",
+            "--data-dir",
+            course,
+            "--datasets",
+            "towns,goods",
+            "--save-dir",
+            tmp_path / "save",
+            "--max-steps",
+            "2",
+            *flags,
+        )
+        return launched, "".join(printed)
+
+    return run
+
+
+def rows(path):
+    return len(list(csv.reader(path.read_text().splitlines()))) - 1
+
+
+def test_full_is_the_reports_recipe(pipeline, tiny_base, tmp_path):
+    translator = save_translator(tmp_path / "translator")
+    _, output = pipeline(
+        "--profile", "full", "--model", tiny_base, "--translation-models", f"{translator},{translator}"
+    )
+    save = tmp_path / "save"
+    parents = {run.name: Path(manifest(run)["parent"]["name"]).name for run in save.glob("*-01")}
+    assert parents == {
+        "baseline-01": tiny_base.name,
+        "tapt-encoder-01": tiny_base.name,
+        "tapt-01": "tapt-encoder-01",
+        "tapt-bt-01": "tapt-01",
+        "tapt-eda-01": "tapt-01",
+    }
+    assert (save / "final" / "log_test.txt").read_text().count("Member") == 3
+    assert (rows(save / "final" / "validation_answers.csv"), rows(save / "final" / "test_answers.csv")) == (20, 14)
+    assert str(save / "final" / "test_answers.csv") in output and "tensorboard --logdir" in output
+    assert "public" not in output and (save / "report" / "index.html").exists()
+
+
+def test_finished_steps_are_skipped_until_their_inputs_change(pipeline, course, tiny_qa, tmp_path):
+    flags, save = ["--profile", "demo", "--model", tiny_qa], tmp_path / "save"
+    launched, output = pipeline(*flags)
+    stages = {
+        "prepare",
+        "aug",
+        "aug_context",
+        "train",
+        "tapt",
+        "ensemble",
+        "ensemble_weighted",
+        "adapt",
+        "submit",
+        "report",
+    }
+    assert set(launched) == {f"{stage}.py" for stage in stages} and rows(save / "pcl" / "test_answers.csv") == 14
+    assert all(
+        title in output for title in ("TAPT", "fine-tune tapt-eda", "simple ensemble", "weighted ensemble", "PCL on")
+    )
+    assert pipeline(*flags)[0] == ["report.py"]
+
+    (save / "final" / "test_answers.csv").unlink()
+    assert pipeline(*flags)[0] == ["ensemble.py", "report.py"]
+
+    tiny.write_dataset(course / "oodomain_train" / "towns", tiny.examples(20, skip=50))
+    assert {"aug.py", "tapt.py", "ensemble.py"} <= set(pipeline(*flags)[0])
+    assert manifest(save / "tapt-eda-02")["parent"]["run"] == str(save / "tapt-02") and (save / "tapt-eda-01").exists()
+
+
+def test_a_users_own_file_goes_through_the_pipeline(script, pipeline, tiny_qa, tmp_path):
+    tiny.write_dataset(tmp_path / "mine.json", tiny.examples(40))
+    script("prepare.py", tmp_path / "mine.json", "--split", "--data-dir", tmp_path / "split")
+    _, output = pipeline("--profile", "cpu", "--model", tiny_qa, "--data-dir", tmp_path / "split", "--datasets", "mine")
+    (line,) = [line for line in output.splitlines() if line.startswith("Leaderboard file:")]
+    assert rows(Path(line.split(":", 1)[1].strip())) == 8
+
+
+def test_a_step_names_what_is_missing_and_a_dry_run_writes_nothing(script, refusal, course, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "steps")
+    flags = ["--data-dir", course, "--datasets", "towns,goods", "--save-dir", tmp_path / "save"]
+    assert "train.py --do-train" in script("steps/05_finetune.py", *flags, "--dry-run").stdout.replace(
+        "robustqa train", "train.py"
+    )
+    assert not (tmp_path / "save").exists()
+    assert "Run the earlier steps" in refusal("steps/05_finetune.py", *flags)
+    assert "race" in refusal("steps/01_prepare.py", *flags, "--datasets", "race")
+
+
+def test_a_run_that_ended_just_before_an_interruption_is_not_trained_again(
+    script, data, tiny_qa, tmp_path, monkeypatch
+):
+    def launch_then_die(command):
+        script(*command)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(ledger, "launch", launch_then_die)
+    command = ["train.py", "--do-train", "--model", tiny_qa, "--max-steps", "1", "--train-datasets", "towns"]
+    command += ["--train-dir", data / "train", "--val-dir", data / "val"]
+    with pytest.raises(KeyboardInterrupt):
+        ledger.Ledger(tmp_path).train("run", command, [tiny_qa])
+    monkeypatch.setattr(ledger, "launch", lambda command: pytest.fail("trained again"))
+    assert ledger.Ledger(tmp_path).train("run", command, [tiny_qa]) == tmp_path / "run-01"
