@@ -21,6 +21,7 @@ def main() -> None:
     from robustqa.augment.questions import add_variants, describe, refuse_overwriting, samples
     from robustqa.data.readers import find_dataset, read_datasets
     from robustqa.data.writer import write_squad
+    from robustqa.results.origins import remember_origin
 
     settings = args.settings(flags, Settings)
     names = {find_dataset(flags.train_dir, name): name for name in flags.train_datasets}
@@ -35,6 +36,7 @@ def main() -> None:
     for source, examples in datasets.items():
         about = {"augmentation": asdict(settings), "source": source.name, "source_digest": storage.file_digest(source)}
         write_squad(flags.out_dir / source.name, add_variants(examples, variants), about)
+        remember_origin(flags.out_dir / source.name)
         util.log.info(describe(source.name, [example.question for example in examples], variants, "question"))
     if not any(variants.values()):
         util.log.warning(f"{flags.method} changed no question, so the files hold only the originals.")

@@ -19,6 +19,7 @@ def main() -> None:
     from robustqa.augment.methods import Settings, Variants, make_variants
     from robustqa.augment.questions import describe, refuse_overwriting, samples
     from robustqa.data.readers import find_dataset, read_datasets
+    from robustqa.results.origins import remember_origin
 
     for_sentences = Settings(method="eda", num_aug=flags.num_aug, engine=flags.engine, seed=flags.seed)
     for_questions = args.settings(flags, Settings, method=flags.question_method)
@@ -45,6 +46,7 @@ def main() -> None:
                 items += [(answer.text, {}) for answer in example.answers or ()]
     lines = corpus_lines(items)
     storage.write_text(flags.out_file, "".join(f"{line}\n" for line in lines))
+    remember_origin(flags.out_file)
 
     for sample in samples(of_sentences or of_questions, flags.num_samples, flags.seed):
         util.log.info(sample)

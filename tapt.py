@@ -57,8 +57,8 @@ def main() -> None:
         "mlm_head": donor and donor.digest,
         "data": {"corpus": content_digest(lines)},
     }
-    inherited = {"windows": parent.manifest.get("windows", {})}
-    with open_run(flags.save_dir, flags.run_name, parent, hardware, identity, variant=variant, **inherited) as run:
+    details = {"variant": variant, "windows": parent.manifest.get("windows", {})}
+    with open_run(flags.save_dir, flags.run_name, parent, hardware, identity, [flags.corpus], **details) as run:
         util.log_to(run.folder / "log_train.txt")
         util.log.info(f"Run {run.folder}: variant {variant}, from {parent.name}")
         before = -task.validate(model).score

@@ -20,7 +20,7 @@ from robustqa.data.records import Example
 
 
 def train(flags: Namespace, to_answer: Sequence[Example]) -> None:
-    from robustqa.data.readers import read_datasets
+    from robustqa.data.readers import find_dataset, read_datasets
     from robustqa.inference.evaluate import window_settings
     from robustqa.models.loading import check_length, load_model
     from robustqa.models.sources import find_model
@@ -57,7 +57,8 @@ def train(flags: Namespace, to_answer: Sequence[Example]) -> None:
         "loss": flags.loss and plugin_digest(flags.loss),
         "data": {"train": data_digest(examples), "val": data_digest(dev)},
     }
-    with open_run(flags.save_dir, flags.run_name, parent, evaluator.hardware, identity) as run:
+    files = [find_dataset(flags.train_dir, name) for name in flags.train_datasets]
+    with open_run(flags.save_dir, flags.run_name, parent, evaluator.hardware, identity, files) as run:
         util.log_to(run.folder / "log_train.txt")
         util.log.info(f"Run {run.folder}, from {parent.name}" + ", with a fresh QA head" * bool(loaded.fresh))
         for warning in warnings:

@@ -11,6 +11,8 @@ from runs import manifest
 from tiny_translator import save_translator
 
 from robustqa.pipeline import ledger
+from robustqa.report.folders import read_save_dir
+from robustqa.report.lineage import Ancestry, lineages
 
 ROOT = Path(__file__).parent.parent
 
@@ -79,6 +81,9 @@ def test_full_is_the_reports_recipe(pipeline, tiny_base, tmp_path):
         "tapt-bt-01": "tapt-01",
         "tapt-eda-01": "tapt-01",
     }
+    (lineage,) = [found for found in lineages(Ancestry(read_save_dir(save))) if found.place == "tapt-eda-01"]
+    order = ["aug_context.py", "tapt.py", "train.py", "aug.py", "train.py", "train.py"]
+    assert [command.split()[1] for command in lineage.commands] == order
     assert (save / "final" / "log_test.txt").read_text().count("Member") == 3
     assert (rows(save / "final" / "validation_answers.csv"), rows(save / "final" / "test_answers.csv")) == (20, 14)
     assert str(save / "final" / "test_answers.csv") in output and "tensorboard --logdir" in output

@@ -18,7 +18,18 @@ from robustqa.storage import digest, read_versioned
 
 SWEEP, SWEEP_VERSION = "sweep.json", 1
 # Whatever else a manifest holds decides the weights.
-_BOOKKEEPING = {"name", "status", "fingerprint", "command", "created", "finished", "versions", "parent", "results"}
+_BOOKKEEPING = {
+    "name",
+    "status",
+    "fingerprint",
+    "command",
+    "data_commands",
+    "created",
+    "finished",
+    "versions",
+    "parent",
+    "results",
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,7 @@ class Training:
     name: str
     status: str
     created: str
-    command: tuple[str, ...]
+    commands: list[tuple[str, ...]]  # those that made its data, then its own
     recipe: dict[str, Any]  # what decides its weights, apart from the seed
     seed: int | None
     parent: dict[str, Any]
@@ -191,7 +202,7 @@ def _add_run(contents: Contents, folder: Path) -> Training:
         str(manifest["name"]),
         str(manifest["status"]),
         str(manifest["created"]),
-        _words(manifest["command"]),
+        [_words(command) for command in (*manifest.get("data_commands", ()), manifest["command"])],
         {key: value for key, value in manifest.items() if key not in _BOOKKEEPING} | {"settings": settings},
         seed,
         dict(manifest.get("parent") or {}),

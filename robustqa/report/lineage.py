@@ -72,7 +72,7 @@ class Ancestry:
             if result.system.kind in ("model", "adapted"):
                 run = self._own_run(result)
                 runs = [*self.chain(run.parent)[1], run] if run else self.chain(source)[1]
-                yield from (run.command for run in runs)
+                yield from (command for run in runs for command in run.commands)
                 continue
             same = [other for other in self.contents.results if other.questions is result.questions]
             members = [other for other in same if other.digest == source["digest"] and other not in within]
@@ -92,7 +92,8 @@ def lineages(ancestry: Ancestry) -> list[Lineage]:
             held.setdefault(result.holder, []).append(result)
 
     def spelled(before: list[Training], results: list[Result]) -> list[str]:
-        commands = [run.command for run in before] + [made for item in results for made in ancestry.commands(item)]
+        commands = [command for run in before for command in run.commands]
+        commands += [made for item in results for made in ancestry.commands(item)]
         return [quoted(["python", *command]) for command in dict.fromkeys(commands)]
 
     found = []

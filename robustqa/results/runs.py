@@ -27,11 +27,15 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
+def this_command() -> list[str]:
+    return [Path(sys.argv[0]).name, *sys.argv[1:]]
+
+
 def provenance() -> dict[str, Any]:
     """What is running, and with which libraries."""
     versions = {name: metadata.version(name) for name in ("torch", "transformers", "tokenizers", "numpy")}
     return {
-        "command": [Path(sys.argv[0]).name, *sys.argv[1:]],
+        "command": this_command(),
         "created": now(),
         "versions": {"robustqa": robustqa.__version__, "python": platform.python_version(), **versions},
     }

@@ -9,6 +9,7 @@ from typing import Any
 from robustqa.data.records import Example
 from robustqa.hardware import Hardware
 from robustqa.models.sources import ModelSource
+from robustqa.results.origins import origins
 from robustqa.results.runs import Run, claim_run
 
 
@@ -33,11 +34,18 @@ def _spans(example: Example) -> list[tuple[str, int | None]]:
 
 @contextmanager
 def open_run(
-    save_dir: Path, name: str, parent: ModelSource, hardware: Hardware, identity: Mapping[str, Any], **details: Any
+    save_dir: Path,
+    name: str,
+    parent: ModelSource,
+    hardware: Hardware,
+    identity: Mapping[str, Any],
+    files: Iterable[Path],
+    **details: Any,
 ) -> Iterator[Run]:
-    """`claim_run` for the whole group of processes, with the run's ancestry added."""
+    """`claim_run` for the whole group of processes, with the ancestry of the run and of its training `files`."""
     details |= {
         "parent": parent.describe(),
+        "data_commands": origins(files),
         "public_checkpoint": parent.public_checkpoint,
         "base_model": parent.manifest.get("base_model") or (None if parent.has_qa_head else parent.absolute_name),
     }
