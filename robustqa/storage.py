@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 SCRATCH_SUFFIX = ".partial"
+_UMASK = os.umask(0o022)  # it can be read only by setting it
+os.umask(_UMASK)
 
 
 @contextmanager
@@ -38,12 +40,15 @@ def commit(scratch: Path, path: Path) -> None:
     """Rename a finished file into place, once its bytes would survive a power cut."""
     with scratch.open("r+b") as file:
         os.fsync(file.fileno())
+    with suppress(OSError):  # safetensors makes its files private, which shuts out a teammate on a shared disk
+        scratch.chmod(0o666 & ~_UMASK)
     scratch.replace(path)
 
 
 def remove_scratch(folder: Path, name: str = "") -> None:
     """Delete what killed writers left of files whose names start with `name`. No live writer may be at work."""
-    for path in folder.glob(f".{glob.escape(name)}*{SCRATCH_SUFFIX}"):
+    ours = folder.glob(f".{glob.escape(name)}*{SCRATCH_SUFFIX}")
+    for path in [*ours, *([] if name else folder.glob(".tmp??????"))]:  # safetensors has scratch files of its own
         if path.is_file():
             path.unlink(missing_ok=True)
 

@@ -11,7 +11,9 @@ from launcher import Plan, start
 
 def step(plan: Plan) -> None:
     plan.ledger.finished("corpus")
-    command = ["tapt.py", "--corpus", plan.corpus, "--model", plan.model, *plan.profile.tapt_flags, *plan.cap]
+    steps = plan.profile.tapt_steps
+    command = ["tapt.py", "--corpus", plan.corpus, "--model", plan.model]
+    command += ["--num-epochs", "1", *plan.cap(steps)] if steps else plan.cap()
     if plan.profile.trains_indomain:
         encoder = plan.ledger.train("tapt-encoder", command, [plan.model, plan.corpus])
         plan.train_indomain("tapt", encoder)

@@ -13,7 +13,7 @@ def step(plan: Plan) -> None:
         plan.ledger.finished(f"{fine_tune.method} variants")
         parent, files = plan.model_of(fine_tune.parent), plan.augmented(fine_tune.method)
         data = ["--train-dir", files[0].parent, "--train-datasets", plan.names, "--val-dir", plan.data_dir / DEV]
-        flags = [*plan.profile.fine_tune_flags, "--visualize-predictions", *plan.cap]
+        flags = [*plan.profile.fine_tune_flags, "--visualize-predictions", *plan.cap()]
         command = ["train.py", "--do-train", "--model", parent, *data, *flags]
         plan.ledger.train(fine_tune.name, command, [parent, *files, *plan.files(DEV)])
         plan.evaluate(fine_tune.name)

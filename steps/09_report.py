@@ -5,8 +5,8 @@ Cost: seconds.
 
 from launcher import TEST, Plan, log, start
 
+from robustqa.models.sources import find_model
 from robustqa.pipeline import ledger
-from robustqa.pipeline.profiles import PUBLIC_MODEL
 from robustqa.pipeline.summary import score_table
 
 
@@ -27,8 +27,8 @@ def step(plan: Plan) -> None:
         "final": f"final: {' + '.join(members)}" + " *" * (len(members) < len(plan.candidates)),
     }
     log.info(f"\n{score_table(plan, stages)}\n* The weights or the models were chosen on dev.")
-    if plan.model == PUBLIC_MODEL:
-        log.info("Every row descends from the public SQuAD checkpoint, which a course may not allow.")
+    if find_model(plan.model).public_checkpoint:
+        log.info("Every row descends from a public QA checkpoint, which a course may not allow.")
     log.info(f"\nLeaderboard file:  {plan.csv('final', TEST)}")
     log.info(f"Report:            {plan.save_dir / 'report' / 'index.html'}")
     log.info(f"TensorBoard:       {ledger.quoted(['tensorboard', '--logdir', plan.save_dir])}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from runs import manifest
+from runs import manifest, questions, training
 from tiny_translator import save_translator
 
 from robustqa.pipeline import ledger
@@ -83,7 +83,7 @@ def test_full_is_the_reports_recipe(pipeline, tiny_base, tmp_path):
     }
     (lineage,) = [found for found in lineages(Ancestry(read_save_dir(save))) if found.place == "tapt-eda-01"]
     order = ["aug_context.py", "tapt.py", "train.py", "aug.py", "train.py", "train.py"]
-    assert [command.split()[1] for command in lineage.commands] == order
+    assert [command.split()[1] for command in lineage.commands[:6]] == order
     assert (save / "final" / "log_test.txt").read_text().count("Member") == 3
     assert (rows(save / "final" / "validation_answers.csv"), rows(save / "final" / "test_answers.csv")) == (20, 14)
     assert str(save / "final" / "test_answers.csv") in output and "tensorboard --logdir" in output
@@ -136,6 +136,21 @@ def test_a_step_names_what_is_missing_and_a_dry_run_writes_nothing(script, refus
     assert not (tmp_path / "save").exists()
     assert "Run the earlier steps" in refusal("steps/05_finetune.py", *flags)
     assert "race" in refusal("steps/01_prepare.py", *flags, "--datasets", "race")
+
+
+def test_the_ledger_takes_up_an_earlier_run_and_follows_its_outputs(script, data, tiny_qa, tmp_path):
+    launched = []
+    book = ledger.Ledger(tmp_path, launcher=lambda command: launched.append(script(*command)))
+
+    def stage(*flags):
+        run = book.train("run", ["train.py", *training(data, tiny_qa, tmp_path, *flags)], [tiny_qa])
+        command = ["train.py", "--do-eval", "--save-dir", run, *questions(data), "--sub-file", "a.csv"]
+        book.run("answers", command, [run], [run / "validation_a.csv"])
+        return run
+
+    assert [stage().name, stage("--max-steps", "99").name] == ["run-01", "run-02"]  # the same weights
+    assert (tmp_path / "run-02" / "validation_a.csv").exists()
+    assert stage().name == "run-01" and sum("Training for" in result.stdout for result in launched) == 2
 
 
 def test_a_run_that_ended_just_before_an_interruption_is_not_trained_again(

@@ -54,7 +54,8 @@ def launch(command: Command, stop: Event | None = None, **process: Any) -> None:
         # child has saved, or the next command would find its run still held.
         with suppress(KeyboardInterrupt, subprocess.TimeoutExpired):
             child.wait(timeout=1)
-        child.send_signal(signal.SIGTERM)
+        if os.name != "nt":  # there it would end the child at once
+            child.send_signal(signal.SIGTERM)
         while child.poll() is None:
             with suppress(KeyboardInterrupt):
                 child.wait()
@@ -95,6 +96,9 @@ class Ledger:
     def run(self, label: str, command: Command, inputs: Sequence[Path | str], outputs: Outputs = ()) -> None:
         """Run `command`, unless it has finished on these inputs and its outputs are as it left them."""
         key = self._key(command, inputs)
+        wanted = None if callable(outputs) else self._contents(outputs)
+        if wanted is not None and wanted.keys() != self.entries.get(label, {}).get("outputs", wanted).keys():
+            del self.entries[label]  # it wrote elsewhere, such as into an earlier run with the same weights
         if not self._skips(label, key, command):
             (self.launcher or launch)(command)
             self._record(label, key=key, outputs=self._contents(outputs() if callable(outputs) else outputs))
@@ -103,16 +107,18 @@ class Ledger:
         """Like `run`, for a script that makes a numbered run in the save folder. Returns the run."""
         command = [*command, "--run-name", name, "--save-dir", self.save_dir]
         key, entry = self._key(command, inputs), self.entries.get(name, {})
-        if entry.get("key") == key and "started" in entry:  # an interruption may have come just after its end
+        if entry.get("key") != key and (earlier := self.entries.get(f"{name} {key}")):
+            self._record(name, **earlier)  # a command with other flags in between must not cost a second training
+        elif entry.get("key") == key and "started" in entry:  # an interruption may have come just after its end
             run = latest_finished(self.save_dir, name)
             if run and manifest_if_readable(run)["finished"] > entry["started"]:
-                self._record(name, key=key, run=run.name, outputs=self._contents([run]))
+                self._record_run(name, key, run)
         if not self._skips(name, key, command):
             self._record(name, key=key, started=now())
             (self.launcher or launch)(command)
             run = latest_finished(self.save_dir, name)
             assert run is not None
-            self._record(name, key=key, run=run.name, outputs=self._contents([run]))
+            self._record_run(name, key, run)
         return self.run_folder(name)
 
     def run_folder(self, name: str) -> Path:
@@ -143,6 +149,10 @@ class Ledger:
         if not self.quiet:
             log.info(f"{'Done already:' if done else '$'} {spell(command)}")
         return done or self.dry_run
+
+    def _record_run(self, name: str, key: str, run: Path) -> None:
+        self.entries[f"{name} {key}"] = entry = {"key": key, "run": run.name, "outputs": self._contents([run])}
+        self._record(name, **entry)
 
     def _record(self, label: str, **entry: Any) -> None:
         self.entries[label] = entry

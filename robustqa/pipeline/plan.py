@@ -35,9 +35,10 @@ class Plan:
     def names(self) -> str:
         return ",".join(self.datasets)
 
-    @property
-    def cap(self) -> list[str]:
-        return ["--max-steps", str(self.max_steps)] if self.max_steps else []
+    def cap(self, own: int | None = None) -> list[str]:
+        """The lower of the user's --max-steps and a stage's own."""
+        limits = [limit for limit in (self.max_steps, own) if limit]
+        return ["--max-steps", str(min(limits))] if limits else []
 
     def files(self, split: str) -> list[Path]:
         names = self.indomain if split.startswith("indomain") else self.datasets
@@ -95,12 +96,14 @@ class Plan:
             ",".join(self.indomain),
         ]
         inputs = [parent, *self.files("indomain_train"), *self.files("indomain_val")]
-        return self.ledger.train(name, [*command, "--visualize-predictions", *self.cap], inputs)
+        return self.ledger.train(name, [*command, "--visualize-predictions", *self.cap()], inputs)
 
     def evaluate(self, stage: str) -> None:
         """Evaluate a stage's model on dev."""
         model, folder = self.model_of(stage), self.folder_of(stage)
-        self.answer(stage, ["train.py", "--do-eval", *(["--model", model] if model != folder else [])], [model])
+        given = [model] if model != folder else []
+        places = [str(path.resolve()) for path in given if isinstance(path, Path)]  # an ensemble looks for it there
+        self.answer(stage, ["train.py", "--do-eval", *["--model"] * len(given), *given], [model, *places])
 
     def model_of(self, stage: str) -> Path | str:
         given = stage == "baseline" and not self.profile.trains_indomain

@@ -20,7 +20,7 @@ class Profile:
     fine_tunes: tuple[FineTune, ...]
     data_dir: Path = Path("datasets")
     trains_indomain: bool = False  # otherwise `model` is a QA model already
-    tapt_flags: tuple[str, ...] = ()
+    tapt_steps: int | None = None  # within one epoch; without it, the report's three epochs
     fine_tune_flags: tuple[str, ...] = ()
     members: int = 3  # of the final ensemble: the best so many on dev
     adapts_test: bool = False
@@ -34,7 +34,7 @@ PROFILES = {
         PUBLIC_MODEL,
         _TWO_FINE_TUNES,
         data_dir=SAMPLE,
-        tapt_flags=("--num-epochs", "1", "--max-steps", "20"),
+        tapt_steps=20,
         fine_tune_flags=(*_ONE_EPOCH, "--batch-size", "8"),
         members=2,
         adapts_test=True,
@@ -42,7 +42,7 @@ PROFILES = {
     "cpu": Profile(
         PUBLIC_MODEL,
         _TWO_FINE_TUNES,
-        tapt_flags=("--num-epochs", "1", "--max-steps", "200"),
+        tapt_steps=200,
         fine_tune_flags=_ONE_EPOCH,
         members=2,
     ),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from robustqa.pipeline.plan import Plan
 from robustqa.results.intervals import interval
-from robustqa.results.metrics import f1, score
+from robustqa.results.metrics import marks, score
 
 
 def score_table(plan: Plan, stages: Mapping[str, str]) -> str:
@@ -17,12 +17,12 @@ def score_table(plan: Plan, stages: Mapping[str, str]) -> str:
         answers = plan.dev_answers(stage)
         scores = score(dev, answers)
         assert scores is not None
-        marks = [100 * f1(answers[item.key], [gold.text for gold in item.answers or ()]) for item in dev]
+        f1s = [100 * marks(item, answers[item.key])[0] for item in dev]
         gain = ""
         if first:
-            found = interval([ours - theirs for ours, theirs in zip(marks, first, strict=True)], passages, datasets)
+            found = interval([ours - theirs for ours, theirs in zip(f1s, first, strict=True)], passages, datasets)
             gain = f"{found.mean:+.2f} ({found.low:+.1f} to {found.high:+.1f})"
-        first = first or marks
+        first = first or f1s
         by_dataset = [f"{result.f1:.1f}" for result in scores.datasets.values()]
         rows.append([title, f"{scores.overall.f1:.2f}", f"{scores.overall.em:.2f}", gain, *by_dataset])
     left, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))

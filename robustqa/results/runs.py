@@ -111,7 +111,8 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
             folder.mkdir()
             lock = FileLock(folder / ".lock")
             lock.acquire()
-        remove_scratch(folder)
+        for place in (folder, *folder.glob("evaluations/*/")):
+            remove_scratch(place)
         if not (folder / MANIFEST).exists():
             start = {"name": name, "status": "unfinished", "fingerprint": fingerprint}
             write_versioned(folder / MANIFEST, RUN_VERSION, {**start, **provenance(), **identity, **details})
