@@ -16,36 +16,31 @@ from robustqa.errors import UserError
 
 def main() -> None:
     flags = args.adapt(__doc__)
-    examples = util.questions_to_answer(flags)
+    data = util.data_to_answer(flags)
 
-    from robustqa.data.readers import read_file
     from robustqa.inference.evaluate import timing
     from robustqa.models.sources import find_model
     from robustqa.plugins import plugin_digest
-    from robustqa.results.evaluations import System, from_logits, publish, split_of
+    from robustqa.results.evaluations import System, split_of
     from robustqa.storage import file_digest
+    from robustqa.tta import tasks
     from robustqa.tta.methods import METHODS, method_options
-    from robustqa.tta.qa import window_samples
-    from robustqa.tta.stream import Stream, StreamSettings
+    from robustqa.tta.stream import NER_SETTINGS, Stream, StreamSettings
 
-    options = method_options(flags.method, "qa", args.given(flags, *args.ADAPTATION_OPTIONS))
-    settings = args.settings(flags, StreamSettings, options=options)
+    options = method_options(flags.method, flags.task, args.given(flags, *args.ADAPTATION_OPTIONS))
+    for_task = NER_SETTINGS | args.given(flags, *NER_SETTINGS) if flags.task == "ner" else {}
+    settings = args.settings(flags, StreamSettings, options=options, **for_task)
     source, evaluator = find_model(flags.model), util.evaluator(flags)
-    evaluator.hardware.check_can_learn()
-    if evaluator.hardware.processes > 1:
+    hardware = evaluator.hardware
+    hardware.check_can_learn()
+    if hardware.processes > 1:
         raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
-    loaded, windows = evaluator.load(source, examples)
-    samples, logits = window_samples(windows, examples)
-    calibration = None
-    if flags.fisher_data:
-        text = read_file(flags.fisher_data)
-        calibration = window_samples(evaluator.windows(source, loaded, text), text)[0]
+    target = (tasks.sentences if flags.task == "ner" else tasks.questions)(evaluator, source, data)
+    calibration = target.read(flags.fisher_data) if flags.fisher_data else None
 
-    split, adapts = split_of(examples), flags.method != "none"
+    split, adapts = split_of(target.examples), flags.method != "none"
     util.log_to(flags.save_dir / f"log_{split}.txt")
-    before = None
-    if adapts and split == "validation":
-        before = evaluator.evaluate(source, examples, flags.save_dir / "source").scores
+    before = target.unadapted(flags.save_dir / "source").scores if adapts and split == "validation" else None
 
     recipe = asdict(settings) | {
         "fisher_data": flags.fisher_data and file_digest(flags.fisher_data),
@@ -53,20 +48,18 @@ def main() -> None:
     }
     plain = evaluator.system(source)
     system = System("adapted", plain.settings | recipe, plain.sources, plain.public_checkpoint, transductive=adapts)
-    scratch = evaluator.scratch(system, examples, flags.save_dir)
-    board = flags.save_dir / "tensorboard" / f"{split}-{scratch.name[-6:]}"
+    scratch = evaluator.scratch(system, target.examples, flags.save_dir)
+    state, board = scratch / "state.safetensors", flags.save_dir / "tensorboard" / f"{split}-{scratch.name[-6:]}"
     resumed, start = scratch.exists(), time.perf_counter()
-    state = scratch / "state.safetensors"
     notes = Stream(
-        loaded.model, samples, settings, evaluator.hardware, calibration, state, board, flags.save_seconds
+        target.model, target.samples, settings, hardware, calibration, state, board, flags.save_seconds
     ).run()
-    notes |= {} if resumed else timing(start, len(windows), evaluator.hardware)
+    notes |= {} if resumed else timing(start, len(target.samples.dataset), hardware)
 
-    evaluation = evaluator.keep(from_logits(system, examples, evaluator.decoding, logits, notes), flags.save_dir)
-    if before and evaluation.scores:
-        for label, score in (("Before", before.overall), ("After", evaluation.scores.overall)):
-            util.log.info(f"{label} adaptation: F1 {score.f1:.2f}, EM {score.em:.2f}")
-    publish(evaluation, flags.save_dir, flags.sub_file)
+    result = target.keep(system, notes, flags.save_dir)
+    compared = {"Before": before.overall, "After": result.scores.overall} if before and result.scores else {}
+    remarks = [f"{when} adaptation: F1 {score.f1:.2f}, EM {score.em:.2f}" for when, score in compared.items()]
+    util.publish(result, flags.save_dir, flags.sub_file, remarks)
 
 
 if __name__ == "__main__":

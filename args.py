@@ -78,9 +78,24 @@ def _file_name(text: str) -> str:
     return text
 
 
+def _language(text: str) -> str:
+    if not (len(text) == 2 and text.isalpha()):
+        raise argparse.ArgumentTypeError(f"expected a language's two letters, such as zh, not {text!r}")
+    return text.lower()
+
+
 def _eval_data(add: Callable[..., object]) -> None:
     add("--eval-dir", type=path, default="datasets/oodomain_test", help="folder of the datasets to answer")
     add("--eval-datasets", type=names, default=TARGET_DOMAINS, help="files in it, separated by commas")
+    add(
+        "--language",
+        type=_language,
+        help="score by MLQA's rules for it, such as zh (default: as XQuAD's file names say)",
+    )
+
+
+def _task(add: Callable[..., object]) -> None:
+    add("--task", choices=["qa", "ner"], default="qa", help="ner tags the words of CoNLL files")
 
 
 def _hardware(parser: Parser) -> None:
@@ -144,6 +159,7 @@ def train(description: str | None) -> argparse.Namespace:
     add("--do-train", action="store_true", help="train, or resume the unfinished run of this name and settings")
     add("--do-eval", action="store_true", help="answer --eval-datasets")
     add("--model", help=f"a hub name, model folder or run (default: {BASE_MODEL}; to evaluate, --save-dir)")
+    _task(add)
     add("--train", action="store_true", help="does nothing, as in the course")
     add("--eval", action="store_true", help="does nothing, as in the course")
     add = parser.group("data")
@@ -157,11 +173,27 @@ def train(description: str | None) -> argparse.Namespace:
     add = parser.group("method")
     add("--reinit-layers", type=count, default=0, help="re-initialise this many top blocks first")
     add("--loss", metavar="FILE.py:NAME", help="your own (model, batch) -> scalar")
+    add("--new-head", action="store_true", help="ner: replace the model's tagging head by one for the data's tags")
+    add = parser.group("xTune")
+    add("--xtune", choices=["noise", "paraphrase", "codeswitch"], help="ask for the same answer on this view")
+    add("--xtune-teacher", metavar="RUN", help="stage 2: the run of stage 1, with --model the same as there")
+    add("--word-list", type=path, help="codeswitch: a word and its translation on each line")
+    add("--embedding-noise", type=amount, default=0.01, help="noise: its standard deviation")
+    add("--r1", type=amount, default=5.0, help="the weight of agreeing with the view")
+    add("--r2", type=amount, default=5.0, help="the weight of agreeing with stage 1")
     _training(parser, "multitask_distilbert", 3e-5)
     _evaluation(parser)
     flags = parser.parse_args()
     if not (flags.do_train or flags.do_eval):
         parser.error("nothing to do: add --do-train or --do-eval")
+    if flags.task == "ner" and (flags.xtune or flags.one_variant):
+        parser.error("--xtune and --one-variant are for questions, not --task ner")
+    if flags.xtune and (flags.loss or flags.one_variant):
+        parser.error("--xtune has its own loss and its own use for variants: leave out --loss and --one-variant")
+    if flags.xtune_teacher and not flags.xtune:
+        parser.error("--xtune-teacher needs --xtune")
+    if (flags.xtune == "codeswitch") != bool(flags.word_list):
+        parser.error("--xtune codeswitch and --word-list need each other")
     return flags
 
 
@@ -211,9 +243,10 @@ def adapt(description: str | None) -> argparse.Namespace:
     add("--method", default="pcl", help="none, pcl, tent, eata, oil, or FILE.py:NAME for your own")
     add("--model", required=True, help="a hub name, model folder or run; it is never written to")
     add("--save-dir", type=path, required=True, help="where to write")
+    _task(add)
     add = parser.group("the stream")
-    add("--lr", type=amount, help="Adam's learning rate (default: 2e-4)")
-    add("--batch-size", type=positive, help="windows in a batch (default: 8)")
+    add("--lr", type=amount, help="Adam's learning rate (default: 2e-4; for ner, 5e-5)")
+    add("--batch-size", type=positive, help="samples in a batch (default: 8; for ner, 16)")
     add("--parameters", choices=["layernorm", "all"], default="layernorm", help="which ones adapt")
     add("--steps", type=positive, default=1, help="updates on each batch")
     add("--predict-after", action="store_true", help="answer after a batch's update, not from the pass before it")
@@ -223,16 +256,30 @@ def adapt(description: str | None) -> argparse.Namespace:
     _save_every(add)
     add = parser.group("the methods")
     add("--loss", choices=["paper", "code"], help="pcl: the paper's KL (default), or the CE of its authors' code")
-    add("--dropout", type=share, help="pcl: on the features (default: 0.3); tent: in the model (default: 0)")
+    add("--dropout", type=share, help="pcl: on the features (default: 0.3; ner: 0.1); tent: in the model (default: 0)")
     add("--noise", type=amount, help="pcl: the standard deviation of the noise on the features (default: 1)")
     add("--threshold", type=amount, help="eata: keep samples with an entropy below this (default: ln(1000)/2 - 1)")
     add("--beta", type=amount, help="eata: the Fisher term's weight (default: 5e-4); oil: its beta (default: 1)")
     add("--fisher-data", type=path, help="eata: a source-domain file for that term (default: the stream's start)")
     add("--fisher-batches", type=positive, default=8, help="eata: batches to estimate it on")
-    add("--memory", type=positive, help="oil: batches to replay (default: 5)")
+    add("--memory", type=positive, help="oil: batches to replay (default: 5; for ner, 16)")
     add("--gamma", type=amount, help="oil: keep samples with a loss below this (default: 0.5)")
     add("--alpha", type=share, help="oil: the share of itself that the teacher keeps at each step (default: 0.99)")
     _evaluation(parser)
+    return parser.parse_args()
+
+
+def shift(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("source", type=path, help="a tagged CoNLL file")
+    add("--out-dir", type=path, required=True, help="where to write NAME-SHIFT.txt")
+    kinds = ["entity", "context", "full"]
+    add("--shifts", nargs="+", choices=kinds, default=kinds, help="which to write")
+    add("--pool", type=path, help="a tagged file to draw the entities from (default: the source)")
+    add("--model", default=BASE_MODEL, help="the masked language model")
+    add("--seed", type=seed, default=42, help="the same seed gives the same files")
+    _hardware(parser)
     return parser.parse_args()
 
 

@@ -16,13 +16,9 @@ def main() -> None:
 
     from robustqa.inference.combine import vote
     from robustqa.inference.members import load_members
-    from robustqa.results.evaluations import publish, split_of
 
     members = load_members(flags.runs, examples, util.evaluator(flags), flags.save_dir)
-    util.log_to(flags.save_dir / f"log_{split_of(examples)}.txt")
-    for member in members:
-        util.log.info(member)
-    publish(vote(members), flags.save_dir, flags.sub_file)
+    util.publish(vote(members), flags.save_dir, flags.sub_file, remarks=members)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def dev_questions(flags: Namespace, examples: Sequence[Example]) -> Sequence[Exa
         return examples
     folder = flags.val_dir or flags.eval_dir.parent / "oodomain_val"
     if flags.val_dir or folder.is_dir():
-        dev = read_datasets(folder, flags.val_datasets or flags.eval_datasets, unique_ids=True)
+        dev = read_datasets(folder, flags.val_datasets or flags.eval_datasets, unique_ids=True, language=flags.language)
     else:
         dev = questions_all_answered(flags.runs)
     if split_of(dev) != "validation":
@@ -39,7 +39,6 @@ def main() -> None:
 
     from robustqa.inference import combine
     from robustqa.inference.members import load_members
-    from robustqa.results.evaluations import publish, split_of
 
     evaluator = util.evaluator(flags)
     if weights := flags.weights:
@@ -52,13 +51,10 @@ def main() -> None:
 
     reuse = not flags.weights and dev is examples
     members = on_dev if reuse else load_members(flags.runs, examples, evaluator, flags.save_dir)
-    evaluation = combine.average(members, weights)
-    util.log_to(flags.save_dir / f"log_{split_of(examples)}.txt")
-    for member, weight in zip(members, weights, strict=True):
-        util.log.info(f"{member}, weight {weight / sum(weights):.2f}")
+    remarks = [f"{member}, weight {weight / sum(weights):.2f}" for member, weight in zip(members, weights, strict=True)]
     if not flags.weights:
-        util.log.info("The weights were chosen on dev, so a score on the same questions is a little optimistic.")
-    publish(evaluation, flags.save_dir, flags.sub_file)
+        remarks.append("The weights were chosen on dev, so a score on the same questions is a little optimistic.")
+    util.publish(combine.average(members, weights), flags.save_dir, flags.sub_file, remarks)
 
 
 if __name__ == "__main__":

@@ -21,13 +21,18 @@ if TYPE_CHECKING:
 
 def study(analysis: "Analysis", flags: Namespace, out_dir: Path) -> "Section":
     """Everything about one set of questions under one decoder."""
-    from robustqa.report import answer_figures, diagnoses, mistakes, score_figures, scores
+    from robustqa.report import answer_figures, diagnoses, entities, mistakes, score_figures, scores
     from robustqa.report.page import Block, Browser, Section
 
     several = len(analysis.systems) > 1
     results: list[Block] = [*analysis.remarks, scores.score_table(analysis)]
     results += [score_figures.gains(analysis)] if several else []
     results += [score_figures.by_dataset(analysis), *scores.detail_tables(analysis)]
+
+    parts: dict[str, list[Block]] = {"Scores": results, "Settings": [*score_figures.against_settings(analysis)]}
+    if analysis.comparison.questions.tagged:
+        parts["Entities"] = [entities.kinds_table(analysis), *([entities.change_table(analysis)] if several else [])]
+        return Section(analysis.comparison.slug, analysis.comparison.title, parts)
 
     errors: list[Block] = [answer_figures.kinds(analysis), scores.kinds_table(analysis)]
     if drawn := mistakes.sample(analysis, flags.num_errors, flags.seed):
@@ -39,9 +44,7 @@ def study(analysis: "Analysis", flags: Namespace, out_dir: Path) -> "Section":
     if analysis.subject is not analysis.baseline:
         errors.append(mistakes.change_table(analysis))
 
-    parts: dict[str, list[Block]] = {
-        "Scores": results,
-        "Settings": [*score_figures.against_settings(analysis)],
+    parts |= {
         "Answer lengths": [answer_figures.lengths(analysis)],
         "Confidence": [answer_figures.confidence(analysis), scores.confidence_table(analysis)],
         "Errors": errors,
@@ -56,6 +59,7 @@ def main() -> None:
 
     from robustqa.report import curves, folders, lineage, page, scores, systems
     from robustqa.report.analysis import analyse
+    from robustqa.report.entities import analyse_tagging
 
     contents = folders.read_save_dir(flags.save_dir)
     ancestry = lineage.Ancestry(contents)
@@ -70,7 +74,10 @@ def main() -> None:
     if contents.problems:
         sections.append(page.Section("problems", "Needs attention", {"": [scores.problem_table(contents)]}))
     for comparison in scored:
-        analysis = analyse(comparison, found, flags.baseline, flags.system)
+        if comparison.questions.tagged:
+            analysis = analyse_tagging(comparison, found, flags.baseline)
+        else:
+            analysis = analyse(comparison, found, flags.baseline, flags.system)
         util.log.info(f"{comparison.title}: {len(analysis.systems)} system(s), against {analysis.baseline.row.label}")
         sections.append(study(analysis, flags, out_dir))
     if not scored:

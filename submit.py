@@ -34,7 +34,7 @@ def main() -> None:
     flags = args.submit(__doc__)
     if flags.save_dir and not flags.save_dir.is_dir():
         raise UserError(f"{flags.save_dir} is not a folder. Set --save-dir to the folder that holds your runs.")
-    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True)
+    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, language=flags.language)
     submission = leaderboard.check_submission(flags.csv, examples)
     util.log.info(f"{flags.csv}: {len(submission.answers):,} rows, one for each question in {flags.eval_dir}.")
     for note in submission.notes:

@@ -11,77 +11,125 @@ After an interruption, the same command goes on where it stopped.
 
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import args
 import util
-from robustqa.data.records import Example
+
+if TYPE_CHECKING:
+    from robustqa.data.windows import WindowSettings
+    from robustqa.inference.evaluate import Evaluator
+    from robustqa.models.loading import Loaded
+    from robustqa.models.sources import ModelSource
+    from robustqa.training.task import Task
 
 
-def train(flags: Namespace, to_answer: Sequence[Example]) -> None:
-    from robustqa.data.readers import find_dataset, read_datasets
+@dataclass(frozen=True)
+class Recipe:
+    loaded: "Loaded"
+    task: "Task"
+    identity: dict[str, Any]  # what decides the weights, beyond the settings that every task has
+    warnings: list[str] = field(default_factory=list)
+
+
+def qa_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings", evaluator: "Evaluator") -> Recipe:
+    from robustqa.data.readers import read_datasets
+    from robustqa.models.loading import load_model
+    from robustqa.training import leakage, qa, sampling, xtune
+    from robustqa.training.start import data_digest
+
+    examples = read_datasets(flags.train_dir, flags.train_datasets)
+    dev = read_datasets(
+        flags.val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True, language=flags.language
+    )
+    qa.check_labelled(dev, flags.val_dir)
+    names = [*flags.eval_datasets, *flags.train_datasets]
+    warnings = leakage.overlaps(examples, {flags.val_dir: dev}, flags.eval_dir, names)
+    examples = qa.trainable(examples, flags.train_dir)
+    identity = {
+        "decoding": asdict(evaluator.decoding),
+        "data": {"train": data_digest(examples), "val": data_digest(dev)},
+    }
+    # With --xtune paraphrase the variants are the views, and not rows of their own.
+    variants = [example for example in examples if example.variant_of and flags.xtune == "paraphrase"]
+    examples = [example for example in examples if not (example.variant_of and variants)]
+
+    loaded = load_model(parent, seed=flags.seed)
+    sampler = sampling.one_variant_each(examples, flags.seed) if flags.one_variant else sampling.every_example(examples)
+    samples = flags.num_visuals if flags.visualize_predictions else 0
+    task = qa.qa_task(examples, dev, loaded.tokenizer, windows, evaluator, sampler, samples=samples)
+    if flags.xtune:
+        settings = args.settings(flags, xtune.XTuneSettings)
+        loss = xtune.XTuneLoss(settings, xtune.load_teacher(settings, loaded, evaluator.hardware))
+        task = xtune.with_xtune(task, examples, variants, loaded.tokenizer, windows, loss)
+        identity["xtune"] = settings.identity()
+    return Recipe(loaded, task, identity, warnings)
+
+
+def ner_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings", evaluator: "Evaluator") -> Recipe:
+    from robustqa.data.conll import read_sentences
+    from robustqa.training import ner
+    from robustqa.training.start import content_digest
+
+    sentences = read_sentences(flags.train_dir, flags.train_datasets)
+    dev = read_sentences(flags.val_dir, flags.val_datasets or flags.train_datasets)
+    loaded = ner.load_for_tagging(parent, [*sentences, *dev], flags.new_head, flags.seed)
+    task = ner.ner_task(sentences, dev, loaded, windows.max_length, evaluator.hardware)
+    data = {"train": content_digest(sentences), "val": content_digest(dev)}
+    return Recipe(loaded, task, {"new_head": flags.new_head, "data": data})
+
+
+def train(flags: Namespace, to_answer: Sequence[Any]) -> None:
+    from robustqa.data.readers import find_datasets
     from robustqa.inference.evaluate import window_settings
-    from robustqa.models.loading import check_length, load_model
+    from robustqa.models.loading import check_length
     from robustqa.models.sources import find_model
     from robustqa.models.surgery import reinitialise
     from robustqa.plugins import plugin_digest
-    from robustqa.training import leakage, loop, qa, sampling
-    from robustqa.training.start import data_digest, open_run
-    from robustqa.training.task import TrainSettings
+    from robustqa.training import loop
+    from robustqa.training.start import open_run
+    from robustqa.training.task import TrainSettings, with_own_loss
 
-    parent = find_model(flags.model or args.BASE_MODEL)
-    examples = read_datasets(flags.train_dir, flags.train_datasets)
-    dev = read_datasets(flags.val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True)
-    qa.check_labelled(dev, flags.val_dir)
-    warnings = leakage.overlaps(examples, {flags.val_dir: dev}, flags.eval_dir, flags.eval_datasets)
-    examples = qa.trainable(examples, flags.train_dir)
-
+    parent, files = find_model(flags.model or args.BASE_MODEL), find_datasets(flags.train_dir, flags.train_datasets)
     evaluator, settings = util.evaluator(flags), args.settings(flags, TrainSettings)
-    evaluator.hardware.check_can_learn()
-    windows = window_settings(parent, evaluator.window_changes)
-    loaded = load_model(parent, seed=flags.seed)
-    check_length(loaded, windows.max_length)
-    reinitialise(loaded.model, flags.reinit_layers, flags.seed)  # a resumed run then loads its own weights over these
+    hardware, windows = evaluator.hardware, window_settings(parent, evaluator.window_changes)
+    hardware.check_can_learn()
+    recipe = (ner_recipe if flags.task == "ner" else qa_recipe)(flags, parent, windows, evaluator)
+    model = recipe.loaded.model
+    check_length(recipe.loaded, windows.max_length)
+    reinitialise(model, flags.reinit_layers, flags.seed)  # a resumed run then loads its own weights over these
+    task = with_own_loss(recipe.task, flags.loss, model, flags.seed) if flags.loss else recipe.task
 
-    sampler = sampling.one_variant_each(examples, flags.seed) if flags.one_variant else sampling.every_example(examples)
-    loss = qa.load_loss(flags.loss, loaded.model, flags.seed) if flags.loss else qa.span_loss
-    samples = flags.num_visuals if flags.visualize_predictions else 0
-    task = qa.qa_task(examples, dev, loaded.tokenizer, windows, evaluator, sampler, loss, samples)
-
-    identity = {
-        "stage": "qa",
+    identity = recipe.identity | {
+        "stage": flags.task,
         "settings": asdict(settings) | args.given(flags, "reinit_layers", "one_variant"),
         "windows": asdict(windows),
-        "decoding": asdict(evaluator.decoding),
         "loss": flags.loss and plugin_digest(flags.loss),
-        "data": {"train": data_digest(examples), "val": data_digest(dev)},
     }
-    files = [find_dataset(flags.train_dir, name) for name in flags.train_datasets]
-    with open_run(flags.save_dir, flags.run_name, parent, evaluator.hardware, identity, files) as run:
+    with open_run(flags.save_dir, flags.run_name, parent, hardware, identity, files) as run:
         util.log_to(run.folder / "log_train.txt")
-        util.log.info(f"Run {run.folder}, from {parent.name}" + ", with a fresh QA head" * bool(loaded.fresh))
-        for warning in warnings:
+        head = f", with a fresh {flags.task.upper()} head" if recipe.loaded.fresh or flags.new_head else ""
+        util.log.info(f"Run {run.folder}, from {parent.name}{head}")
+        for warning in recipe.warnings:
             util.log.warning(warning)
-        loop.train(
-            evaluator.hardware.prepare(loaded.model), task, settings, run, evaluator.hardware, flags.save_seconds
-        )
+        loop.train(hardware.prepare(model), task, settings, run, hardware, flags.save_seconds)
         if flags.do_eval:  # inside the run, so that an interruption here does not cost the training
             evaluate(flags, to_answer, run.folder, run.folder)
 
 
-def evaluate(flags: Namespace, examples: Sequence[Example], model: str | Path, save_dir: Path) -> None:
+def evaluate(flags: Namespace, to_answer: Sequence[Any], model: str | Path, save_dir: Path) -> None:
+    from robustqa.inference.tagger import Tagger
     from robustqa.models.sources import find_model
-    from robustqa.results.evaluations import publish, split_of
 
-    evaluation = util.evaluator(flags).evaluate(find_model(model), examples, save_dir)
-    util.log_to(save_dir / f"log_{split_of(examples)}.txt")
-    publish(evaluation, save_dir, flags.sub_file)
+    evaluator = Tagger(util.evaluator(flags)) if flags.task == "ner" else util.evaluator(flags)
+    util.publish(evaluator.evaluate(find_model(model), to_answer, save_dir), save_dir, flags.sub_file)
 
 
 def main() -> None:
     flags = args.train(__doc__)
-    to_answer = util.questions_to_answer(flags) if flags.do_eval else []
+    to_answer = util.data_to_answer(flags) if flags.do_eval else []
     if flags.do_train:
         train(flags, to_answer)
     else:

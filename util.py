@@ -6,18 +6,20 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import args
-from robustqa.errors import UserError
+from robustqa.errors import UserError, is_out_of_memory
 from robustqa.progress import is_first_process
 
 if TYPE_CHECKING:
     from robustqa.data.records import Example
     from robustqa.hardware import Hardware
     from robustqa.inference.evaluate import Evaluator
+    from robustqa.results.evaluations import Evaluation
+    from robustqa.results.tagging import Tagging
 
 log = logging.getLogger("robustqa")
 
@@ -67,10 +69,30 @@ def questions_to_answer(flags: argparse.Namespace) -> list["Example"]:
     from robustqa.data.readers import read_datasets
     from robustqa.results.leaderboard import check_ids
 
-    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True)
+    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, language=flags.language)
     if flags.sub_file:
         check_ids(examples)
     return examples
+
+
+def data_to_answer(flags: argparse.Namespace) -> list[Any]:
+    """Questions, or with --task ner sentences."""
+    from robustqa.data.conll import read_sentences
+
+    return read_sentences(flags.eval_dir, flags.eval_datasets) if flags.task == "ner" else questions_to_answer(flags)
+
+
+def publish(result: "Evaluation | Tagging", save_dir: Path, sub_file: str, remarks: Iterable[object] = ()) -> None:
+    """Save a result and its --sub-file, and put its scores, after any `remarks`, in the split's log."""
+    from robustqa.results import evaluations, tagging
+
+    log_to(save_dir / f"log_{'validation' if result.scores else 'test'}.txt")
+    for remark in remarks:
+        log.info(remark)
+    if isinstance(result, tagging.Tagging):
+        tagging.publish_tagging(result, save_dir, sub_file)
+    else:
+        evaluations.publish(result, save_dir, sub_file)
 
 
 def run(main: Callable[[], object]) -> None:
@@ -94,6 +116,10 @@ def run(main: Callable[[], object]) -> None:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         sys.exit(f"error: {place}{error.strerror or error}")
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit("error: Out of memory. Close other programs, or use --device cpu: either keeps the effective batch.")
     except KeyboardInterrupt:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a launcher may pass the same interruption on again
         print("Interrupted. Run the same command to go on.", file=sys.stderr)

@@ -18,8 +18,8 @@ from robustqa.models.sources import find_model
 from robustqa.training import mlm, qa, sampling
 from robustqa.training.learner import Learner
 from robustqa.training.task import Task, TrainSettings
-from robustqa.tta.qa import window_samples
 from robustqa.tta.stream import Stream, StreamSettings
+from robustqa.tta.tasks import window_samples
 
 
 def _train(model: PreTrainedModel, task: Task, work: Workload, hardware: Hardware) -> Result:

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
-from accelerate.utils.memory import should_reduce_batch_size
 from transformers import PreTrainedModel
 
-from robustqa.errors import UserError
+from robustqa.errors import UserError, is_out_of_memory
 from robustqa.models.dropout import use_cheap_dropout
 from robustqa.models.packing import enable_packing
 from robustqa.models.quantize import int8_is_fast, quantize
@@ -60,6 +59,13 @@ class Hardware:
         half = HALF_PRECISIONS.get(self.precision)
         return torch.autocast(self.device.type, half) if half else nullcontext()
 
+    def scaler(self) -> torch.amp.GradScaler:
+        """Keeps fp16's gradients in range, and does nothing at other precisions."""
+        # From torch's default scale the first steps overflow and are skipped, which a short fine-tune would feel.
+        scaler = torch.amp.GradScaler(self.device.type, init_scale=2.0**10, enabled=self.precision == "fp16")
+        scaler.scale(torch.zeros((), device=self.device))  # sets it up, even in a process that gets no row
+        return scaler
+
     def check_can_learn(self) -> None:
         if self.precision == "int8":
             raise UserError("--precision int8 has no gradients, so it serves for prediction alone. Leave it out here.")
@@ -90,10 +96,6 @@ class Hardware:
                 transfer.wait()
 
 
-def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or should_reduce_batch_size(error) or "out of memory" in str(error)
-
-
 def choose_hardware(
     device: str = "auto", precision: str = "auto", piece_tokens: int | None = None, compile: bool = False
 ) -> Hardware:
@@ -102,7 +104,9 @@ def choose_hardware(
     if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" and device == "auto":
         device = "cpu"
     kind = next(name for name in available if available[name]) if device == "auto" else device
-    if not available.get(kind):
+    if kind not in available or precision not in ("auto", "fp32", "int8", *HALF_PRECISIONS):
+        raise UserError(f"{device!r} in {precision!r}: choose cuda, mps or cpu, in fp32, bf16, fp16 or int8, or auto.")
+    if not available[kind]:
         raise UserError(f"This torch sees no {kind} device. Leave --device out to use the best one there is.")
     if precision == "auto":
         precision = "fp32" if kind != "cuda" else "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"

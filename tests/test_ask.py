@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robustqa import Reader
+from robustqa.errors import UserError
 
 LONG = "The market is busy. " * 400 + "Ines lives in Oslo."
 
@@ -35,6 +36,14 @@ def test_an_answer_does_not_depend_on_its_neighbours(readers):
 def test_any_text_gives_answers_that_stand_at_their_offsets(readers, which, question, context):
     for answer in readers[which].top_answers(question, context):
         assert context[answer.start : answer.end] == answer.text == answer.text.strip()
+
+
+@pytest.mark.parametrize(
+    "setting", [{"max_answer_length": 0}, {"overlap": -1}, {"precision": "half"}, {"device": "gpu"}]
+)
+def test_a_wrong_setting_is_refused(tiny_qa, setting):
+    with pytest.raises(UserError):
+        Reader(tiny_qa, **setting)
 
 
 def test_ask_prints_what_the_reader_finds(script, refusal, tiny_qa, tmp_path):

@@ -85,6 +85,13 @@ def test_adapted_and_ensembled_outputs_can_be_members(script, refusal, data, run
     assert "is a vote" in refusal("ensemble_weighted.py", "--runs", tmp_path / "vote", *out, *questions(data))
 
 
+def test_a_folder_never_mixes_two_systems(script, refusal, data, runs, tmp_path):
+    for run, split in ((runs[0], "test"), (runs[1], "val")):
+        script("adapt.py", "--model", run, "--save-dir", tmp_path / "pcl", *questions(data, split))
+    flags = ["--runs", tmp_path / "pcl", "--save-dir", tmp_path / "out", *questions(data, "test")]
+    assert "has not answered" in refusal("ensemble.py", *flags)
+
+
 def test_a_run_stands_for_its_own_model_whatever_else_was_saved_in_it(script, data, runs, tiny_qa, tmp_path):
     script("train.py", *training(data, tiny_qa, tmp_path))
     own = newest(tmp_path / "run-01").logits.scores

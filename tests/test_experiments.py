@@ -1,17 +1,23 @@
 """Every grid in experiments/ runs to its end with a tiny model, all in one save folder."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
 import sweeping
+import tiny
 import transformers
 from tiny_translator import save_translator
 
 from robustqa.results.evaluations import read_header
 from robustqa.results.runs import read_manifest
 
-GRIDS = sorted(path.stem for path in (Path(__file__).parent.parent / "experiments").glob("*.toml"))
+EXPERIMENTS = Path(__file__).parent.parent / "experiments"
+GRIDS = sorted(path.stem for path in EXPERIMENTS.glob("*.toml"))
+PCL_CELLS = {f"pcl_table1_{data}": 10 for data in ("noiseqa_synthetic", "noiseqa_natural", "xquad", "mlqa")}
+PCL_CELLS |= {"pcl_table2_table4": 5, "pcl_table3": 4, "pcl_dropout": 6}
+PCL_CELLS |= {"pcl_tent_dropout": 6, "pcl_online": 5, "pcl_learning_rate": 17}
 # The rows of the report's tables, and for those of ensembles their members too.
 CELLS = {"table1": 6, "table2": 6, "table3": 4 + 4, "table4": 3 + 4, "laptop": 7}
 CELLS |= {"appendix_b": 2, "appendix_c": 3, "appendix_d": 10 + 9, "appendix_e": 16, "appendix_f": 30}
@@ -37,8 +43,30 @@ def swept(script, tiny_base, tiny_qa, tmp_path_factory):
     return {name: sweeping.cells(folder / "save", name) for name in CELLS}, commands, printed
 
 
-def test_every_grid_of_the_report_is_there():
-    assert set(CELLS) <= set(GRIDS)
+def test_every_grid_is_tested():
+    assert set(CELLS) | set(PCL_CELLS) == set(GRIDS)
+
+
+def test_the_pcl_papers_grids_run_and_the_report_draws_them(script, tmp_path, monkeypatch):
+    data = sweeping.course_data(tmp_path / "data")
+    for name in PCL_CELLS:
+        grid = tomllib.loads((EXPERIMENTS / f"{name}.toml").read_text())
+        for dataset in grid["datasets"] if "include" in grid else ():
+            tiny.write_dataset(data / grid["defaults"]["adapt"]["eval-dir"] / f"{dataset}.json", tiny.examples(1))
+    encoder, tagger = tiny.save_model(tmp_path / "encoder", "xlm-roberta", "mlm"), tiny.save_tagger(tmp_path / "tagger")
+    source = tiny.write_sentences(tmp_path / "wikigold.conll.txt", 3)
+    script("shift.py", source, "--out-dir", data / "ner", "--model", encoder)
+    sweeping.in_process(script, monkeypatch)
+    for name, count in PCL_CELLS.items():
+        model = encoder if "include" in (EXPERIMENTS / f"{name}.toml").read_text() else tagger
+        flags = [name, "--model", model, "--data-dir", data, "--save-dir", tmp_path / "save", "--max-steps", 1]
+        assert "Estimate" in script("sweep.py", *flags, "--dry-run").stdout
+        script("sweep.py", *flags)
+        assert [cell["status"] for cell in sweeping.cells(tmp_path / "save", name).values()] == ["finished"] * count
+    for name in ("pcl_dropout", "pcl_tent_dropout"):
+        folder = tmp_path / "save" / "sweeps" / name
+        assert not script("report.py", "--save-dir", folder).stderr
+        assert list(folder.glob("report/figures/*-against-dropout.png"))
 
 
 def test_each_cell_of_each_grid_ends_with_a_dev_score(swept):

@@ -11,7 +11,7 @@ from robustqa import cli
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = {"adapt", "args", "ask", "aug", "aug_context", "ensemble", "ensemble_weighted", "prepare", "report", "run"}
-SCRIPTS |= {"submit", "sweep", "tapt", "train", "util"}
+SCRIPTS |= {"shift", "submit", "sweep", "tapt", "train", "util"}
 
 
 def python(*arguments, **options):

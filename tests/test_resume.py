@@ -72,6 +72,8 @@ def test_twenty_kills_lose_nothing(script, data, tiny_qa, tmp_path):
             reached.append(saved[1]["progress"]["step"])
         if (run / "checkpoint" / "model.safetensors").exists():
             load_trained(find_model(run))
+    (run / ".tmpAbC123").write_text("what safetensors leaves when it is killed while writing")
+    assert "is unfinished" in script("ask.py", "Who?", "--context", "Ines", "--model", run).stderr
     assert reached == sorted(reached) and reached[-1] > 15
 
     assert "resuming after step" in script("train.py", *argv).stdout
@@ -81,7 +83,7 @@ def test_twenty_kills_lose_nothing(script, data, tiny_qa, tmp_path):
         assert manifest(run)["results"][record] == manifest(unbroken)["results"][record]
     for tag in ("train/NLL", "train/lr", "val/F1"):
         assert board(run)[tag] == board(unbroken)[tag]
-    assert not list(run.rglob("*.partial")) and not (tmp_path / "run-02").exists()
+    assert not [*run.rglob("*.partial"), *run.rglob(".tmp*")] and not (tmp_path / "run-02").exists()
 
 
 @needs_fork
@@ -111,6 +113,14 @@ def test_a_full_disk_leaves_the_last_state(script, refusal, data, tiny_qa, tmp_p
     assert "state.safetensors: No space left" in refusal("train.py", *training(data, tiny_qa, tmp_path, *flags))
     assert "resuming after step 3" in script("train.py", *training(data, tiny_qa, tmp_path, *flags)).stdout
     assert not differing(weights(tmp_path / "run-01"), weights(tmp_path / "unbroken" / "run-01"))
+
+
+def test_running_out_of_memory_anywhere_is_one_line(refusal, data, tiny_qa, tmp_path, monkeypatch):
+    def no_memory():
+        raise RuntimeError("CUDA out of memory. Tried to allocate 90 MiB.")
+
+    monkeypatch.setattr(learner.Learner, "update", after_calls(learner.Learner.update, 1, no_memory))
+    assert "keeps the effective batch" in refusal("train.py", *training(data, tiny_qa, tmp_path))
 
 
 def test_tapt_resumes(script, tiny_qa, tmp_path, monkeypatch):

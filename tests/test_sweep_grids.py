@@ -134,7 +134,7 @@ def test_a_mistake_is_one_line_before_anything_runs(refusal, flags, tmp_path, te
 
 
 def test_an_unknown_grid_gets_the_list_of_those_that_exist(refusal):
-    assert "laptop, table1" in refusal("sweep.py", "table9")
+    assert "appendix_f, laptop, " in refusal("sweep.py", "table9")
 
 
 def test_the_estimate_counts_tokens_and_says_what_it_rests_on(dry_run, tmp_path):

@@ -53,6 +53,12 @@ def test_a_corpus_of_one_word_trains_finitely(script, tiny_base, tmp_path):
     assert all(np.isfinite(values).all() for values in weights(tmp_path / "tapt-01").values())
 
 
+def test_a_held_out_loss_that_is_not_finite_is_never_kept(refusal, corpus, tiny_base, tmp_path):
+    flags = ["--corpus", corpus, "--model", tiny_base, "--save-dir", tmp_path, "--lr", "1e20", "--max-steps", "1"]
+    assert "Nothing is saved" in refusal("tapt.py", *flags)
+    assert not (tmp_path / "tapt-01" / "checkpoint").exists()
+
+
 def test_a_missing_or_blank_corpus_is_refused(refusal, tiny_base, tmp_path):
     (tmp_path / "blank").write_text("\n \n")
     for name in ("missing", "blank"):

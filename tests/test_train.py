@@ -80,6 +80,7 @@ def test_a_short_run_is_evaluated_saved_and_tidied(script, data, tiny_qa, tmp_pa
     output = script("train.py", *training(data, tiny_qa, tmp_path, *flags)).stdout
     run = tmp_path / "run-01"
     assert manifest(run)["status"] == "finished" and manifest(run)["results"]["best_step"] == 2
+    assert (run / "checkpoint" / "model.safetensors").stat().st_mode == (run / "log_train.txt").stat().st_mode
     assert not (run / "state.safetensors").exists() and "MB" in output and "Reusing" in output
     tags = board(run)
     assert [step for step, _ in tags["train/NLL"]] == [0, 1]

@@ -76,3 +76,24 @@ def write_dataset(path, items, labelled=True):
     paragraphs = [{"context": item.context, "qas": [question(item)]} for item in items]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"data": [{"title": "tiny", "paragraphs": paragraphs}]}), encoding="utf-8")
+
+
+def write_sentences(path, count, skip=0):
+    """A CoNLL file about who lives where."""
+    facts = itertools.islice(itertools.product(THINGS, NAMES, TOWNS), skip, skip + count)
+    lines = "{1} B-PER\nlives O\nin O\nPort B-LOC\n{2} I-LOC\nand O\nsells O\n{0} O\n\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(lines.format(*fact) for fact in facts), encoding="utf-8")
+    return path
+
+
+def save_tagger(folder):
+    import torch
+    import transformers
+
+    labels = dict(enumerate(["O", "B-LOC", "I-LOC", "B-PER", "I-PER"]))
+    config = transformers.AutoConfig.from_pretrained(save_model(folder, "bert"))
+    config.id2label, config.label2id = labels, {label: number for number, label in labels.items()}
+    torch.manual_seed(0)
+    transformers.AutoModelForTokenClassification.from_config(config).save_pretrained(folder)
+    return Path(folder)

@@ -1,7 +1,7 @@
 """Padded tensors for some rows, and the cutting of a batch into pieces that fit in memory."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -26,6 +26,13 @@ class Batch:
         """[rows, width], true at real tokens."""
         return self.inputs["attention_mask"].bool()
 
+    def typed(self, lead: np.ndarray, second_type: int | None) -> "Batch":
+        """With token types, if the model takes them: `second_type` from each row's position `lead` on."""
+        if second_type is None:
+            return self
+        in_passage = torch.arange(self.mask.shape[1]) >= torch.from_numpy(lead)[:, None]
+        return replace(self, inputs=self.inputs | {"token_type_ids": (in_passage & self.mask) * second_type})
+
     def to(self, device: torch.device) -> "Batch":
         inputs, targets = (
             {name: transfer(values, device) for name, values in group.items()} for group in (self.inputs, self.targets)
@@ -48,10 +55,7 @@ def pad(rows: Sequence[Sequence[int] | np.ndarray], pad_id: int, **targets: np.n
 
 def window_batch(windows: Windows, rows: np.ndarray, **targets: np.ndarray) -> Batch:
     batch = pad([windows.input_ids(row) for row in rows], windows.template.pad, **targets)
-    if windows.template.second_type is not None:
-        in_passage = torch.arange(batch.mask.shape[1]) >= torch.from_numpy(windows.lead[rows])[:, None]
-        batch.inputs["token_type_ids"] = (in_passage & batch.mask) * windows.template.second_type
-    return batch
+    return batch.typed(windows.lead[rows], windows.template.second_type)
 
 
 def cut_into_pieces(rows: np.ndarray, lengths: np.ndarray, budget: int, packed: bool) -> list[np.ndarray]:

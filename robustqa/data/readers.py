@@ -21,7 +21,8 @@ from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt))+$", re.IGNORECASE)
+_EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt|conll))+$", re.IGNORECASE)
+_LANGUAGE = re.compile(r"^xquad\.([a-z]{2})$|-context-([a-z]{2})-question-[a-z]{2}$")
 _JSON_START = re.compile(r'\{|\[\s*([\[\]{"]|$)')
 _FAULTS = {
     "repaired": "answer offsets moved to where the text stands",
@@ -66,15 +67,27 @@ def find_dataset(folder: Path, name: str) -> Path:
     return found[0]
 
 
-def read_datasets(folder: Path, names: Sequence[str], *, unique_ids: bool = False) -> list[Example]:
-    """The named files' questions, in order. Scoring and submitting need `unique_ids`; training does not."""
+def find_datasets(folder: Path, names: Sequence[str]) -> list[Path]:
     paths = [find_dataset(folder, name) for name in names]
     for name, count in Counter(map(dataset_name, paths)).items():
         if count > 1:
             raise UserError(f"The dataset `{name}` of {folder} is named {count} times. Name it once.")
+    return paths
+
+
+def read_datasets(
+    folder: Path, names: Sequence[str], *, unique_ids: bool = False, language: str | None = None
+) -> list[Example]:
+    """The named files' questions, in order. Scoring and submitting need `unique_ids`; training does not.
+
+    The names of XQuAD's and MLQA's files give their language, unless `language` does.
+    """
     examples = []
-    for path in paths:
-        examples += one_per_id(path, read_file(path)) if unique_ids else read_file(path)
+    for path in find_datasets(folder, names):
+        found = one_per_id(path, read_file(path)) if unique_ids else read_file(path)
+        named = _LANGUAGE.search(dataset_name(path))
+        spoken = language or (named[named.lastindex or 0] if named else None)
+        examples += [replace(example, language=spoken) for example in found] if spoken else found
     return examples
 
 

@@ -26,6 +26,7 @@ class Example:
     answers: tuple[Answer, ...] | None = None
     dataset: str = ""
     variant_of: str | None = None  # the id of the question that this one paraphrases
+    language: str | None = None  # if it is known, MLQA's rules for it score the answer
 
     @property
     def key(self) -> tuple[str, str]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from robustqa.data.records import Example
 from robustqa.data.tokens import Encoder
@@ -22,6 +22,7 @@ from robustqa.results.evaluations import Evaluation, System
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 def window_settings(source: ModelSource, changes: Mapping[str, int]) -> WindowSettings:
@@ -74,7 +75,7 @@ class Evaluator:
         """The newest saved evaluation of these questions by a system that `accept`s."""
         if self.recompute:
             return None
-        found = find_saved(places, examples, accept) if self.hardware.is_main else None
+        found = find_saved(places, examples, accept, evaluations.read_evaluation) if self.hardware.is_main else None
         found = self.hardware.share(found)
         return found and found.applied_to(examples, self.decoding)
 
@@ -86,8 +87,11 @@ class Evaluator:
     def keep(self, evaluation: Evaluation, save_dir: Path) -> Evaluation:
         if self.hardware.is_main:
             evaluation = replace(evaluation, folder=evaluations.save_evaluation(evaluation, save_dir))
-            shutil.rmtree(self.scratch(evaluation.system, evaluation.examples, save_dir), ignore_errors=True)
+            self.drop_scratch(evaluation.system, evaluation.examples, save_dir)
         return evaluation
+
+    def drop_scratch(self, system: System, examples: Sequence[Example], save_dir: Path) -> None:
+        shutil.rmtree(self.scratch(system, examples, save_dir), ignore_errors=True)
 
 
 def timing(start: float, samples: int, hardware: Hardware) -> dict[str, Any]:
@@ -95,14 +99,14 @@ def timing(start: float, samples: int, hardware: Hardware) -> dict[str, Any]:
 
 
 def find_saved(
-    places: Iterable[Path], examples: Sequence[Example], accept: Callable[[System], bool]
-) -> Evaluation | None:
+    places: Iterable[Path], examples: Sequence[Example], accept: Callable[[System], bool], read: Callable[[Path], T]
+) -> T | None:
     questions = evaluations.questions_digest(examples)
     for place in dict.fromkeys(places):
         for folder, header in evaluations.saved_evaluations(place).items():
             if header["questions"] == questions and accept(System(**header["system"])):
                 try:
-                    found = evaluations.read_evaluation(folder)
+                    found = read(folder)
                 except (UserError, OSError) as error:
                     log.warning(f"Ignored: {error}")
                 else:

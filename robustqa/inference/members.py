@@ -1,5 +1,6 @@
 """Get each ensemble member's evaluation: from its folder if it is there, or else by running its model."""
 
+import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +10,10 @@ from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator, find_saved
 from robustqa.models.sources import ModelSource, find_model
-from robustqa.results.evaluations import Evaluation, System, read_answers, saved_evaluations
+from robustqa.results.evaluations import Evaluation, System, read_answers, read_evaluation, saved_evaluations
 from robustqa.results.runs import CHECKPOINT, MANIFEST
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,33 +56,39 @@ def _model_of(name: str) -> ModelSource | None:
     return None if not holds_model and saved_evaluations(path) else find_model(name)
 
 
+def _stands_for(saved: System, wanted: System) -> bool:
+    """Logits from a GPU serve on a laptop too, but int8's approximate ones only where they are asked for."""
+    if (saved.settings.get("precision") == "int8") > (wanted.settings.get("precision") == "int8"):
+        return False
+    first, second = (replace(system, settings=system.settings | {"precision": None}) for system in (saved, wanted))
+    return first.digest == second.digest
+
+
 def _of_model(source: ModelSource, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation:
     own = source.run if source.run and os.access(source.run, os.W_OK) else save_dir / "members" / source.digest
-    wanted, precision = evaluator.system(source), evaluator.hardware.precision
-
-    def serves(saved: System) -> bool:
-        """Logits from a GPU serve on a laptop too, but int8's approximate ones only where they are asked for."""
-        alike = replace(saved, settings=saved.settings | {"precision": precision}).digest == wanted.digest
-        return alike and (saved.settings["precision"] != "int8" or precision == "int8")
-
-    found = evaluator.find([source.run or own, own], examples, serves)
+    for folder, header in saved_evaluations(source.run or own).items():
+        if header["system"]["kind"] == "adapted":
+            log.warning(f"{source.name} joins as it was trained. For its adapted answers, name {folder} instead.")
+            break
+    wanted = evaluator.system(source)
+    found = evaluator.find([source.run or own, own], examples, lambda saved: _stands_for(saved, wanted))
     return found or evaluator.evaluate(source, examples, own)
 
 
 def _of_folder(name: str, examples: Sequence[Example], evaluator: Evaluator) -> Evaluation:
+    """A folder that several systems have written to stands for the latest, so that dev and test never mix two."""
     folder = Path(name).expanduser()
     place, header = next(iter(saved_evaluations(folder).items()))
-    newest = System(**header["system"])
-
-    def is_current(saved: System) -> bool:  # a folder that was reused for another model stands for the latest one
-        return newest.kind != "model" or saved.sources[0]["digest"] == newest.sources[0]["digest"]
-
-    if found := find_saved([folder], examples, is_current):
+    if header["task"] != "qa":
+        raise UserError(f"{name} holds tagged sentences, and the ensembles combine answers to questions.")
+    latest = System(**header["system"])
+    if found := find_saved([folder], examples, lambda saved: _stands_for(saved, latest), read_evaluation):
         return found.applied_to(examples, evaluator.decoding)
-    if newest.kind != "model" or place == folder:
-        raise UserError(
-            f"{name} holds no evaluation of these {len(examples):,} questions. "
-            f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."
-        )
-    source = find_model(newest.sources[0]["run"] or newest.sources[0]["name"])
-    return replace(evaluator, window_changes=newest.settings["windows"]).evaluate(source, examples, folder)
+    if latest.kind == "model" and place != folder:
+        source = find_model(latest.sources[0]["run"] or latest.sources[0]["name"])
+        if source.digest == latest.sources[0]["digest"]:
+            return replace(evaluator, window_changes=latest.settings["windows"]).evaluate(source, examples, folder)
+    raise UserError(
+        f"The latest system in {name} has not answered these {len(examples):,} questions. "
+        f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."
+    )

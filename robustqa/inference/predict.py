@@ -1,14 +1,17 @@
-"""Run a QA model over windows, on one process or several, keeping finished work in case of an interruption."""
+"""Run a model over many rows, on one process or several, keeping finished work in case of an interruption."""
 
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel
 
-from robustqa.data.batches import cut_into_pieces, window_batch
+from robustqa.data.batches import Batch, cut_into_pieces, window_batch
 from robustqa.data.windows import Windows
 from robustqa.errors import UserError
 from robustqa.hardware import Hardware
@@ -24,55 +27,77 @@ SHARD_VERSION = 1
 PIECES_PER_ROUND = 32  # for each process; results are fetched from the device, gathered and saved once a round
 
 
+@dataclass(frozen=True)
+class Outputs:
+    """Windows or sentences, with room for their logits. No label is in here."""
+
+    lengths: np.ndarray  # of each row, in tokens
+    collate: Callable[[np.ndarray], Batch]
+    forward: Callable[[PreTrainedModel, Batch], Tensor]
+    scores: np.ndarray
+    places: Callable[[np.ndarray], np.ndarray]  # where some rows' logits are in `scores`
+    store: Callable[[np.ndarray, np.ndarray], None]  # puts them there, from a model's padded output
+
+
+def window_outputs(windows: Windows, logits: Logits) -> Outputs:
+    collate = partial(window_batch, windows)
+    return Outputs(windows.lengths, collate, span_logits, logits.scores, logits.tokens_of, logits.fill)
+
+
 def predict(model: PreTrainedModel, windows: Windows, hardware: Hardware, shards: Path | None = None) -> Logits:
-    """Logits for every window, in every process. Work in progress is kept in the folder `shards`, and found there."""
     logits = blank_logits(windows)
-    todo = np.ones(len(windows), bool)
+    fill_outputs(model, window_outputs(windows, logits), hardware, shards)
+    return logits
+
+
+def fill_outputs(model: PreTrainedModel, outputs: Outputs, hardware: Hardware, shards: Path | None) -> np.ndarray:
+    """Logits for every row, in every process. Work in progress is kept in the folder `shards`, and found there."""
+    lengths, todo = outputs.lengths, np.ones(len(outputs.lengths), bool)
     for rows, scores in hardware.share(_read_shards(shards) if shards and hardware.is_main else []):
-        logits.scores[logits.tokens_of(rows)] = scores
+        outputs.scores[outputs.places(rows)] = scores
         todo[rows] = False
     if not todo.all():
         log.info(f"Resuming: {(~todo).sum():,} of {len(todo):,} windows are done.")
 
-    pieces = cut_into_pieces(np.flatnonzero(todo), windows.lengths, hardware.share(hardware.piece_tokens), packs(model))
+    pieces = cut_into_pieces(np.flatnonzero(todo), lengths, hardware.share(hardware.piece_tokens), packs(model))
     size = PIECES_PER_ROUND * hardware.processes
     model.eval()
-    with progress_bar("Predicting", int(windows.lengths.sum()), "token", int(windows.lengths[~todo].sum())) as bar:
+    with progress_bar("Predicting", int(lengths.sum()), "token", int(lengths[~todo].sum())) as bar:
         for low in range(0, len(pieces), size):
             ours = pieces[low : low + size][hardware.rank :: hardware.processes]
-            for rows, padded in hardware.gather(_run(model, windows, ours, hardware, bar.update)):
-                logits.fill(rows, padded)
+            for rows, padded in hardware.gather(_run(model, outputs, ours, hardware, bar.update)):
+                outputs.store(rows, padded)
+            rows = np.concatenate(pieces[low : low + size])
+            finished = {"rows": rows, "scores": outputs.scores[outputs.places(rows)]}
+            if not np.isfinite(finished["scores"]).all():
+                raise UserError("The model gives logits that are not finite. Try --precision fp32, or another model.")
             if shards and hardware.is_main and low + size < len(pieces):
-                rows = np.concatenate(pieces[low : low + size])
-                finished = {"rows": rows, "scores": logits.scores[logits.tokens_of(rows)]}
                 write_arrays(shards / f"{digest(rows.tolist())}.safetensors", SHARD_VERSION, finished)
-    if not np.isfinite(logits.scores).all():
-        raise UserError("The model gives logits that are not finite. Try --precision fp32, or another checkpoint.")
-    return logits
+    return outputs.scores
 
 
 @torch.inference_mode()
 def _run(
     model: PreTrainedModel,
-    windows: Windows,
+    outputs: Outputs,
     pieces: list[np.ndarray],
     hardware: Hardware,
     advance: Callable[[int], object],
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    outputs = []
+    done = []
     while pieces:
         rows, *pieces = pieces
-        tokens = int(windows.lengths[rows].sum())
+        tokens = int(outputs.lengths[rows].sum())
         if tokens <= hardware.piece_tokens or len(rows) == 1:
             try:
                 with hardware.autocast():
-                    outputs.append((rows, span_logits(model, window_batch(windows, rows).to(hardware.device))))
+                    done.append((rows, outputs.forward(model, outputs.collate(rows).to(hardware.device))))
                 advance(tokens * hardware.processes)
                 continue
             except (RuntimeError, MemoryError) as error:
                 hardware.shrink_pieces(error, len(rows), tokens)
-        pieces = cut_into_pieces(rows, windows.lengths, hardware.piece_tokens, packs(model)) + pieces
-    return [(rows, output.cpu().numpy()) for rows, output in outputs]
+        pieces = cut_into_pieces(rows, outputs.lengths, hardware.piece_tokens, packs(model)) + pieces
+    return [(rows, padded.cpu().numpy()) for rows, padded in done]
 
 
 def _read_shards(folder: Path) -> list[tuple[np.ndarray, np.ndarray]]:

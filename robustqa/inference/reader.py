@@ -18,8 +18,7 @@ from robustqa.models.sources import find_model
 class Reader:
     """A trained model that answers questions over passages of any length.
 
-    `model` is a run folder, a model folder or a hub name. `windows` may set `max_length`, `overlap` and
-    `max_question_length`; a run's own are the default.
+    `model` is a run folder, a model folder or a hub name. The lengths count tokens; by default they are the run's own.
     """
 
     def __init__(
@@ -29,8 +28,15 @@ class Reader:
         device: str = "auto",
         precision: str = "auto",
         max_answer_length: int = 30,
-        **windows: int,
+        max_length: int | None = None,
+        overlap: int | None = None,
+        max_question_length: int | None = None,
     ) -> None:
+        given = {"max_length": max_length, "overlap": overlap, "max_question_length": max_question_length}
+        windows = {name: value for name, value in given.items() if value is not None}
+        for name, value in (windows | {"max_answer_length": max_answer_length}).items():
+            if value < (least := int(name != "overlap")):
+                raise UserError(f"{name} must be {least} or more, not {value}.")
         source = find_model(model)
         loaded = load_trained(source)
         self._windows = window_settings(source, windows)

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,12 @@ BASE_TOKENIZERS = {
     ("bert", 28996): "google-bert/bert-base-cased",
     ("roberta", 50265): "FacebookAI/roberta-base",
 }
-HEADS = {"qa": "AutoModelForQuestionAnswering", "mlm": "AutoModelForMaskedLM", "none": "AutoModel"}
+HEADS = {
+    "qa": "AutoModelForQuestionAnswering",
+    "mlm": "AutoModelForMaskedLM",
+    "ner": "AutoModelForTokenClassification",
+    "none": "AutoModel",
+}
 
 
 @dataclass(frozen=True)
@@ -54,18 +60,22 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
     return tokenizer
 
 
-def load_model(source: ModelSource, head: str = "qa", seed: int = 0) -> Loaded:
-    """The model in fp32 and eval mode. A head that the source lacks is drawn from `seed`."""
+def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Sequence[str] = ()) -> Loaded:
+    """The model in fp32 and eval mode. A head that the source lacks, or one for new `labels`, is drawn from `seed`."""
     if source.config.get("is_encoder_decoder"):
         raise UserError(f"{source.name} is an encoder-decoder. Choose an encoder, such as DistilBERT or RoBERTa.")
     transformers.logging.disable_progress_bar()
     tokenizer = load_tokenizer(source)
+    options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True}
+    if labels:
+        numbers = {label: number for number, label in enumerate(labels)}
+        options |= {"id2label": dict(enumerate(labels)), "label2id": numbers, "ignore_mismatched_sizes": True}
     try:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            model, report = getattr(transformers, HEADS[head]).from_pretrained(
-                source.location, dtype=torch.float32, output_loading_info=True
-            )
+            model, report = getattr(transformers, HEADS[head]).from_pretrained(source.location, **options)
+            if labels:  # an old head may happen to have the new one's shape
+                model.classifier.reset_parameters()
     except Exception as error:  # each weight format has errors of its own
         raise UserError(f"The model {source.name} does not load: {first_line(error)}") from error
     fresh = frozenset(report["missing_keys"])
@@ -119,15 +129,20 @@ def save_model(model: PreTrainedModel, tokenizer: Tokenizer, folder: Path) -> No
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def input_embeddings(name: str) -> tuple[list[str], np.ndarray]:
-    """A model's whole lower-case words, with their input embeddings."""
-    loaded = load_model(find_model(name), head="none")
-    vocabulary = loaded.tokenizer.get_vocab()
+def whole_words(tokenizer: Tokenizer) -> dict[str, int]:
+    """The vocabulary's whole lower-case words, with their token ids."""
+    vocabulary = tokenizer.get_vocab()
     marker = next((mark for mark in "Ġ▁" if sum(token.startswith(mark) for token in vocabulary) > 1), "")
-    rows = {
+    return {
         word: row
         for token, row in sorted(vocabulary.items(), key=lambda item: item[1])
         if token.startswith(marker) and (word := token[len(marker) :]).isascii() and word.isalpha() and word.islower()
     }
+
+
+def input_embeddings(name: str) -> tuple[list[str], np.ndarray]:
+    """A model's whole lower-case words, with their input embeddings."""
+    loaded = load_model(find_model(name), head="none")
+    rows = whole_words(loaded.tokenizer)
     weights = loaded.model.get_input_embeddings().get_parameter("weight").detach().numpy()
     return list(rows), weights[list(rows.values())]

@@ -1,6 +1,7 @@
 """Find the model behind a hub name, a model folder or a run folder, without loading it."""
 
 import json
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 from robustqa.errors import UserError, first_line
 from robustqa.results.runs import CHECKPOINT, MANIFEST, read_manifest
 from robustqa.storage import digest, file_digest
+
+log = logging.getLogger(__name__)
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model", "spm.model")
@@ -56,6 +59,10 @@ class ModelSource:
         return any("ForQuestionAnswering" in name for name in self.config.get("architectures") or ())
 
     @property
+    def has_tag_head(self) -> bool:
+        return any("ForTokenClassification" in name for name in self.config.get("architectures") or ())
+
+    @property
     def public_checkpoint(self) -> str | None:
         """The published QA model that this one is, or descends from. A course may forbid those."""
         if self.folder is None:
@@ -68,6 +75,15 @@ class ModelSource:
 
 
 def find_model(name: str | Path) -> ModelSource:
+    source = _locate(name)
+    if source.manifest.get("status") == "unfinished":
+        log.warning(
+            f"{source.run} is unfinished, so this is its best checkpoint so far. Its training command resumes it."
+        )
+    return source
+
+
+def _locate(name: str | Path) -> ModelSource:
     path = Path(name).expanduser()
     if (path / CHECKPOINT / "config.json").is_file() and _has_weights(path / CHECKPOINT):
         return ModelSource(str(name), path / CHECKPOINT, run=path)

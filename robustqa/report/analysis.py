@@ -91,13 +91,19 @@ def analyse(comparison: Comparison, found: Sequence[Comparison], baseline: str |
     named = rows_named(rows, subject) if subject else []
     candidates = [s for s in systems if s.row in named] or [s for s in systems if s.row is not reference] or systems
     chosen = max(candidates, key=lambda system: system.f1.overall.mean)
-    wishes = ((baseline or wanted_by_sweep(comparison), reference), (subject, chosen.row))
-    remarks = [
-        f"{name} has no result on these questions with this decoder, so {row.label} stands in for it."
-        for name, row in wishes
-        if name and not rows_named(rows, name)
-    ]
+    remarks = missing_names(comparison, baseline, reference, (subject, chosen.row))
     return Analysis(comparison, systems, systems[at], chosen, weights, remarks)
+
+
+def missing_names(
+    comparison: Comparison, baseline: str | None, reference: Row, *more: tuple[str | None, Row]
+) -> list[str]:
+    """A remark for each name that the user gave, and for which another row had to be taken."""
+    return [
+        f"{name} has no result on these questions with this decoder, so {row.label} stands in for it."
+        for name, row in ((baseline or wanted_by_sweep(comparison), reference), *more)
+        if name and not rows_named(comparison.rows, name)
+    ]
 
 
 def _test_sizes(questions: Questions, found: Sequence[Comparison]) -> dict[str, int] | None:

@@ -14,6 +14,7 @@ from robustqa.inference.decode import Decoding, Prediction
 from robustqa.results import uploads
 from robustqa.results.evaluations import EVALUATIONS, HEADER, System, read_answers, read_header
 from robustqa.results.runs import CHECKPOINT, MANIFEST, read_manifest
+from robustqa.results.tagging import Tags, read_tags
 from robustqa.storage import digest, read_versioned
 
 SWEEP, SWEEP_VERSION = "sweep.json", 1
@@ -62,6 +63,7 @@ class Questions:
 
     key: str
     examples: list[Example]  # the labelled ones, if any is
+    tagged: bool = False  # whether they are sentences for a tagger
 
     @property
     def labelled(self) -> bool:
@@ -87,6 +89,7 @@ class Result:
     speed: float | None  # samples a second
     hardware: str
     collapsed: bool
+    tags: list[tuple[Tags, Tags]]  # for a tagger, in place of predictions: each sentence's gold tags and its own
 
     @property
     def holder(self) -> Path:
@@ -225,34 +228,43 @@ def _add_result(contents: Contents, folder: Path, sets: dict[str, Questions]) ->
         contents.note(folder, "unfinished", "This evaluation is still running, or it stopped.")
         return
     header = read_header(folder)
-    if header["task"] != "qa":
-        contents.note(folder, "skipped", f"Its task is {header['task']!r}, and the report knows only 'qa'.")
+    if header["task"] not in ("qa", "ner"):
+        contents.note(folder, "skipped", f"Its task is {header['task']!r}, and the report knows only 'qa' and 'ner'.")
         return
-    examples, predictions = read_answers(folder)
+    tagged = header["task"] == "ner"
+    examples, predictions = ([], []) if tagged else read_answers(folder)
     answers = {example.key: answer for example, answer in zip(examples, predictions, strict=True)}
     for example, answer in zip(examples, predictions, strict=True):
         if example.context[answer.start : answer.end] != answer.text or not 0 <= answer.probability <= 1:
             raise UserError(f"The answer to {example.id!r} is not as it was decoded. Evaluate again.")
+    tags = {}
+    for sentence, predicted in zip(*read_tags(folder), strict=True) if tagged else ():
+        examples.append(sentence.example)
+        tags[sentence.example.key] = sentence.tags or (), [str(tag) for tag in predicted]
     system, notes = System(**header["system"]), header["notes"]
     if not examples or not system.sources:
         raise UserError("It names no questions, or no model. Evaluate again.")
     labelled = [example for example in examples if example.answers is not None]
     golds = sorted((*example.key, [gold.text.strip() for gold in example.answers or ()]) for example in labelled)
-    key = digest(header["questions"], golds)
-    questions = sets.get(key) or Questions(key, labelled or examples)
+    languages = sorted({(example.dataset, example.language) for example in labelled if example.language})
+    key = digest(header["questions"], golds, *languages, *sorted((key, pair[0]) for key, pair in tags.items()))
+    questions = sets.get(key) or Questions(key, labelled or examples, tagged)
     sources = [{**source, "name": str(source["name"])} for source in system.sources]
     result = Result(
         folder,
         System(str(system.kind), dict(system.settings), sources, system.public_checkpoint, system.transductive),
         system.digest,
-        Decoding(str(header["decoding"]["decoder"]), int(header["decoding"]["max_answer_length"])),
+        Decoding()
+        if tagged
+        else Decoding(str(header["decoding"]["decoder"]), int(header["decoding"]["max_answer_length"])),
         questions,
-        [answers[example.key] for example in questions.examples],
+        [] if tagged else [answers[example.key] for example in questions.examples],
         str(header["created"]),
         _words(header["command"]),
         notes["samples"] / notes["seconds"] if notes.get("samples") and notes.get("seconds") else None,
         str(notes.get("hardware", "")),
         bool(notes.get("collapses")),
+        [tags[example.key] for example in questions.examples] if tagged else [],
     )
     sets[key] = questions
     contents.results.append(result)

@@ -24,12 +24,13 @@ class Grade:
 
 
 def grade(example: Example, prediction: Prediction) -> Grade:
-    texts = [gold.text for gold in example.answers or ()]
-    f1, right = 100 * metrics.f1(prediction.text, texts), metrics.exact_match(prediction.text, texts)
+    f1, right = (100 * mark for mark in metrics.marks(example, prediction.text))
     if not example.answers:
         return Grade(f1, RIGHT if right else ELSEWHERE, None)
     golds = [_nearest_copy(example.context, gold, prediction) for gold in example.answers]
-    gold = max(golds, key=lambda gold: (metrics.f1(prediction.text, [gold.text]), _touches(gold, prediction)))
+    gold = max(
+        golds, key=lambda gold: (metrics.f1(prediction.text, [gold.text], example.language), _touches(gold, prediction))
+    )
     if right:
         return Grade(f1, RIGHT, gold)
 

@@ -29,10 +29,10 @@ def estimates(values: np.ndarray, examples: Sequence[Example], weights: Mapping[
     passages = [list(grouped(part, lambda index: examples[index].context).values()) for part in strata.values()]
     sums, counts = np.stack([_resample(values, groups, rng) for groups in passages], axis=1)
 
-    overall = _intervals(sums.sum(axis=0) / counts.sum(axis=0))
+    overall = intervals(sums.sum(axis=0) / counts.sum(axis=0))
     means = sums / counts
-    datasets = dict(zip(strata, map(_intervals, means), strict=True))
-    weighted = _intervals(np.average(means, axis=0, weights=[weights[name] for name in strata])) if weights else None
+    datasets = dict(zip(strata, map(intervals, means), strict=True))
+    weighted = intervals(np.average(means, axis=0, weights=[weights[name] for name in strata])) if weights else None
     return [
         Estimates(found, {name: column[at] for name, column in datasets.items()}, weighted[at] if weighted else None)
         for at, found in enumerate(overall)
@@ -53,6 +53,6 @@ def _resample(values: np.ndarray, passages: list[list[int]], rng: np.random.Gene
     return np.concatenate(columns, axis=2)
 
 
-def _intervals(means: np.ndarray) -> list[Interval]:
+def intervals(means: np.ndarray) -> list[Interval]:
     lows, highs = np.percentile(means[:, 1:], [2.5, 97.5], axis=1)
     return [Interval(*map(float, numbers)) for numbers in zip(means[:, 0], lows, highs, strict=True)]

@@ -40,7 +40,9 @@ def _legend(rows: Sequence[Row]) -> str:
     return "".join(f" {mark}{meaning}." for mark, meaning in MARKS.items() if any(mark in row.marks for row in rows))
 
 
-def _table(analysis: Analysis, name: str, title: str, note: str, cells: Callable[[Scored], dict[str, Value]]) -> Table:
+def system_table(
+    analysis: Analysis, name: str, title: str, note: str, cells: Callable[[Scored], dict[str, Value]]
+) -> Table:
     comparison, systems = analysis.comparison, analysis.systems
     rows: list[dict[str, Value]] = [{"System": system.row.title} for system in systems]
     rows = [row | cells(system) for row, system in zip(rows, systems, strict=True)]
@@ -76,11 +78,12 @@ def score_table(analysis: Analysis) -> Table:
         }
 
     passages = len({(example.dataset, example.context) for example in examples})
-    note = f"Brackets hold 95% intervals, by bootstrap over {passages:,} passages. "
+    unit = "sentence" if analysis.comparison.questions.tagged else "passage"
+    note = f"Brackets hold 95% intervals, by bootstrap over {passages:,} {unit}s. "
     note += "Scores are means over seeds, and SD is their standard deviation. " * seeds
     note += _gain_note(analysis) * (len(systems) > 1) + _weights_note(analysis)
     note += f"Speeds are on {' or '.join(timed)}." * bool(timed)
-    return _table(analysis, "scores", "Overall scores", note.strip(), cells)
+    return system_table(analysis, "scores", "Overall scores", note.strip(), cells)
 
 
 def detail_tables(analysis: Analysis) -> Iterator[Table]:
@@ -96,10 +99,10 @@ def detail_tables(analysis: Analysis) -> Iterator[Table]:
         return {name: _gain(analysis, system, gain) for name, gain in found.items()}
 
     if len(datasets) > 1:
-        yield _table(analysis, "datasets", "Scores by dataset", "Brackets hold 95% intervals.", by_dataset)
+        yield system_table(analysis, "datasets", "Scores by dataset", "Brackets hold 95% intervals.", by_dataset)
     if len(systems) > 1:
         note = f"{_gain_note(analysis)}{_weights_note(analysis)}Brackets hold 95% intervals."
-        yield _table(analysis, "gains", "Gains by dataset", note, gains)
+        yield system_table(analysis, "gains", "Gains by dataset", note, gains)
     if any(system.spread is not None for system in systems):
         rows: list[dict[str, Value]] = [
             {
@@ -121,7 +124,7 @@ def kinds_table(analysis: Analysis) -> Table:
         return {kind.capitalize(): Number(system.share(kind), 1) for kind in KINDS}
 
     note = "Percent of the answers. Right is an exact match; too long holds the gold answer; too short is part of it."
-    return _table(analysis, "kinds", "Kinds of error", note, cells)
+    return system_table(analysis, "kinds", "Kinds of error", note, cells)
 
 
 def confidence_table(analysis: Analysis) -> Table:
@@ -137,7 +140,7 @@ def confidence_table(analysis: Analysis) -> Table:
         "Confidence is an answer's probability among the 20 best spans, in percent. Calibration error is its mean "
         "distance from EM over ten bins. AUROC is the chance that a right answer is surer than a wrong one."
     )
-    return _table(analysis, "confidence", "Confidence and correctness", note, cells)
+    return system_table(analysis, "confidence", "Confidence and correctness", note, cells)
 
 
 def unscored_table(comparison: Comparison) -> Table:

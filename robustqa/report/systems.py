@@ -68,11 +68,13 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        limit = self.decoding.max_answer_length
+        limit, questions = self.decoding.max_answer_length, self.questions
+        unit, decoder = "questions", f"; {self.decoding.decoder} decoder"
+        if questions.tagged:
+            unit, decoder = "sentences", ""
         return (
             (f"{self.sweep.title}: " if self.sweep else "")
-            + f"{len(self.questions.examples):,} questions of {', '.join(self.questions.datasets)}; "
-            + f"{self.decoding.decoder} decoder"
+            + f"{len(questions.examples):,} {unit} of {', '.join(questions.datasets)}{decoder}"
             + f", at most {limit} tokens" * (limit != Decoding().max_answer_length)
         )
 

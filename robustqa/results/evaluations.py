@@ -7,7 +7,7 @@ SAVE_DIR/evaluations/SPLIT-KEY/
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -93,13 +93,15 @@ def from_logits(
     return Evaluation(system, examples, decoding, decode(logits, len(examples), decoding), logits, notes or {})
 
 
-def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
-    examples, questions = evaluation.examples, questions_digest(evaluation.examples)
+def folder_for(system: System, examples: Sequence[Example], decoding: Mapping[str, Any], save_dir: Path) -> Path:
     # The order is part of the name, so that an interrupted rewrite cannot pair new arrays with old questions.
-    key = digest(
-        evaluation.system.digest, questions, asdict(evaluation.decoding), [example.key for example in examples]
-    )
-    folder = save_dir / EVALUATIONS / f"{split_of(examples)}-{key[:10]}"
+    key = digest(system.digest, questions_digest(examples), decoding, [example.key for example in examples])
+    return save_dir / EVALUATIONS / f"{split_of(examples)}-{key[:10]}"
+
+
+def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
+    examples, decoding = evaluation.examples, asdict(evaluation.decoding)
+    folder = folder_for(evaluation.system, examples, decoding, save_dir)
     arrays = {"span_chars": evaluation.spans.chars, "span_scores": evaluation.spans.scores}
     write_arrays(folder / ARRAYS, EVALUATION_VERSION, arrays | (vars(evaluation.logits) if evaluation.logits else {}))
 
@@ -111,23 +113,28 @@ def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
             "question": example.question,
             "passage": passages.setdefault(example.context, len(passages)),
             "gold": None if example.answers is None else [[gold.text, gold.start] for gold in example.answers],
+            "language": example.language,
             "prediction": vars(prediction),
         }
         for example, prediction in zip(examples, evaluation.predictions, strict=True)
     ]
     write_versioned(folder / QUESTIONS, EVALUATION_VERSION, {"passages": list(passages), "questions": rows}, None)
+    details = {"task": "qa", "decoding": decoding, "notes": evaluation.notes}
+    write_header(folder, evaluation.system, examples, evaluation.scores, details)
+    return folder
+
+
+def write_header(
+    folder: Path, system: System, examples: Sequence[Example], scores: metrics.Scores | None, details: Mapping[str, Any]
+) -> None:
     header = {
-        "task": "qa",
         "split": split_of(examples),
         "datasets": list(dict.fromkeys(example.dataset for example in examples)),
-        "questions": questions,
-        "system": asdict(evaluation.system),
-        "decoding": asdict(evaluation.decoding),
-        "scores": evaluation.scores and asdict(evaluation.scores),
-        "notes": evaluation.notes,
+        "questions": questions_digest(examples),
+        "system": asdict(system),
+        "scores": scores and asdict(scores),
     }
-    write_versioned(folder / HEADER, EVALUATION_VERSION, header | provenance())
-    return folder
+    write_versioned(folder / HEADER, EVALUATION_VERSION, {**details, **header, **provenance()})
 
 
 def read_header(folder: Path) -> dict[str, Any]:
@@ -144,6 +151,7 @@ def read_answers(folder: Path) -> tuple[list[Example], list[Prediction]]:
             content["passages"][row["passage"]],
             None if row["gold"] is None else tuple(Answer(*gold) for gold in row["gold"]),
             row["dataset"],
+            language=row.get("language"),
         )
         for row in content["questions"]
     ]
@@ -170,6 +178,13 @@ def saved_evaluations(place: Path) -> dict[Path, dict[str, Any]]:
     return dict(sorted(headers.items(), key=lambda item: item[1]["created"], reverse=True))
 
 
+def log_caveats(system: System) -> None:
+    if public := system.public_checkpoint:
+        log.info(f"This result descends from the public QA checkpoint {public}, which a course may not allow.")
+    if system.transductive:
+        log.info("This result is transductive: the system learnt from the unlabelled text that it was scored on.")
+
+
 def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
     """Save the evaluation, log its scores, and write the leaderboard file if one is named."""
     if not is_first_process():
@@ -178,10 +193,7 @@ def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
     log.info(
         f"Answered {len(evaluation.examples):,} questions with the {evaluation.decoding.decoder} decoder: {folder}"
     )
-    if public := evaluation.system.public_checkpoint:
-        log.info(f"This result descends from the public QA checkpoint {public}, which a course may not allow.")
-    if evaluation.system.transductive:
-        log.info("This result is transductive: the system learnt from the unlabelled text of these questions.")
+    log_caveats(evaluation.system)
     if evaluation.scores:
         metrics.log_scores(evaluation.scores)
     else:

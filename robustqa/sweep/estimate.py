@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from robustqa.data.conll import read_conll
 from robustqa.data.readers import inspect_file
 from robustqa.data.text import read_text
 from robustqa.results.runs import MANIFEST, manifest_if_readable
@@ -38,7 +39,8 @@ def estimate(jobs: Sequence[Job], defaults: Callable[[str], Mapping[str, Any]], 
             size = _corpus(flags["corpus"], defaults) if job.script == "tapt" else _training_data(flags, defaults)
             per_epoch = max(1, size.rows / (flags["batch-size"] * flags["accumulation"]))
             epochs = min(flags["num-epochs"], (flags["max-steps"] or math.inf) / per_epoch)
-            trained += epochs * size.tokens
+            copies = (2 if flags.get("xtune") else 1) * (2 if flags.get("xtune-teacher") else 1)  # views; stage 2
+            trained += copies * epochs * size.tokens
             if job.script == "train":
                 at_ends = 1 if flags.get("no-epoch-eval") else math.ceil(epochs)
                 predicted += (at_ends + epochs * per_epoch // flags["eval-every"]) * _size(flags, "val").tokens
@@ -99,7 +101,8 @@ def _corpus(corpus: Job | Path, defaults: Callable[[str], Mapping[str, Any]]) ->
 
 
 def _size(flags: Mapping[str, Any], role: str) -> Size:
-    sizes = [_windows(path, flags["max-length"] or 384, flags["overlap"] or 128) for path in data_files(flags, role)]
+    files, length, overlap = data_files(flags, role), flags["max-length"] or 384, flags["overlap"] or 128
+    sizes = [_sentences(path) if flags.get("task") == "ner" else _windows(path, length, overlap) for path in files]
     return Size(sum(size.tokens for size in sizes), sum(size.rows for size in sizes))
 
 
@@ -111,6 +114,12 @@ def _windows(path: Path, length: int, overlap: int) -> Size:
         windows = max(1, math.ceil((passage - overlap) / max(1, length - lead - overlap)))
         tokens, rows = tokens + windows * lead + passage + (windows - 1) * overlap, rows + windows
     return Size(tokens, rows)
+
+
+@cache
+def _sentences(path: Path) -> Size:
+    sentences = read_conll(path)
+    return Size(sum(_tokens(" ".join(sentence.words)) + 2 for sentence in sentences), len(sentences))
 
 
 def _tokens(text: str) -> float:

@@ -20,14 +20,20 @@ from robustqa.sweep.grid import ANSWERING, Entry, Grid, suggestion
 
 TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")
 # The flags that can name another entry as @NAME, and the scripts whose result each can take.
-_TAKES = {"model": TRAINING, "train-dir": ("aug",), "corpus": ("aug_context",), "runs": ANSWERING}
+_TAKES = {
+    "model": TRAINING,
+    "xtune-teacher": ("train",),
+    "train-dir": ("aug",),
+    "corpus": ("aug_context",),
+    "runs": ANSWERING,
+}
 _FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
-_MODELS = ("model", "runs", "mlm-head-from")
+_MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher")
 _DATA = ("dir", "datasets")
 _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
 # A training cell is two jobs, so that other questions to answer never cost a second training.
 _EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file")
-_ALSO_FOR_EVALUATION = ("decoder", "max-answer-length", "device", "precision", "piece-tokens")
+_ALSO_FOR_EVALUATION = ("task", "language", "decoder", "max-answer-length", "device", "precision", "piece-tokens")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from robustqa.results.evaluations import read_answers, read_header
 from robustqa.results.intervals import interval
-from robustqa.results.metrics import f1
+from robustqa.results.metrics import marks
 from robustqa.storage import write_versioned
 from robustqa.sweep.grid import Grid
 from robustqa.sweep.jobs import Cell
@@ -88,11 +88,14 @@ def _gain(ours: dict[Path, dict[str, Any]], base: dict[Path, dict[str, Any]]) ->
         return "other questions"
     if len({header["decoding"]["decoder"] for header in headers}) > 1:
         return "other decoder"
-    marks = {}
+    if headers[0]["task"] == "ner":  # entity F1 is no mean over sentences, and report.py has its bootstrap
+        means = [fmean(header["scores"]["overall"]["f1"] for header in side.values()) for side in (ours, base)]
+        return f"{means[0] - means[1]:+.2f}"
+    f1s = {}
     for folder in [*ours, *base]:
         pairs = sorted(zip(*read_answers(folder), strict=True), key=lambda pair: pair[0].key)
         pairs = [(example, answer) for example, answer in pairs if example.answers is not None]
-        marks[folder] = [f1(answer.text, [gold.text for gold in item.answers or ()]) for item, answer in pairs]
-    after, before = (100 * np.mean([marks[folder] for folder in side], axis=0) for side in (ours, base))
+        f1s[folder] = [marks(item, answer.text)[0] for item, answer in pairs]
+    after, before = (100 * np.mean([f1s[folder] for folder in side], axis=0) for side in (ours, base))
     gain = interval(after - before, [item.context for item, _ in pairs], [item.dataset for item, _ in pairs])
     return f"{gain.mean:+.2f} ({gain.low:+.1f} to {gain.high:+.1f})"

@@ -20,7 +20,7 @@ def overlaps(
     folders = {folder.resolve(): list(held_out) for folder, held_out in known.items()}
     for folder in [eval_dir, *(beside.parent / name for beside in (*known, eval_dir) for name in HELD_OUT)]:
         if folder.resolve() not in folders:
-            folders[folder.resolve()] = [example for name in names for example in _read_if_there(folder, name)]
+            folders[folder.resolve()] = [example for name in set(names) for example in _read_if_there(folder, name)]
     trained = {(example.context, example.question) for example in examples}
     return [
         f"{shared:,} of the {len(held_out):,} questions in {folder.name} are also in the training data."

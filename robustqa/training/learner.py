@@ -19,10 +19,7 @@ class Learner:
         self.modules.to(hardware.device)
         self.parameters = [parameter for parameter in self.modules.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.AdamW(self.parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
-        # From torch's default scale the first steps overflow and are skipped, which a short fine-tune would feel.
-        self.scaler = torch.amp.GradScaler(
-            hardware.device.type, init_scale=2.0**10, enabled=hardware.precision == "fp16"
-        )
+        self.scaler = hardware.scaler()
         self._weights = np.ones(len(task.lengths)) if task.weights is None else task.weights
         self._most_tokens = settings.batch_size * int(task.lengths.max())  # what accumulation promises
 

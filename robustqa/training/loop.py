@@ -1,6 +1,7 @@
 """The one training loop. Starting afresh is resuming from step 0."""
 
 import logging
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -162,6 +163,8 @@ class Journal:
         self.learner.modules.eval()
         self.learner.optimizer.zero_grad()
         validation = self.learner.task.validate(self.learner.model)
+        if not math.isfinite(validation.score):
+            raise self._diverged("validation score")
         self.board.scalars(validation.scalars, progress.step)
         self.board.texts(validation.texts, progress.step)
         progress.validations.append({"step": progress.step, **validation.scalars})

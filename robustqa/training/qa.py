@@ -1,6 +1,5 @@
 """Extractive question answering as a task for the loop."""
 
-import inspect
 import logging
 import random
 import shutil
@@ -9,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
@@ -23,8 +21,7 @@ from robustqa.inference.evaluate import Evaluator, model_system
 from robustqa.inference.predict import predict
 from robustqa.models.forward import span_logits
 from robustqa.models.loading import Tokenizer, save_model
-from robustqa.models.sources import find_model
-from robustqa.plugins import load_plugin
+from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations, metrics
 from robustqa.results.evaluations import Evaluation, System
 from robustqa.results.runs import CHECKPOINT
@@ -41,14 +38,6 @@ def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
 
 def span_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
     return span_cross_entropy(span_logits(model, batch), batch)
-
-
-def load_loss(reference: str, model: PreTrainedModel, seed: int) -> Loss:
-    """A user's `(model, batch) -> scalar`. A class is first called with the model, to make one."""
-    loss = load_plugin(reference)
-    torch.manual_seed(seed)
-    is_class = inspect.isclass(loss)
-    return loss(model) if is_class else loss
 
 
 def trainable(examples: Sequence[Example], folder: Path) -> list[Example]:
@@ -86,7 +75,9 @@ class Validator:
 
         def keep(run: Path) -> None:
             save_model(model, self.tokenizer, run / CHECKPOINT)
-            system = model_system(find_model(run), self.settings, self.evaluator.hardware.precision)
+            system = model_system(
+                ModelSource(str(run), run / CHECKPOINT, run), self.settings, self.evaluator.hardware.precision
+            )
             newest = evaluations.save_evaluation(replace(evaluation, system=system, notes={"in_training": True}), run)
             for folder, header in evaluations.saved_evaluations(run).items():
                 if folder != newest and header["notes"].get("in_training"):

@@ -1,15 +1,18 @@
 """What the one loop needs to know: a task says what to learn, and the settings how."""
 
+import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
+from robustqa.plugins import load_plugin
 
 # The mean over a batch's rows. A loss that is a torch module has its own parameters trained and resumed too.
 Loss = Callable[[PreTrainedModel, Batch], Tensor]
@@ -32,6 +35,14 @@ class Task:
     validate: Callable[[PreTrainedModel], Validation]
     headline: str  # the tag of the validation's first scalar
     weights: np.ndarray | None = None  # how many terms each row adds to the loss's mean, if not one
+
+
+def with_own_loss(task: Task, reference: str, model: PreTrainedModel, seed: int) -> Task:
+    """Put a user's `(model, batch) -> scalar` in place of the task's. A class is first called with the model."""
+    found = load_plugin(reference)
+    torch.manual_seed(seed)
+    is_class = inspect.isclass(found)
+    return replace(task, loss=found(model) if is_class else found)
 
 
 @dataclass(frozen=True)

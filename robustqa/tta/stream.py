@@ -3,7 +3,7 @@
 import copy
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware, is_out_of_memory
+from robustqa.hardware import Hardware
+from robustqa.inference.predict import Outputs
 from robustqa.progress import progress_bar
 from robustqa.training import state
 from robustqa.training.board import Board
@@ -24,6 +25,8 @@ from robustqa.tta.methods import find_method
 from robustqa.tta.subject import Subject, entropy
 
 log = logging.getLogger(__name__)
+
+NER_SETTINGS = {"lr": 5e-5, "batch_size": 16}  # where the PCL paper's differ from those for QA
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,7 @@ class Samples:
     """Windows or sentences, as the stream needs them. Their labels are not here, so no method can see them."""
 
     dataset: np.ndarray  # each sample's, as a number
-    collate: Callable[[np.ndarray], Batch]
-    store: Callable[[np.ndarray, np.ndarray], None]  # puts some samples' logits into `outputs`
-    outputs: np.ndarray
+    outputs: Outputs
 
 
 @dataclass
@@ -89,7 +90,7 @@ class Stream:
         self._at = at = Position(**saved[1]["position"]) if saved else Position()
         self._step = sum(map(len, plan[: at.segment])) + at.batch
         if saved:
-            self.samples.outputs[:] = saved[0]["outputs"]
+            self.samples.outputs.scores[:] = saved[0]["outputs"]
             log.info(f"Resuming after batch {self._step:,}.")
         self._board = Board(self.board_folder, self._step, saved and saved[1]["events"])
         self._saved_at = time.monotonic()
@@ -98,10 +99,6 @@ class Stream:
                 for batches in plan[at.segment :]:
                     self._run_segment(batches, saved[0] if saved else None)
                     at.segment, at.batch, at.trusted, at.agreement, saved = at.segment + 1, 0, 0, (0, 0), None
-        except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error):
-                raise UserError("Out of memory. Use --device cpu, or a smaller --batch-size.") from None
-            raise
         finally:
             self._board.close()
         order = " ".join(str(row) for batches in plan for rows in batches for row in rows)
@@ -109,7 +106,7 @@ class Stream:
 
     def _run_segment(self, batches: list[np.ndarray], saved: dict[str, np.ndarray] | None) -> None:
         at, settings = self._at, self.settings
-        subject = Subject(copy.deepcopy(self.source), settings.lr, settings.parameters)
+        subject = Subject(copy.deepcopy(self.source), settings.lr, settings.parameters, self.hardware.scaler())
         subject.calibration = lambda: self._calibration_batches(batches)
         with self.hardware.autocast():
             method = find_method(settings.method)(subject, **settings.options)
@@ -129,7 +126,7 @@ class Stream:
                     logits = [method(batch) for _ in range(settings.steps)][-1]
                     if settings.predict_after:
                         logits = torch.no_grad()(subject.logits)(batch)
-                    self.samples.store(batches[at.batch], logits.detach().cpu().numpy())
+                    self.samples.outputs.store(batches[at.batch], logits.detach().cpu().numpy())
                     fault = self._inspect(subject, batch, logits.detach(), len(batches))
                     at.batch, self._step = at.batch + 1, self._step + 1
                 self._bar.update()
@@ -177,23 +174,27 @@ class Stream:
         log.warning(message)
         for rows in batches[at.trusted :]:
             with self.hardware.autocast():
-                self.samples.store(rows, subject.logits(self._batch(rows), self.source).cpu().numpy())
+                self.samples.outputs.store(rows, subject.logits(self._batch(rows), self.source).cpu().numpy())
         at.collapses.append(message)
         self._step += len(batches) - at.batch
         self._bar.update(len(batches) - at.batch)
 
     def _batch(self, rows: np.ndarray) -> Batch:
-        return self.samples.collate(rows).to(self.hardware.device)
+        return self.samples.outputs.collate(rows).to(self.hardware.device)
 
     def _calibration_batches(self, batches: Sequence[np.ndarray]) -> Iterator[Batch]:
         samples = self.calibration or self.samples
         if self.calibration:
             batches = segments(np.zeros_like(samples.dataset), self.settings)[0]
-        return (samples.collate(rows).to(self.hardware.device) for rows in batches[: self.settings.fisher_batches])
+        return (
+            samples.outputs.collate(rows).to(self.hardware.device) for rows in batches[: self.settings.fisher_batches]
+        )
 
     def _save(self, modules: nn.Module, subject: Subject) -> None:
         if self.state_file:
             with state.uninterrupted():
                 notes = {"position": asdict(self._at), "events": self._board.sizes()}
-                state.save_state(self.state_file, modules, subject.optimizer, notes, outputs=self.samples.outputs)
+                state.save_state(
+                    self.state_file, modules, subject.optimizer, notes, outputs=self.samples.outputs.scores
+                )
         self._saved_at = time.monotonic()

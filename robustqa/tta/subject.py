@@ -17,7 +17,13 @@ class Subject(nn.Module):
     Logits are [rows, distributions, classes] in fp32: start and end over a window's positions, or each token over tags.
     """
 
-    def __init__(self, model: PreTrainedModel, lr: float = 2e-4, parameters: str = "layernorm") -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        lr: float = 2e-4,
+        parameters: str = "layernorm",
+        scaler: torch.amp.GradScaler | None = None,
+    ) -> None:
         super().__init__()
         self.model = model.eval().requires_grad_(parameters == "all")
         for module in model.modules():
@@ -27,6 +33,7 @@ class Subject(nn.Module):
         if not self.trainable:
             raise UserError(f"A {model.config.model_type} model has no LayerNorm to adapt. Use --parameters all.")
         self.optimizer = torch.optim.Adam(self.trainable, lr, fused=True)
+        self.scaler = scaler or torch.amp.GradScaler(enabled=False)  # needed only under fp16
         self.tags = "TokenClassification" in type(model).__name__
         self.measures: dict[str, Tensor] = {}  # of the latest batch, for TensorBoard and the guard
         self.calibration: Callable[[], Iterable[Batch]] = list  # text for methods that measure the model first
@@ -52,8 +59,9 @@ class Subject(nn.Module):
         self.measures["loss"] = loss.detach()
         self.optimizer.zero_grad()
         with torch.autocast(loss.device.type, enabled=False):
-            loss.backward()
-            self.optimizer.step()
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
         torch.clear_autocast_cache()  # it would go on serving casts of the old weights
 
 

@@ -1,0 +1,97 @@
+"""RockNER's kinds of shift (Lin et al., 2021) for any tagged sentences: other entities, and other words around them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from random import Random
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from robustqa.augment import wordlists
+from robustqa.data.conll import Entity, Sentence, bio, entities
+from robustqa.errors import UserError
+
+if TYPE_CHECKING:
+    from robustqa.hardware import Hardware
+    from robustqa.models.loading import Loaded
+
+MOST_WORDS = 3  # replaced in a sentence
+CANDIDATES = 50  # the language model's best guesses, from which one is drawn
+
+
+def swap_entities(sentences: Sequence[Sentence], pool: Sequence[Sentence], seed: int) -> list[Sentence]:
+    """Replace every entity by another of its type. Each distinct name in `pool` is as likely as any other."""
+    names: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for sentence in pool:
+        for entity in entities(sentence.tags or ()):
+            names[entity.kind].add(sentence.words[entity.start : entity.end])
+    options = {kind: sorted(found) for kind, found in names.items()}
+
+    def swap(sentence: Sentence) -> Sentence:
+        rng = Random(f"{seed} {sentence.id}")
+        words: list[str] = []
+        swapped, done = [], 0
+        for entity in entities(sentence.tags or ()):
+            if entity.kind not in options:
+                raise UserError(f"The pool has no entity of the type {entity.kind}, only of {', '.join(options)}.")
+            old = sentence.words[entity.start : entity.end]
+            drawn = rng.sample(options[entity.kind], min(2, len(options[entity.kind])))
+            new = next((name for name in drawn if name != old), old)
+            words += sentence.words[done : entity.start]
+            swapped.append(Entity(entity.kind, len(words), len(words) + len(new)))
+            words += new
+            done = entity.end
+        words += sentence.words[done:]
+        return replace(sentence, words=tuple(words), tags=bio(swapped, len(words)))
+
+    return [swap(sentence) for sentence in sentences]
+
+
+def _is_content_word(word: str) -> bool:
+    return word.isalpha() and word.islower() and len(word) > 2 and word not in wordlists.FUNCTION_WORDS
+
+
+def swap_context(sentences: Sequence[Sentence], masked: "Loaded", hardware: "Hardware", seed: int) -> list[Sentence]:
+    """Mask a few lower-case content words outside the entities, and put in other such words that the model expects."""
+    import torch
+
+    from robustqa.data.batches import cut_into_pieces
+    from robustqa.data.words import make_rows
+    from robustqa.models.forward import apply_head, encode
+    from robustqa.models.loading import whole_words
+    from robustqa.progress import progress_bar
+
+    tokenizer, model = masked.tokenizer, hardware.prepare(masked.model)
+    vocabulary = {word: row for word, row in whole_words(tokenizer).items() if _is_content_word(word)}
+    spellings, columns = list(vocabulary), torch.tensor(list(vocabulary.values()), device=hardware.device)
+    words = [word for sentence in sentences for word in sentence.words]
+    chosen, first = np.zeros(len(words), bool), 0
+    for sentence in sentences:
+        tags = sentence.tags or ()
+        free = [at for at, word in enumerate(sentence.words) if tags[at] == "O" and _is_content_word(word)]
+        chosen[[first + at for at in Random(f"{seed} {sentence.id}").sample(free, min(MOST_WORDS, len(free)))]] = True
+        first += len(sentence.words)
+
+    rows = make_rows(
+        _rewritten(sentences, ["a" if hidden else word for word, hidden in zip(words, chosen, strict=True)]),
+        tokenizer,
+        384,
+    )
+    with progress_bar("Masking", len(rows.ids), "sentence") as bar, torch.inference_mode(), hardware.autocast():
+        for piece in cut_into_pieces(np.arange(len(rows.ids)), rows.lengths, hardware.piece_tokens, False):
+            batch, (numbers, row) = rows.batch(piece), rows.words_of(piece)
+            numbers, row = numbers[chosen[numbers]], row[chosen[numbers]]
+            batch.inputs["input_ids"][row, rows.position[numbers]] = tokenizer.mask_token_id  # in place of the "a"
+            states = encode(model, batch.to(hardware.device))[row, rows.position[numbers]]
+            scores = apply_head(model, states[None]).logits[0][:, columns]
+            for number, best in zip(numbers, scores.topk(min(CANDIDATES, len(columns))).indices.tolist(), strict=True):
+                others = [spellings[column] for column in best if spellings[column] != words[number]]
+                words[number] = Random(f"{seed} word {number}").choice(others)
+            bar.update(len(piece))
+    return _rewritten(sentences, words)
+
+
+def _rewritten(sentences: Sequence[Sentence], words: Sequence[str]) -> list[Sentence]:
+    remaining = iter(words)
+    return [replace(sentence, words=tuple(next(remaining) for _ in sentence.words)) for sentence in sentences]

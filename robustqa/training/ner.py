@@ -1,0 +1,75 @@
+"""Named-entity recognition as a task for the loop."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from transformers import PreTrainedModel
+
+from robustqa.data.batches import Batch
+from robustqa.data.conll import Sentence, bio, entities, kinds
+from robustqa.data.words import make_rows
+from robustqa.errors import UserError
+from robustqa.hardware import Hardware
+from robustqa.inference.tagger import check_tags, labels_of, tag
+from robustqa.models.forward import tag_logits
+from robustqa.models.loading import Loaded, load_model, save_model
+from robustqa.models.sources import ModelSource
+from robustqa.results.evaluations import System
+from robustqa.results.runs import CHECKPOINT
+from robustqa.results.tagging import Tagging
+from robustqa.training.qa import score_tags
+from robustqa.training.task import Task, Validation
+
+
+def tag_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
+    """The mean over the batch's words."""
+    return cross_entropy(tag_logits(model, batch).flatten(0, 1), batch.targets["tags"].flatten())
+
+
+def load_for_tagging(parent: ModelSource, sentences: Sequence[Sentence], new_head: bool, seed: int) -> Loaded:
+    """The parent with its own tagging head, or else with a fresh one for these sentences' tags."""
+    if unlabelled := next((sentence.dataset for sentence in sentences if sentence.tags is None), None):
+        raise UserError(f"{unlabelled} has no tags, which training and validation need.")
+    if parent.has_tag_head and not new_head:
+        loaded = load_model(parent, head="ner")
+        check_tags(labels_of(loaded.model), sentences, parent.name, "Add --new-head to train one for these tags.")
+        return loaded
+    found = kinds(tag for sentence in sentences for tag in sentence.tags or ())
+    if not found:
+        raise UserError("Every tag is O, so there is nothing to learn.")
+    return load_model(parent, "ner", seed, ["O", *(f"{prefix}-{kind}" for kind in found for prefix in "BI")])
+
+
+def ner_task(
+    sentences: Sequence[Sentence], dev: Sequence[Sentence], loaded: Loaded, max_length: int, hardware: Hardware
+) -> Task:
+    """A row is a sentence. Whatever the file's scheme, the model learns BIO."""
+    rows, dev_rows = (make_rows(part, loaded.tokenizer, max_length) for part in (sentences, dev))
+    labels = labels_of(loaded.model)
+    numbers = {
+        f"B{label[1:]}": number for number, label in enumerate(labels) if label.startswith("I-")
+    }  # if it has no B-
+    numbers |= {label: number for number, label in enumerate(labels)}
+    gold = [tag for item in sentences for tag in bio(entities(item.tags or ()), len(item.words))]
+    if missing := sorted(set(gold) - numbers.keys()):
+        raise UserError(f"The model has no tag {missing[0]}. Add --new-head to train one for these tags.")
+    targets = np.array([numbers[name] for name in gold])
+
+    def validate(model: PreTrainedModel) -> Validation:
+        tagging = Tagging(System("model", {}, []), dev, labels, tag(model, dev_rows, hardware))
+        tagging.log_scores()
+        assert tagging.scores is not None
+
+        def keep(run: Path) -> None:
+            save_model(model, loaded.tokenizer, run / CHECKPOINT)
+
+        return Validation(tagging.scores.overall.f1, score_tags(tagging.scores), keep)
+
+    def collate(some: np.ndarray, step: int) -> Batch:
+        return rows.batch(some, targets)
+
+    every = np.arange(len(rows.ids))
+    return Task(lambda epoch: every, rows.lengths, collate, tag_loss, validate, "val/F1", np.diff(rows.bounds))

@@ -1,0 +1,161 @@
+"""xTune (Zheng et al., 2021): fine-tuning that asks for the same answer on an example and on its augmented view.
+
+The loss is the span's cross-entropy + r1 * R1, the symmetric KL between the two. Stage 2 starts again from the
+pretrained weights, trains on the views too, and on those adds r2 * R2, the KL from the model of stage 1.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from robustqa.data.batches import Batch, pad, transfer
+from robustqa.data.records import Example
+from robustqa.data.tokens import Encoder
+from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
+from robustqa.errors import UserError
+from robustqa.hardware import Hardware
+from robustqa.models.forward import MASKED, span_logits
+from robustqa.models.loading import Loaded, Tokenizer, load_trained
+from robustqa.models.packing import packs
+from robustqa.models.sources import find_model
+from robustqa.storage import file_digest
+from robustqa.training import views
+from robustqa.training.qa import span_cross_entropy
+from robustqa.training.task import Task
+
+
+@dataclass(frozen=True)
+class XTuneSettings:
+    xtune: str  # the view: noise, paraphrase or codeswitch
+    xtune_teacher: str | None = None  # the run of stage 1, which makes this stage 2
+    word_list: Path | None = None
+    r1: float = 5.0
+    r2: float = 5.0
+    embedding_noise: float = 0.01  # the standard deviation
+    seed: int = 42
+
+    def identity(self) -> dict[str, Any]:
+        """With the teacher and the word list known by their content."""
+        teacher = self.xtune_teacher and find_model(self.xtune_teacher).digest
+        words = self.word_list and file_digest(self.word_list)
+        known = {name: value for name, value in vars(self).items() if name != "seed"}
+        return known | {"xtune_teacher": teacher, "word_list": words}
+
+
+def kl(target: Tensor, log_probabilities: Tensor) -> Tensor:
+    """KL(sg target || the other), both as log-probabilities shaped [rows, 2, n], summed over start and end."""
+    return (target.detach().exp() * (target.detach() - log_probabilities)).sum(dim=(1, 2))
+
+
+def on_shared(logits: Tensor, positions: Tensor) -> Tensor:
+    """Log-probabilities at `positions` ([rows, n], padded with -1), and last that of all other positions together."""
+    everywhere = logits.log_softmax(-1)
+    real, index = (positions >= 0)[:, None], positions.clamp(min=0)[:, None].expand(-1, 2, -1)  # [CLS] is always shared
+    rest = everywhere.scatter(-1, index, MASKED).logsumexp(-1, keepdim=True)
+    return torch.cat([everywhere.gather(-1, index).masked_fill(~real, MASKED), rest], dim=-1)
+
+
+def example_consistency(first: Tensor, second: Tensor, first_positions: Tensor, second_positions: Tensor) -> Tensor:
+    """R1, for each row."""
+    ours, theirs = on_shared(first, first_positions), on_shared(second, second_positions)
+    return kl(ours, theirs) + kl(theirs, ours)
+
+
+@contextmanager
+def embedding_noise(model: PreTrainedModel, batch: Batch, deviation: Tensor) -> Iterator[None]:
+    """Add Gaussian noise to the word embeddings, with a standard deviation for each row."""
+    scale = deviation[:, None, None]
+    if packs(model):
+        repeats = transfer(torch.from_numpy(batch.lengths), deviation.device)
+        scale = deviation.repeat_interleave(repeats, output_size=int(batch.lengths.sum()))[None, :, None]
+    hook = model.get_input_embeddings().register_forward_hook(lambda _, __, out: out + scale * torch.randn_like(out))
+    try:
+        yield
+    finally:
+        hook.remove()
+
+
+@dataclass(frozen=True)
+class XTuneLoss:
+    """A batch's first half is what is trained on, and its second half each row's counterpart."""
+
+    settings: XTuneSettings
+    teacher: PreTrainedModel | None = None
+
+    def __call__(self, model: PreTrainedModel, batch: Batch) -> Tensor:
+        is_view, half = batch.targets["is_view"], len(batch.lengths) // 2
+        deviation = self.settings.embedding_noise if self.settings.xtune == "noise" else 0.0
+        with embedding_noise(model, batch, deviation * is_view):
+            first, second = span_logits(model, batch).chunk(2)
+        r1 = example_consistency(first, second, *batch.targets["shared"].chunk(2))
+        loss = span_cross_entropy(first, batch) + self.settings.r1 * r1.mean()
+        if self.teacher is None:
+            return loss
+        with torch.no_grad():
+            inputs = {name: values[:half] for name, values in batch.inputs.items()}
+            taught = span_logits(self.teacher, Batch(inputs, batch.lengths[:half]))
+        return loss + self.settings.r2 * (kl(taught.log_softmax(-1), first.log_softmax(-1)) * is_view[:half]).mean()
+
+
+def load_teacher(settings: XTuneSettings, student: Loaded, hardware: Hardware) -> PreTrainedModel | None:
+    if not settings.xtune_teacher:
+        return None
+    teacher = load_trained(find_model(settings.xtune_teacher))
+    if teacher.tokenizer.get_vocab() != student.tokenizer.get_vocab():
+        raise UserError("--xtune-teacher has another vocabulary than --model. Name the run of stage 1.")
+    return hardware.prepare(teacher.model)
+
+
+def with_xtune(
+    task: Task,
+    examples: Sequence[Example],
+    variants: Sequence[Example],
+    tokenizer: Tokenizer,
+    limits: WindowSettings,
+    loss: XTuneLoss,
+) -> Task:
+    """The QA task on `examples`, with each row paired. In stage 2, row n + i trains on a view of window i."""
+    encoder, settings = Encoder(tokenizer), loss.settings
+    windows = make_windows(examples, encoder, limits)
+    spans, count = label_windows(windows, examples), len(windows)
+    original = viewer = views.unchanged(windows)
+    if settings.xtune == "paraphrase":
+        viewer = views.paraphrased(windows, examples, variants, encoder, limits)
+    elif settings.word_list:
+        viewer = views.code_switched(windows, examples, views.read_word_list(settings.word_list), encoder, limits)
+
+    def rows(epoch: int) -> np.ndarray:
+        chosen = task.rows(epoch)
+        return chosen if loss.teacher is None else np.concatenate([chosen, chosen + count])
+
+    def collate(some: np.ndarray, step: int) -> Batch:
+        pairs = []
+        for row in some.tolist():
+            rng = np.random.default_rng([settings.seed, step, row])
+            pair = original(row % count, rng), viewer(row % count, rng)
+            pairs.append(pair if row < count else pair[::-1])
+        return _paired_batch(windows, pairs, spans[some % count], some >= count)
+
+    return replace(task, rows=rows, lengths=np.tile(2 * task.lengths, 2), collate=collate, loss=loss)
+
+
+def _paired_batch(
+    windows: Windows, pairs: Sequence[tuple[views.View, views.View]], spans: np.ndarray, view_first: np.ndarray
+) -> Batch:
+    sides = [pair[side] for side in (0, 1) for pair in pairs]
+    common = [np.flatnonzero((first.place >= 0) & (second.place >= 0)) for first, second in pairs] * 2
+    shared = np.full((len(sides), max(map(len, common))), -1)
+    for row, (side, positions) in enumerate(zip(sides, common, strict=True)):
+        shared[row, : len(positions)] = side.place[positions]
+    moved = np.array([first.place[span] for (first, _), span in zip(pairs, spans, strict=True)])
+    moved[moved.min(axis=1) < 0] = 0  # the answer has been pushed out of the view
+    targets = {"span": moved, "shared": shared, "is_view": np.concatenate([view_first, ~view_first])}
+    batch = pad([side.ids for side in sides], windows.template.pad, **targets)
+    return batch.typed(np.array([side.lead for side in sides]), windows.template.second_type)
