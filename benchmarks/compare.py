@@ -59,6 +59,7 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
 
     from robustqa.hardware import choose_hardware
     from robustqa.models.quantize import int8_is_fast
+    from robustqa.results.evaluations import saved_evaluations
 
     hardware, data = choose_hardware(flags.device), flags.data_dir
     device, config = hardware.device.type, AutoConfig.from_pretrained(flags.model)
@@ -69,6 +70,10 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
         "tapt": (Path(folder), ["corpus.txt"]),
         "features": (squad_dev.parent, [squad_dev.name]) if squad_dev.exists() else (data / "indomain_val", ["squad"]),
     }
+    saved = saved_evaluations(flags.test_run) if flags.test_run else {}
+    evaluation = next((place for place, header in saved.items() if header["split"] == "test"), None)
+    if flags.test_run and not evaluation:
+        raise UserError(f"{flags.test_run} has not answered the test set.")
     if "tapt" in flags.rows:
         seconds_to_run("aug_context.py", "--train-dir", data / "oodomain_train", "--out-file", f"{folder}/corpus.txt")
     flops = 2 * 12 * config.hidden_size**2 * config.num_hidden_layers  # of a token's pass through the linear layers
@@ -80,7 +85,7 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
     for key in flags.rows:
         title, function, batches, passes = ROWS[key]
         batches = max(1, round(batches * flags.scale * (1 if device == "cpu" else 8)))
-        work = Workload(flags.model, device, batches, *sources.get(key, (data / "oodomain_test", TARGETS)))
+        work = Workload(flags.model, device, batches, *sources.get(key, (data / "oodomain_test", TARGETS)), evaluation)
         ways = [(WAYS[way], f"{way}.{function}", passes) for way in WAYS if passes or way != "stock"]
         if key == "predict":
             ways += [("robustqa, int8", "ours.predict_int8", 0)] * (device == "cpu" and int8_is_fast())
@@ -110,15 +115,19 @@ def time_submit(test: Path, names: list[str], csv: Path) -> float:
     return seconds_to_run("submit.py", csv, "--eval-dir", test)
 
 
+def absolute(text: str) -> Path:
+    return Path(text).resolve()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data-dir", type=Path, default="datasets", help="data in the course's layout")
+    parser.add_argument("--data-dir", type=absolute, default="datasets", help="data in the course's layout")
     parser.add_argument("--model", default=PUBLIC_MODEL, help="a hub name, or a model folder's absolute path")
+    parser.add_argument("--test-run", type=absolute, help="a run whose test logits to decode, instead of random ones")
     parser.add_argument("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="the work to time")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of batches timed")
     flags = parser.parse_args()
-    flags.data_dir = flags.data_dir.resolve()
     # The stock Trainer crashes if the working directory holds a folder named datasets.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ.update(ROBUSTQA_CACHE=folder, TRANSFORMERS_VERBOSITY="error")

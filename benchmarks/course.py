@@ -11,6 +11,7 @@ from workloads import Result, Workload, best_positions, timed
 
 from robustqa.data.windows import Windows, label_windows
 from robustqa.inference.logits import Logits, blank_logits
+from robustqa.results.evaluations import read_evaluation
 
 LENGTH = 384
 
@@ -106,7 +107,10 @@ def features(work: Workload) -> Result:
     return result
 
 
-def random_logits(work: Workload) -> tuple[Logits, list[str]]:
+def logits_to_decode(work: Workload) -> tuple[Logits, list[str]]:
+    """A model's, if they are at hand. Random ones flatter the loop, since fewer of their pairs make a span."""
+    if work.evaluation and (saved := read_evaluation(work.evaluation)).logits:
+        return saved.logits, [example.context for example in saved.examples]
     examples = work.examples()
     logits = blank_logits(work.windows(examples))
     logits.scores[:] = np.random.default_rng(0).normal(size=logits.scores.shape)
@@ -115,7 +119,7 @@ def random_logits(work: Workload) -> tuple[Logits, list[str]]:
 
 def decode(work: Workload) -> Result:
     """Each window's top 20 starts against its top 20 ends, in a Python loop."""
-    logits, contexts = random_logits(work)
+    logits, contexts = logits_to_decode(work)
     offsets = [
         [span if span[0] >= 0 else None for span in part.tolist()]
         for part in np.split(logits.chars, logits.bounds[1:-1])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from course import random_logits
+from course import logits_to_decode
 from transformers import PreTrainedModel
 from workloads import BATCH, Result, Workload, best_positions, timed
 
@@ -93,7 +93,7 @@ def features(work: Workload) -> Result:
 
 def decode(work: Workload) -> Result:
     choose_hardware(work.device)
-    logits, contexts = random_logits(work)
+    logits, contexts = logits_to_decode(work)
     with timed(len(logits.scores)) as result:
         spans = decoding.decode(logits, len(contexts), decoding.Decoding())
         for index, context in enumerate(contexts):

@@ -30,6 +30,7 @@ class Workload:
     batches: int  # to time, after one to warm up
     folder: Path
     datasets: list[str]
+    evaluation: Path | None = None  # whose logits to decode
 
     def examples(self) -> list[Example]:
         return read_datasets(self.folder, self.datasets)
