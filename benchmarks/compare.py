@@ -3,6 +3,7 @@
     python benchmarks/compare.py --data-dir datasets
 
 Each measurement has a process of its own, and they run one after another. Leave the machine otherwise idle.
+The ways take turns, because a shared or throttled processor changes its speed from minute to minute.
 """
 
 import argparse
@@ -26,7 +27,8 @@ from robustqa.pipeline.profiles import PUBLIC_MODEL
 ROWS = {
     "squad": ("Training on SQuAD", "train", 6, 3),
     "ood": ("Training on the out-of-domain sets", "train", 6, 3),
-    "predict": ("Predicting the test set", "predict", 16, 1),
+    "predict": ("Predicting the test set", "predict", 6, 1),
+    "pcl": ("Adapting to the test set", "predict", 16, 1),
     "tapt": ("TAPT", "tapt", 24, 3),
     "features": ("Features for SQuAD dev", "features", 0, 0),
     "decode": ("Decoding the test set", "decode", 0, 0),
@@ -58,7 +60,7 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
     from workloads import TARGETS, Workload
 
     from robustqa.hardware import choose_hardware
-    from robustqa.models.quantize import int8_is_fast
+    from robustqa.models.quantize import int8_works
     from robustqa.results.evaluations import saved_evaluations
 
     hardware, data = choose_hardware(flags.device), flags.data_dir
@@ -87,16 +89,17 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
         batches = max(1, round(batches * flags.scale * (1 if device == "cpu" else 8)))
         work = Workload(flags.model, device, batches, *sources.get(key, (data / "oodomain_test", TARGETS)), evaluation)
         ways = [(WAYS[way], f"{way}.{function}", passes) for way in WAYS if passes or way != "stock"]
-        if key == "predict":
-            ways += [("robustqa, int8", "ours.predict_int8", 0)] * (device == "cpu" and int8_is_fast())
-            ways += [("robustqa, with PCL", "ours.pcl", 2)]
-        results: dict[str, Any] = {}
-        for label, name, passes in ways:
-            result = results[name] = apart(name, work)
-            first, speed = results[f"course.{function}"], result.tokens / result.seconds
+        if key == "predict" and device == "cpu" and int8_works():
+            ways.append(("robustqa, int8", "ours.predict_int8", 0))
+        if key == "pcl":
+            ways = [("robustqa, plain", "ours.predict", 1), ("robustqa, PCL", "ours.pcl", 2)]
+        rounds = [[apart(name, work) for _, name, _ in ways] for _ in range(flags.rounds)]
+        results = [min(tries, key=lambda result: result.seconds) for tries in zip(*rounds, strict=True)]
+        for (label, name, passes), result in zip(ways, results, strict=True):
+            first, speed = results[0], result.tokens / result.seconds
             ratio = f"{first.seconds / result.seconds:.2f}x"
             if name == "ours.pcl":
-                ratio = f"{result.seconds / results['ours.predict'].seconds:.2f} times our prediction's time"
+                ratio = f"{result.seconds / first.seconds:.2f} times as long"
             share = f"{passes * flops * speed / rate:.0%}" if passes else ""
             pairs = list(zip(first.answers, result.answers, strict=True)) if result.answers else []
             same = f"{sum(theirs == ours for theirs, ours in pairs)} of {len(pairs)}" if pairs else ""
@@ -127,6 +130,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="the work to time")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of batches timed")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each way, of which its fastest counts")
     flags = parser.parse_args()
     # The stock Trainer crashes if the working directory holds a folder named datasets.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

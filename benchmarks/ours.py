@@ -95,7 +95,5 @@ def decode(work: Workload) -> Result:
     choose_hardware(work.device)
     logits, contexts = logits_to_decode(work)
     with timed(len(logits.scores)) as result:
-        spans = decoding.decode(logits, len(contexts), decoding.Decoding())
-        for index, context in enumerate(contexts):
-            spans.best(index, context)
+        decoding.decode(logits, len(contexts), decoding.Decoding()).answers(contexts)
     return result

@@ -1,5 +1,6 @@
 """The samples that every contender gets, and the clock that times them."""
 
+import gc
 import resource
 import sys
 import time
@@ -79,6 +80,7 @@ def peak_mb() -> float:
 
 @contextmanager
 def timed(tokens: int) -> Iterator[Result]:
+    gc.collect()  # or a short measurement may pay for collecting what came before it
     result, start = Result(int(tokens)), clock()
     yield result
     result.seconds, result.peak_mb = clock() - start, peak_mb()

@@ -17,7 +17,7 @@ from transformers import PreTrainedModel
 from robustqa.errors import UserError, is_out_of_memory
 from robustqa.models.dropout import use_cheap_dropout
 from robustqa.models.packing import enable_packing
-from robustqa.models.quantize import int8_is_fast, quantize
+from robustqa.models.quantize import int8_works, quantize
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -110,8 +110,8 @@ def choose_hardware(
         raise UserError(f"This torch sees no {kind} device. Leave --device out to use the best one there is.")
     if precision == "auto":
         precision = "fp32" if kind != "cuda" else "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
-    if precision == "int8" and not (kind == "cpu" and int8_is_fast()):
-        raise UserError("--precision int8 is for a CPU with fast 8-bit products, such as AVX-512 VNNI. Leave it out.")
+    if precision == "int8" and not (kind == "cpu" and int8_works()):
+        raise UserError("--precision int8 is for an x86 CPU with VNNI instructions. Leave it out.")
     if kind == "cpu":
         _keep_freed_memory()
     hardware = Hardware(torch.device(kind), precision, piece_tokens or PIECE_TOKENS[kind], compile)

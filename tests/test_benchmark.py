@@ -14,7 +14,7 @@ def test_the_benchmark_times_every_way_and_they_agree(tiny_qa, tmp_path):
     shutil.copytree(SAMPLE, tmp_path, dirs_exist_ok=True)
     for split in ("indomain_train", "indomain_val"):
         tiny.write_dataset(tmp_path / split / "squad", tiny.examples(40))
-    flags = ["--data-dir", tmp_path, "--model", tiny_qa, "--device", "cpu", "--scale", "0.01"]
+    flags = ["--data-dir", tmp_path, "--model", tiny_qa, "--device", "cpu", "--scale", "0.01", "--rounds", "1"]
     result = subprocess.run([sys.executable, "benchmarks/compare.py", *flags], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     rows = [line.split(" | ") for line in result.stdout.splitlines() if line.startswith("| ")]

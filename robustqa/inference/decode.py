@@ -1,5 +1,6 @@
 """From logits to each question's best spans. A span scores start logit + end logit, compared raw across windows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,62 +48,83 @@ class Spans:
         predictions = [Prediction(context[start:end], start, end, chance) for (start, end), chance in spans]
         return predictions or [Prediction("", 0, 0, 0.0)]
 
+    def answers(self, contexts: Iterable[str]) -> list[Prediction]:
+        """Every question's best answer."""
+        spans = zip(contexts, *self.chars[:, 0].T.tolist(), self.probabilities[:, 0].tolist(), strict=True)
+        return [Prediction(context[start:end], start, end, chance) for context, start, end, chance in spans]
+
 
 def decode(logits: Logits, questions: int, decoding: Decoding, n_best: int = N_BEST) -> Spans:
-    spans = Spans(np.zeros((questions, n_best, 2), np.int32), np.full((questions, n_best), -np.inf, np.float32))
-    if not len(logits.example):
-        return spans
+    windows = len(logits.example)
+    chars, scores = np.zeros((windows, n_best, 2), np.int32), np.full((windows, n_best), -np.inf, np.float32)
     order = np.argsort(logits.lengths, kind="stable")
-    chunks = (order[low : low + CHUNK] for low in range(0, len(order), CHUNK))
-    found = [_best_in_windows(logits, rows, decoding, n_best) for rows in chunks]
-    example, start, end, score = (np.concatenate(column) for column in zip(*found, strict=True))
+    for low in range(0, windows, CHUNK):
+        rows = order[low : low + CHUNK]
+        found_chars, found_scores = _best_in_windows(logits, rows, decoding, n_best)
+        chars[rows, : found_scores.shape[1]], scores[rows, : found_scores.shape[1]] = found_chars, found_scores
 
-    # Overlapping windows find the same span: its best score stands for it.
-    order = np.lexsort((-score, start.astype(np.int64) << 32 | end, example))
-    repeated = np.zeros(len(order), bool)
-    repeated[1:] = (np.diff(example[order]) == 0) & (np.diff(start[order]) == 0) & (np.diff(end[order]) == 0)
-    order = order[~repeated]
-    order = order[np.lexsort((-score[order], example[order]))]
-    rank = np.arange(len(order)) - np.searchsorted(example[order], np.arange(questions))[example[order]]
-    order, rank = order[rank < n_best], rank[rank < n_best]
-    spans.chars[example[order], rank] = np.stack([start[order], end[order]], axis=1)
-    spans.scores[example[order], rank] = score[order]
+    spans = Spans(np.zeros((questions, n_best, 2), np.int32), np.full((questions, n_best), -np.inf, np.float32))
+    counts = np.bincount(logits.example, minlength=questions)
+    firsts = np.cumsum(counts) - counts
+    for count in np.unique(counts[counts > 0]):  # questions with equally many windows make one array
+        chosen = np.flatnonzero(counts == count)
+        rows = firsts[chosen, None] + np.arange(count)
+        merged = _best_distinct(chars[rows].reshape(len(chosen), -1, 2), scores[rows].reshape(len(chosen), -1), n_best)
+        spans.chars[chosen], spans.scores[chosen] = merged
     return spans
 
 
-def _best_in_windows(logits: Logits, rows: np.ndarray, decoding: Decoding, n_best: int) -> tuple[np.ndarray, ...]:
-    """The example, first character, last character and score of each window's best spans, as flat arrays."""
+def _best_distinct(chars: np.ndarray, scores: np.ndarray, n_best: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's best spans, in order. Overlapping windows find the same span, and its best score stands for it."""
+    spans = chars.view(np.int64)[..., 0]  # start and end as one number
+    order = np.argsort(-scores, axis=1, kind="stable")
+    spans, scores = _columns(spans, order), _columns(scores, order)
+    order = np.argsort(spans, axis=1, kind="stable")
+    alike = _columns(spans, order)
+    row, place = np.nonzero(alike[:, 1:] == alike[:, :-1])
+    scores[row, order[row, place + 1]] = -np.inf
+    order = np.argsort(np.isinf(scores), axis=1, kind="stable")[:, :n_best]
+    spans, scores = _columns(spans, order), _columns(scores, order)
+    return np.where(np.isinf(scores), 0, spans)[..., None].view(np.int32), scores
+
+
+def _best_in_windows(
+    logits: Logits, rows: np.ndarray, decoding: Decoding, n_best: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The characters and scores of each window's best spans, in no order. Those that break a rule score -inf."""
     first = logits.bounds[rows, None]
     lengths = logits.bounds[rows + 1, None] - first
     width = int(lengths.max())
-    tokens = first + np.minimum(np.arange(width), lengths - 1)
-    scores, chars = logits.scores.take(tokens, axis=0), logits.chars.take(tokens, axis=0)
+    tokens = first + np.arange(width)
+    scores, chars = (values.take(tokens, axis=0, mode="clip") for values in (logits.scores, logits.chars))
     real = np.arange(width) < lengths
     allowed = [real & (chars[..., 0] < chars[..., 1])] * 2  # white space neither starts nor ends an answer
     shortest = 0
     if decoding.decoder == "starter":
-        shortest = 1
-        allowed = [
-            allowed[side] & _starter_candidates(scores[..., side], real & (chars[..., 0] >= 0)) for side in (0, 1)
-        ]
+        shortest, in_passage = 1, real & (chars[..., 0] >= 0)
+        allowed = [allowed[side] & _starter_candidates(scores[..., side], in_passage) for side in (0, 1)]
     reach = min(decoding.max_answer_length, width) - shortest
     if reach < 1:
-        return logits.example[:0], chars[:0, 0, 0], chars[:0, 0, 0], scores[:0, 0, 0]
+        return chars[:, :0], scores[:, :0, 0]
     starts = np.where(allowed[0], scores[..., 0], -np.inf)
     ends = np.full((len(rows), width + reach - 1), -np.inf, np.float32)  # column i is token i + shortest
-    ends[:, : width - shortest] = np.where(allowed[1], scores[..., 1], -np.inf)[:, shortest:]
+    np.copyto(ends[:, : width - shortest], scores[:, shortest:, 1], where=allowed[1][:, shortest:])
 
     # The n best spans can only begin at the n starts whose own best spans are best.
-    row = np.arange(len(rows))[:, None]
     begun = _top(starts + _sliding_max(ends, reach), n_best)
-    totals = (starts[row, begun, None] + sliding_window_view(ends, reach, axis=1)[row, begun]).reshape(len(rows), -1)
-    picked = _top(totals, n_best)
-    score = totals[row, picked]
-    start = begun[row, picked // reach]
-    end = start + shortest + picked % reach
-    kept = np.isfinite(score)
-    window = np.nonzero(kept)[0]
-    return logits.example[rows[window]], chars[window, start[kept], 0], chars[window, end[kept], 1], score[kept]
+    totals = sliding_window_view(ends, reach, axis=1)[np.arange(len(rows))[:, None], begun]
+    totals += _columns(starts, begun)[..., None]
+    picked = _top(totals.reshape(len(rows), -1), n_best)
+    start = _columns(begun, picked // reach)
+    end = np.minimum(start + shortest + picked % reach, width - 1)
+    places = np.stack([start * 2, end * 2 + 1], axis=-1).reshape(len(rows), -1)
+    found = _columns(chars.reshape(len(rows), -1), places).reshape(len(rows), -1, 2)
+    return found, _columns(totals.reshape(len(rows), -1), picked)
+
+
+def _columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """`take_along_axis` for rows, several times faster."""
+    return values.take(columns + values.shape[1] * np.arange(len(values))[:, None])
 
 
 def _starter_candidates(scores: np.ndarray, in_passage: np.ndarray) -> np.ndarray:
@@ -117,7 +139,12 @@ def _starter_candidates(scores: np.ndarray, in_passage: np.ndarray) -> np.ndarra
 def _top(values: np.ndarray, count: int) -> np.ndarray:
     """The columns of each row's `count` highest values, in no order."""
     cut = max(values.shape[1] - count, 0)
-    return np.argpartition(values, cut, axis=1)[:, cut:]
+    # Finding the threshold and comparing is three times faster than argpartition, which only rows with ties need.
+    chosen = values >= np.partition(values, cut, axis=1)[:, cut, None]
+    tied = np.flatnonzero(chosen.sum(axis=1, dtype=np.int32) != values.shape[1] - cut)
+    chosen[tied] = False
+    chosen[tied[:, None], np.argpartition(values[tied], cut, axis=1)[:, cut:]] = True
+    return np.flatnonzero(chosen).reshape(len(values), -1) - values.shape[1] * np.arange(len(values))[:, None]
 
 
 def _sliding_max(values: np.ndarray, size: int) -> np.ndarray:

@@ -69,7 +69,7 @@ class Evaluation:
 
     @cached_property
     def predictions(self) -> list[Prediction]:
-        return [self.spans.best(index, example.context)[0] for index, example in enumerate(self.examples)]
+        return self.spans.answers(example.context for example in self.examples)
 
     @cached_property
     def scores(self) -> metrics.Scores | None:

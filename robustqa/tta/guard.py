@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-PROBE_EVERY = 16  # batches; each probe costs a forward pass of the source model
+PROBE_EVERY = 32  # batches; each probe costs a forward pass of the source model
 EVIDENCE = 8  # the fewest compared predictions to judge by
 MOST_DRIFT = 1.0
 LEAST_AGREEMENT = 0.25  # adaptation that helps changes a small share of the answers, and a collapse nearly all
