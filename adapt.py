@@ -32,7 +32,6 @@ def main() -> None:
     settings = args.settings(flags, StreamSettings, options=options, **for_task)
     source, evaluator = find_model(flags.model), util.evaluator(flags)
     hardware = evaluator.hardware
-    hardware.check_can_learn()
     if hardware.processes > 1:
         raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
     target = (tasks.sentences if flags.task == "ner" else tasks.questions)(evaluator, source, data)

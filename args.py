@@ -101,12 +101,7 @@ def _task(add: Callable[..., object]) -> None:
 def _hardware(parser: Parser) -> None:
     add = parser.group("hardware")
     add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
-    add(
-        "--precision",
-        choices=["auto", "fp32", "bf16", "fp16", "int8"],
-        default="auto",
-        help="auto is 16 bits on CUDA and 32 elsewhere; int8 predicts faster on recent CPUs, but not exactly",
-    )
+    add("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto", help="auto: 16 bits on CUDA, else 32")
     add("--piece-tokens", type=positive, help="the most tokens in one forward pass; it never changes the batch")
     add("--compile", action="store_true", help="use torch.compile, which pays off on long GPU runs")
 

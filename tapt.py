@@ -28,7 +28,6 @@ def main() -> None:
     lines = [text for line in read_text(flags.corpus).splitlines() if (text := line.strip())]
     parent = find_model(flags.model)
     hardware, settings = util.hardware(flags), args.settings(flags, TrainSettings)
-    hardware.check_can_learn()
     loaded = loading.load_model(parent, head="mlm", seed=flags.seed)
     loading.check_length(loaded, flags.max_length)
     corpus = mlm.make_corpus(lines, loaded.tokenizer, flags.max_length, flags.mask_rate, flags.seed)

@@ -95,7 +95,6 @@ def train(flags: Namespace, to_answer: Sequence[Any]) -> None:
     parent, files = find_model(flags.model or args.BASE_MODEL), find_datasets(flags.train_dir, flags.train_datasets)
     evaluator, settings = util.evaluator(flags), args.settings(flags, TrainSettings)
     hardware, windows = evaluator.hardware, window_settings(parent, evaluator.window_changes)
-    hardware.check_can_learn()
     recipe = (ner_recipe if flags.task == "ner" else qa_recipe)(flags, parent, windows, evaluator)
     model = recipe.loaded.model
     check_length(recipe.loaded, windows.max_length)

@@ -60,7 +60,6 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
     from workloads import TARGETS, Workload
 
     from robustqa.hardware import choose_hardware
-    from robustqa.models.quantize import int8_works
     from robustqa.results.evaluations import saved_evaluations
 
     hardware, data = choose_hardware(flags.device), flags.data_dir
@@ -89,8 +88,6 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
         batches = max(1, round(batches * flags.scale * (1 if device == "cpu" else 8)))
         work = Workload(flags.model, device, batches, *sources.get(key, (data / "oodomain_test", TARGETS)), evaluation)
         ways = [(WAYS[way], f"{way}.{function}", passes) for way in WAYS if passes or way != "stock"]
-        if key == "predict" and device == "cpu" and int8_works():
-            ways.append(("robustqa, int8", "ours.predict_int8", 0))
         if key == "pcl":
             ways = [("robustqa, plain", "ours.predict", 1), ("robustqa, PCL", "ours.pcl", 2)]
         rounds = [[apart(name, work) for _, name, _ in ways] for _ in range(flags.rounds)]

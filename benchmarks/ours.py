@@ -60,17 +60,13 @@ def _warmed_up(work: Workload, hardware: Hardware) -> tuple[PreTrainedModel, Win
     return model, _only(windows, rows)
 
 
-def predict(work: Workload, precision: str = "auto") -> Result:
-    hardware = choose_hardware(work.device, precision)
+def predict(work: Workload) -> Result:
+    hardware = choose_hardware(work.device)
     model, windows = _warmed_up(work, hardware)
     with timed(windows.lengths.sum()) as result:
         logits = run_model(model, windows, hardware)
     result.answers = [best_positions(*scores.T) for scores in np.split(logits.scores, logits.bounds[1:-1])]
     return result
-
-
-def predict_int8(work: Workload) -> Result:
-    return predict(work, "int8")
 
 
 def pcl(work: Workload) -> Result:

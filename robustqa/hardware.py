@@ -17,7 +17,6 @@ from transformers import PreTrainedModel
 from robustqa.errors import UserError, is_out_of_memory
 from robustqa.models.dropout import use_cheap_dropout
 from robustqa.models.packing import enable_packing
-from robustqa.models.quantize import int8_works, quantize
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -45,11 +44,9 @@ class Hardware:
         return f"{self.device.type} in {self.precision}" + (f", {self.processes} processes" * (self.processes > 1))
 
     def prepare(self, model: PreTrainedModel) -> PreTrainedModel:
-        """Move the model here, and switch on the fast paths. Only int8 changes the mathematics."""
+        """Move the model here, and switch on the fast paths. None of them changes the mathematics."""
         enable_packing(model)
         use_cheap_dropout(model)
-        if self.precision == "int8":
-            quantize(model)
         torch.nn.Module.to(model, self.device)
         if self.compile:
             model.base_model.compile(dynamic=True)
@@ -65,10 +62,6 @@ class Hardware:
         scaler = torch.amp.GradScaler(self.device.type, init_scale=2.0**10, enabled=self.precision == "fp16")
         scaler.scale(torch.zeros((), device=self.device))  # sets it up, even in a process that gets no row
         return scaler
-
-    def check_can_learn(self) -> None:
-        if self.precision == "int8":
-            raise UserError("--precision int8 has no gradients, so it serves for prediction alone. Leave it out here.")
 
     def shrink_pieces(self, error: Exception, rows: int, tokens: int) -> None:
         """Halve the pieces after one of this size ran out of memory. Any other error is raised again."""
@@ -104,14 +97,12 @@ def choose_hardware(
     if os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true" and device == "auto":
         device = "cpu"
     kind = next(name for name in available if available[name]) if device == "auto" else device
-    if kind not in available or precision not in ("auto", "fp32", "int8", *HALF_PRECISIONS):
-        raise UserError(f"{device!r} in {precision!r}: choose cuda, mps or cpu, in fp32, bf16, fp16 or int8, or auto.")
+    if kind not in available or precision not in ("auto", "fp32", *HALF_PRECISIONS):
+        raise UserError(f"{device!r} in {precision!r}: choose cuda, mps or cpu, in fp32, bf16 or fp16, or auto.")
     if not available[kind]:
         raise UserError(f"This torch sees no {kind} device. Leave --device out to use the best one there is.")
     if precision == "auto":
         precision = "fp32" if kind != "cuda" else "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
-    if precision == "int8" and not (kind == "cpu" and int8_works()):
-        raise UserError("--precision int8 is for an x86 CPU with VNNI instructions. Leave it out.")
     if kind == "cpu":
         _keep_freed_memory()
     hardware = Hardware(torch.device(kind), precision, piece_tokens or PIECE_TOKENS[kind], compile)

@@ -57,9 +57,7 @@ def _model_of(name: str) -> ModelSource | None:
 
 
 def _stands_for(saved: System, wanted: System) -> bool:
-    """Logits from a GPU serve on a laptop too, but int8's approximate ones only where they are asked for."""
-    if (saved.settings.get("precision") == "int8") > (wanted.settings.get("precision") == "int8"):
-        return False
+    """The same but for the precision, so that logits from a GPU serve on a laptop too."""
     first, second = (replace(system, settings=system.settings | {"precision": None}) for system in (saved, wanted))
     return first.digest == second.digest
 
