@@ -49,6 +49,11 @@ def test_a_views_shared_positions_hold_the_same_tokens_and_the_answer_is_never_s
             assert length < 384 or (view.place[span] >= 0).all()
 
 
+def test_a_word_list_may_be_separated_in_any_usual_way(tmp_path):
+    (tmp_path / "words").write_text('# MUSE\r\ncat Katze\r\n\r\n"Cat";"Kater"\r\nbarn\talte Scheune\t0.9\r\n', "utf-16")
+    assert views.read_word_list(tmp_path / "words") == {"cat": ["Katze", "Kater"], "barn": ["alte Scheune"]}
+
+
 @pytest.fixture
 def losses(script, data, tmp_path):
     """The losses of a two-step run without dropout, on questions that have a variant each."""

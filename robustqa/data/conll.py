@@ -89,6 +89,8 @@ def _blocks(text: str) -> Iterator[list[tuple[int, list[str]]]]:
         columns = [
             part for column in line.split("\t" if "\t" in line.strip(" \t") else " ") if (part := column.strip(" \t"))
         ]
+        if len(columns) > 1 and columns[-1][0] == columns[-1][-1] == '"':  # a spreadsheet has quoted every cell
+            columns = [column.removeprefix('"').removesuffix('"').replace('""', '"') or column for column in columns]
         if columns and columns[0].upper() != "-DOCSTART-":
             if not (line.startswith("# ") and not block and not _TAG.fullmatch(columns[-1])):  # a comment
                 block.append((number, columns))

@@ -72,7 +72,10 @@ def read_word_list(path: Path) -> dict[str, list[str]]:
     """A word and its translation on each line, as in the MUSE dictionaries."""
     found = defaultdict(list)
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        pair = [part.strip('"') for part in re.split(r"\s*[,;\t]\s*|\s+", line.strip(), maxsplit=1)]
+        if line.startswith("#"):
+            continue
+        columns = re.split(r"[\t,;]", line) if re.search(r"[\t,;]", line.strip()) else line.split(maxsplit=1)
+        pair = [column.strip().strip('"') for column in columns[:2]]
         if len(pair) == 2 and all(pair):
             found[pair[0].lower()].append(pair[1])
         elif any(pair):
