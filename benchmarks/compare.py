@@ -86,7 +86,8 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
     for key in flags.rows:
         title, function, batches, passes = ROWS[key]
         batches = max(1, round(batches * flags.scale * (1 if device == "cpu" else 8)))
-        work = Workload(flags.model, device, batches, *sources.get(key, (data / "oodomain_test", TARGETS)), evaluation)
+        place, names = sources.get(key, (data / "oodomain_test", TARGETS))
+        work = Workload(flags.model, device, batches, place, names, evaluation)
         ways = [(WAYS[way], f"{way}.{function}", passes) for way in WAYS if passes or way != "stock"]
         if key == "pcl":
             ways = [("robustqa, plain", "ours.predict", 1), ("robustqa, PCL", "ours.pcl", 2)]

@@ -23,8 +23,9 @@ class Learner:
         self.optimizer = torch.optim.AdamW(self.parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
         self.scaler = hardware.scaler()
         # A piece touches few of the word embeddings, and a CPU would spend a while on zeros for the rest.
-        self._embeddings: Any = model.get_input_embeddings()
-        self._embeddings.sparse = hardware.device.type == "cpu" and not hardware.compile
+        embeddings: Any = model.get_input_embeddings()
+        embeddings.sparse = hardware.device.type == "cpu" and not hardware.compile
+        self._vocabulary = embeddings.weight
         self._weights = np.ones(len(task.lengths)) if task.weights is None else task.weights
         self._most_tokens = settings.batch_size * int(task.lengths.max())  # what accumulation promises
 
@@ -44,8 +45,8 @@ class Learner:
                 break
             except (RuntimeError, MemoryError) as error:
                 hardware.shrink_pieces(error, len(piece), int(lengths[piece].sum()))
-        if (gradient := self._embeddings.weight.grad) is not None and gradient.is_sparse:
-            self._embeddings.weight.grad = gradient.coalesce().to_dense()
+        if (gradient := self._vocabulary.grad) is not None and gradient.is_sparse:
+            self._vocabulary.grad = gradient.coalesce().to_dense()
         if hardware.processes > 1:
             for parameter in self.parameters:
                 parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
