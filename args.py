@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 T = TypeVar("T")
 
 BASE_MODEL = "distilbert/distilbert-base-uncased"
+SOURCE_DOMAINS = "squad,nat_questions,newsqa"
 TARGET_DOMAINS = "race,relation_extraction,duorc"
 
 
@@ -76,6 +77,13 @@ def _file_name(text: str) -> str:
     if "/" in text or "\\" in text:
         raise argparse.ArgumentTypeError(f"expected a name without folders, not {text!r}: it is written in --save-dir")
     return text
+
+
+def _rates(text: str) -> dict[str, float]:
+    pairs = [pair.rpartition("=") for pair in names(text)]
+    if not all(name for name, _, _ in pairs):
+        raise argparse.ArgumentTypeError(f"expected names with rates, such as race=2,duorc=0.5, not {text!r}")
+    return {name.strip(): _number(float, "a rate above 0", lambda rate: rate > 0)(rate) for name, _, rate in pairs}
 
 
 def _language(text: str) -> str:
@@ -159,14 +167,24 @@ def train(description: str | None) -> argparse.Namespace:
     add("--eval", action="store_true", help="does nothing, as in the course")
     add = parser.group("data")
     add("--train-dir", type=path, default="datasets/indomain_train", help="folder of the training datasets")
-    add("--train-datasets", type=names, default="squad,nat_questions,newsqa", help="files in it, separated by commas")
+    add("--train-datasets", type=names, default=SOURCE_DOMAINS, help="files in it, separated by commas")
     add("--val-dir", type=path, default="datasets/indomain_val", help="folder of the datasets that pick the checkpoint")
     add("--val-datasets", type=names, help="files in it (default: --train-datasets)")
     add("--one-variant", action="store_true", help="draw one variant of each augmented question per epoch")
+    add("--domain-rates", type=_rates, metavar="NAME=RATE,...", help="passes over a dataset in an epoch (default: 1)")
+    add("--replay", type=positive, metavar="N", help="mix this many in-domain questions into each epoch")
+    add("--replay-dir", type=path, default="datasets/indomain_train", help="folder of those")
+    add("--replay-datasets", type=names, default=SOURCE_DOMAINS, help="files in it, separated by commas")
     add("--visualize-predictions", action="store_true", help="show sample predictions in TensorBoard")
     add("--num-visuals", type=count, default=10, help="how many")
     add = parser.group("method")
     add("--reinit-layers", type=count, default=0, help="re-initialise this many top blocks first")
+    add(
+        "--answers",
+        choices=["labelled", "all", "best"],
+        help="train on the labelled place (default), on all places where the answer stands, or on the likeliest",
+    )
+    add("--normalise", choices=["window", "question"], help="a softmax for each window (default), or over all of them")
     add("--loss", metavar="FILE.py:NAME", help="your own (model, batch) -> scalar")
     add("--new-head", action="store_true", help="ner: replace the model's tagging head by one for the data's tags")
     add = parser.group("xTune")
@@ -181,8 +199,11 @@ def train(description: str | None) -> argparse.Namespace:
     flags = parser.parse_args()
     if not (flags.do_train or flags.do_eval):
         parser.error("nothing to do: add --do-train or --do-eval")
-    if flags.task == "ner" and (flags.xtune or flags.one_variant):
-        parser.error("--xtune and --one-variant are for questions, not --task ner")
+    for_questions = ("xtune", "one_variant", "domain_rates", "replay", "answers", "normalise")
+    if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
+        parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")
+    if (flags.answers or flags.normalise) and (flags.loss or flags.xtune):
+        parser.error("--answers and --normalise choose the loss, and so do --loss and --xtune: leave out one of them")
     if flags.xtune and (flags.loss or flags.one_variant):
         parser.error("--xtune has its own loss and its own use for variants: leave out --loss and --one-variant")
     if flags.xtune_teacher and not flags.xtune:

@@ -39,6 +39,12 @@ class Example:
         return next((answer for answer in self.answers or () if answer.start is not None), None)
 
     @property
+    def training_place(self) -> list[tuple[int, int]]:
+        """That answer's span of characters, or none."""
+        answer = self.training_answer
+        return [] if answer is None or answer.start is None else [(answer.start, answer.start + len(answer.text))]
+
+    @property
     def trainable(self) -> bool:
         return self.answers == () or self.training_answer is not None
 

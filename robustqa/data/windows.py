@@ -1,7 +1,7 @@
 """Cut each question's passage into overlapping windows that fit the model, and label them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,12 +49,24 @@ class Windows:
     def lengths(self) -> np.ndarray:
         return self.lead + self.size + len(self.template.after)
 
+    def of(self, examples: np.ndarray) -> np.ndarray:
+        """These examples' windows, end to end."""
+        first = np.searchsorted(self.example, examples)
+        return ranges(first, np.searchsorted(self.example, examples, side="right") - first)
+
     def input_ids(self, window: int) -> list[int]:
         example, first = self.example[window], self.first[window]
         asked = self.questions.bounds[example]
         question = self.questions.ids[asked : asked + self.question_size[example]].tolist()
         passage = self.passages.ids[first : first + self.size[window]].tolist()
         return [*self.template.before, *question, *self.template.between, *passage, *self.template.after]
+
+    def token_spans(self, example: int, places: Iterable[tuple[int, int]]) -> np.ndarray:
+        """[n, 2]: the first and last of `passages`' tokens in each span of characters that has any."""
+        low, high = self.passages.bounds[self.passage[example] : self.passage[example] + 2]
+        starts, ends = self.passages.chars[low:high].T
+        inside = (np.flatnonzero((ends > start) & (starts < end) & (starts < ends)) for start, end in places)
+        return low + np.array([tokens[[0, -1]] for tokens in inside if len(tokens)], np.int64).reshape(-1, 2)
 
 
 def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -105,14 +117,8 @@ def label_windows(windows: Windows, examples: Sequence[Example]) -> np.ndarray:
     """[windows, 2]: the positions of the answer's first and last token, or 0 ([CLS]) unless all of it is there."""
     spans = np.full((len(examples), 2), -1)
     for index, example in enumerate(examples):
-        answer = example.training_answer
-        if answer is None or answer.start is None:
-            continue
-        low, high = windows.passages.bounds[windows.passage[index] : windows.passage[index] + 2]
-        starts, ends = windows.passages.chars[low:high].T
-        inside = np.flatnonzero((ends > answer.start) & (starts < answer.end) & (starts < ends))
-        if len(inside):
-            spans[index] = low + inside[0], low + inside[-1]
+        for span in windows.token_spans(index, example.training_place):
+            spans[index] = span
     relative = spans[windows.example] - windows.first[:, None]
     whole = (relative[:, 0] >= 0) & (relative[:, 1] < windows.size)
     return np.where(whole[:, None], relative + windows.lead[:, None], 0)

@@ -15,7 +15,7 @@ from transformers import PreTrainedModel
 from robustqa.data.batches import Batch, window_batch
 from robustqa.data.records import Example, dataset_numbers
 from robustqa.data.tokens import Encoder
-from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows, ranges
+from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator, model_system
 from robustqa.inference.predict import predict
@@ -25,6 +25,7 @@ from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations, metrics
 from robustqa.results.evaluations import Evaluation, System
 from robustqa.results.runs import CHECKPOINT
+from robustqa.training.occurrences import Objective, with_objective
 from robustqa.training.sampling import Sampler
 from robustqa.training.task import Loss, Task, Validation
 
@@ -114,25 +115,25 @@ def qa_task(
     sampler: Sampler,
     loss: Loss = span_loss,
     samples: int = 0,
+    objective: Objective | None = None,
 ) -> Task:
-    """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number."""
+    """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number.
+
+    An `objective` brings its own rows, targets and loss.
+    """
     encoder = Encoder(tokenizer)
     windows, dev_windows = (
         make_windows(part, encoder, settings, recompute=evaluator.recompute) for part in (examples, dev)
     )
     spans = label_windows(windows, examples)
     dataset = np.array(dataset_numbers(examples))[windows.example]
-    bounds = np.searchsorted(windows.example, np.arange(len(examples) + 1))
     log.info(f"{len(examples):,} questions give {len(windows):,} windows, {(spans[:, 0] > 0).sum():,} with the answer.")
     if not len(windows):
         raise UserError("No training passage has any text.")
-
-    def rows(epoch: int) -> np.ndarray:
-        chosen = sampler(epoch)
-        return ranges(bounds[chosen], np.diff(bounds)[chosen])
 
     def collate(rows: np.ndarray, step: int) -> Batch:
         return window_batch(windows, rows, span=spans[rows], dataset=dataset[rows])
 
     validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples)
-    return Task(rows, windows.lengths, collate, loss, validator, "val/F1")
+    task = Task(lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, loss, validator, "val/F1")
+    return with_objective(task, objective, examples, windows, sampler) if objective else task

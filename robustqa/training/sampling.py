@@ -1,10 +1,12 @@
 """Which examples an epoch trains on."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from math import ceil
 
 import numpy as np
 
 from robustqa.data.records import Example
+from robustqa.errors import UserError
 
 Sampler = Callable[[int], np.ndarray]  # an epoch's example numbers
 
@@ -24,3 +26,44 @@ def one_variant_each(examples: Sequence[Example], seed: int) -> Sampler:
     rng = np.random.default_rng(seed)
     turns = [rng.permutation(group).tolist() if len(group) > 1 else group for group in groups.values()]
     return lambda epoch: np.array([group[epoch % len(group)] for group in turns])
+
+
+def by_domain(sampler: Sampler, examples: Sequence[Example], rates: Mapping[str, float], seed: int) -> Sampler:
+    """An epoch goes through each dataset as many times as its rate says, or once if it has none."""
+    names = np.array([example.dataset for example in examples])
+    known = list(dict.fromkeys(names.tolist()))
+    if unknown := [name for name in rates if name not in known]:
+        raise UserError(f"--domain-rates names {unknown[0]}, but the training datasets are {', '.join(known)}.")
+
+    def of_dataset(name: str) -> Sampler:
+        def whole(turn: int) -> np.ndarray:
+            chosen = sampler(turn)
+            return chosen[names[chosen] == name]
+
+        return _in_portions(whole, rates.get(name, 1.0) * len(whole(0)), seed)
+
+    return _together([of_dataset(name) for name in known])
+
+
+def with_replay(sampler: Sampler, replayed: range, count: int, seed: int) -> Sampler:
+    """Each epoch also takes `count` of the examples numbered `replayed`."""
+    return _together([sampler, _in_portions(lambda turn: np.asarray(replayed), count, seed)])
+
+
+def _in_portions(whole: Sampler, portion: float, seed: int) -> Sampler:
+    """Lay shuffled turns of `whole` end to end, and give each epoch the next `portion`. None returns early."""
+    size = len(whole(0))
+
+    def draw(epoch: int) -> np.ndarray:
+        low, high = ceil(epoch * portion), ceil((epoch + 1) * portion)
+        turns = range(low // size, high // size + 1)
+        shuffled = np.concatenate(
+            [np.random.default_rng([seed, turn, size]).permutation(whole(turn)) for turn in turns]
+        )
+        return shuffled[low % size :][: high - low]
+
+    return draw
+
+
+def _together(samplers: Sequence[Sampler]) -> Sampler:
+    return lambda epoch: np.concatenate([sampler(epoch) for sampler in samplers])

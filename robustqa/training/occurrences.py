@@ -1,0 +1,103 @@
+"""Every place where a question's answer stands, and a loss that accepts any of them.
+
+DuoRC's offsets were found by searching for the answer's text, so the labelled place often says nothing about the
+question. Training on it alone teaches the model to avoid the place that does.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from robustqa.data.batches import Batch, window_batch
+from robustqa.data.records import Example
+from robustqa.data.windows import Windows
+from robustqa.models.forward import MASKED, span_logits
+from robustqa.training.sampling import Sampler
+from robustqa.training.task import Task
+
+
+@dataclass(frozen=True)
+class Objective:
+    answers: str = "labelled"  # or "all" of its occurrences together, or the "best" one in the model's eyes
+    normalise: str = "window"  # or "question": one softmax over all of a question's windows
+
+
+def occurrences(example: Example) -> list[tuple[int, int]]:
+    """The labelled spans of characters, and those where any gold answer stands as whole words, in any case."""
+    found = set()
+    for answer in example.answers or ():
+        if answer.start is not None:
+            found.add((answer.start, answer.start + len(answer.text)))
+        if text := answer.text.strip():
+            matches = re.finditer(rf"(?<!\w){re.escape(text)}(?!\w)", example.context, re.IGNORECASE)
+            found.update(match.span() for match in matches)
+    return sorted(found)
+
+
+def window_targets(windows: Windows, places: Sequence[Sequence[tuple[int, int]]]) -> list[np.ndarray]:
+    """For each window, [n, 2]: the first and last position of those of its example's `places` that it holds whole."""
+    spans = [windows.token_spans(index, found) for index, found in enumerate(places)]
+    targets = []
+    for example, first, size, lead in zip(windows.example, windows.first, windows.size, windows.lead, strict=True):
+        relative = spans[example] - first
+        targets.append(relative[(relative[:, 0] >= 0) & (relative[:, 1] < size)] + lead)
+    return targets
+
+
+def padded_targets(targets: Sequence[np.ndarray], group: np.ndarray) -> np.ndarray:
+    """[windows, n, 2], padded with -1. In a group of windows that has no target at all, each one's is [CLS]."""
+    counts = np.array([len(found) for found in targets])
+    padded = np.full((len(targets), max(counts.max(), 1), 2), -1)
+    for row, found in enumerate(targets):
+        padded[row, : len(found)] = found
+    padded[np.bincount(group, counts)[group] == 0, 0] = 0
+    return padded
+
+
+def any_span_loss(logits: Tensor, spans: Tensor, member: Tensor, best: bool = False) -> Tensor:
+    """Minus half the log of the probability of all the target spans together, or of the likeliest alone.
+
+    `member` is [groups, windows], and the softmax runs over all positions of a group's windows. With one target and
+    one window to a group, this is the usual cross-entropy.
+    """
+    scores = logits.gather(-1, spans.clamp(min=0).mT).sum(dim=1).masked_fill(spans[..., 0] < 0, MASKED)
+    outside = ~member.bool()[..., None]
+    in_groups = torch.where(outside, MASKED, scores).flatten(1)
+    wanted = in_groups.amax(-1) if best else in_groups.logsumexp(-1)
+    normaliser = torch.where(outside, MASKED, logits.logsumexp(-1)).logsumexp(dim=1).sum(-1)
+    return (normaliser - wanted).mean() / 2
+
+
+def with_objective(
+    task: Task, objective: Objective, examples: Sequence[Example], windows: Windows, sampler: Sampler
+) -> Task:
+    """The QA task with this objective. Where that normalises by question, a row is a question with all its windows."""
+    places = [
+        example.training_place if objective.answers == "labelled" else occurrences(example) for example in examples
+    ]
+    targets, by_question = window_targets(windows, places), objective.normalise == "question"
+
+    def collate(rows: np.ndarray, step: int) -> Batch:
+        parts = [windows.of(row) if by_question else row for row in rows[:, None]]
+        chosen, group = np.concatenate(parts), np.repeat(np.arange(len(rows)), list(map(len, parts)))
+        spans = padded_targets([targets[window] for window in chosen], group)
+        return window_batch(windows, chosen, spans=spans, member=group == np.arange(len(rows))[:, None])
+
+    def loss(model: PreTrainedModel, batch: Batch) -> Tensor:
+        spans, member = batch.targets["spans"], batch.targets["member"]
+        return any_span_loss(span_logits(model, batch), spans, member, best=objective.answers == "best")
+
+    if not by_question:
+        return replace(task, collate=collate, loss=loss)
+    lengths = np.bincount(windows.example, windows.lengths, len(examples)).astype(np.int64)
+
+    def questions(epoch: int) -> np.ndarray:
+        chosen = sampler(epoch)
+        return chosen[lengths[chosen] > 0]
+
+    return replace(task, rows=questions, lengths=lengths, collate=collate, loss=loss)

@@ -1,0 +1,54 @@
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+import tiny
+from runs import manifest, training
+
+from robustqa.training.sampling import by_domain, every_example, one_variant_each, with_replay
+
+EXAMPLES = [*tiny.examples(10, "towns"), *tiny.examples(4, "goods")]
+
+
+def test_a_dataset_is_gone_through_at_its_rate_and_no_question_returns_early():
+    draw = by_domain(every_example(EXAMPLES), EXAMPLES, {"towns": 0.3, "goods": 2.5}, seed=0)
+    assert Counter(EXAMPLES[index].dataset for index in draw(0)) == {"towns": 3, "goods": 10}
+    seen = Counter(index for epoch in range(10) for index in draw(epoch).tolist())
+    assert seen == {index: 3 if index < 10 else 25 for index in range(14)}
+    assert draw(7).tolist() == draw(7).tolist()
+
+
+def test_each_pass_of_an_epoch_takes_another_variant():
+    first = EXAMPLES[0]
+    family = [first, *(replace(first, id=f"v{number}", variant_of=first.id) for number in range(2))]
+    assert sorted(by_domain(one_variant_each(family, 0), family, {"towns": 3}, 0)(0)) == [0, 1, 2]
+
+
+def test_replay_brings_other_questions_each_epoch():
+    draw = with_replay(every_example(EXAMPLES), range(14, 20), 2, seed=0)
+    assert all(draw(epoch)[:14].tolist() == list(range(14)) for epoch in range(3))
+    assert sorted(index for epoch in range(3) for index in draw(epoch)[14:]) == list(range(14, 20))
+
+
+def test_rates_and_replay_decide_the_number_of_steps(script, data, tiny_qa, tmp_path):
+    replay = ["--replay", "5", "--replay-dir", data / "train", "--replay-datasets", "towns"]
+    flags = [
+        "--domain-rates",
+        "towns=0.5, goods=2",
+        "--batch-size",
+        "5",
+        "--num-epochs",
+        "1",
+        "--normalise",
+        "question",
+    ]
+    script("train.py", *training(data, tiny_qa, tmp_path, *flags, *replay))
+    (run,) = map(manifest, tmp_path.glob("*-01"))
+    assert run["results"]["step"] == (12 + 48 + 5) / 5 and "replay" in run["data"]
+
+
+@pytest.mark.parametrize(
+    ("rates", "cause"), [("twons=2", "names twons"), ("towns", "such as"), ("towns=0", "above 0"), ("towns=x", "'x'")]
+)
+def test_bad_rates_get_one_line(refusal, data, tiny_qa, tmp_path, rates, cause):
+    assert cause in refusal("train.py", *training(data, tiny_qa, tmp_path, "--domain-rates", rates))
