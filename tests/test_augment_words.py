@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -164,7 +165,9 @@ def test_a_damaged_copy_of_wordnet_is_mended():
 @given(st.lists(st.sampled_from(list(product(["q", "q-aug1", "q-dup1", "r"], ["Who?", "Why?"]))), max_size=6))
 def test_ids_are_unique_and_every_variant_has_its_original(rows):
     examples = [Example(name, question, "Ines.", (Answer("Ines", 0),)) for name, question in rows]
-    augmented = add_variants(examples, {"Who?": ["Whom?", "Which one?"], "Why?": []})
+    texts = {"Who?": ["Whom?", "Which one?"], "Why?": []}
+    variants = {item: [replace(item, question=text) for text in texts[item.question]] for item in examples}
+    augmented = add_variants(examples, variants)
     by_id = {example.id: example for example in augmented}
     assert len(by_id) == len(augmented) == len(rows) + 2 * sum(question == "Who?" for _, question in rows)
     assert [example.question for example in augmented if not example.variant_of] == [question for _, question in rows]

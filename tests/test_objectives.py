@@ -11,7 +11,7 @@ from runs import differing, manifest, training, weights
 from robustqa.data.records import Answer, Example
 from robustqa.data.tokens import Encoder
 from robustqa.data.windows import WindowSettings, make_windows
-from robustqa.training.occurrences import any_span_loss, occurrences, padded_targets, window_targets
+from robustqa.training.occurrences import any_span_loss, padded_targets, window_targets
 
 # Two windows of three positions: the weights of the starts, and of the ends.
 LOGITS = torch.tensor([[[1.0, 2, 5], [2, 3, 5]], [[1, 1, 2], [1, 4, 5]]]).log()
@@ -36,7 +36,7 @@ def test_the_loss_has_the_value_worked_out_by_hand(member, best, probabilities):
 def test_occurrences_are_whole_words_in_any_case_and_always_hold_the_labelled_place():
     context = "Annabel met Ann. ANN (a+b) saw Joanne's a+b."
     example = Example("1", "Who?", context, (Answer("Ann", 0), Answer("a+b", None), Answer(" ", None)))
-    assert occurrences(example) == [(0, 3), (12, 15), (17, 20), (22, 25), (40, 43)]
+    assert example.occurrences == [(0, 3), (12, 15), (17, 20), (22, 25), (40, 43)]
 
 
 def test_cls_is_the_target_only_where_the_whole_group_has_none():
@@ -57,7 +57,7 @@ def test_every_target_spells_the_answer_and_every_occurrence_is_a_target(words, 
     size = len(encoder.tokenize(["red blue"]).ids)
     windows = make_windows([example], encoder, WindowSettings(28, size + overlap, 4), cache=False)
     found = set()
-    for window, targets in enumerate(window_targets(windows, [occurrences(example)])):
+    for window, targets in enumerate(window_targets(windows, [example.occurrences])):
         for first, last in targets - windows.lead[window] + windows.first[window]:
             start, end = windows.passages.chars[first, 0], windows.passages.chars[last, 1]
             assert context[start:end] == "red blue"

@@ -25,6 +25,19 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
     return text
 
 
+def moved(start: int, end: int, edits: Iterable[Edit]) -> tuple[int, int] | None:
+    """Where [start, end) is after the edits. None if one touches it, other than by replacing exactly that span."""
+    shift, size = 0, end - start
+    for edit in edits:
+        if edit.end <= start:
+            shift += len(edit.replacement) - (edit.end - edit.start)
+        elif (edit.start, edit.end) == (start, end) and edit.replacement:
+            size = len(edit.replacement)
+        elif edit.start < end:
+            return None
+    return start + shift, start + shift + size
+
+
 def replace_word(text: str, start: int, end: int, word: str, plural: bool = False) -> list[Edit]:
     """The edits that put `word` at [start, end) in the old word's case, with "a", "an" and "'s" made to agree."""
     edits = [Edit(start, end, _in_case_of(text[start:end], word))]

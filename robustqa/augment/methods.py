@@ -15,6 +15,7 @@ Augmenter = Callable[[str, Random], str]
 Variants = dict[str, list[str]]
 
 METHODS = ("word2vec", "wordnet", "eda", "backtranslation")
+PASSAGE_METHODS = ("passage-synonyms", "distractors", "answer-swap")
 _DRAWS_PER_VARIANT = 20  # bounds the search when a text has few variants, or none
 
 
@@ -30,18 +31,23 @@ class Settings:
     translation_models: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS and ".py:" not in self.method:
-            raise UserError(f"{self.method!r} is not a method. Use {', '.join(METHODS)} or FILE.py:NAME.")
+        known = (*METHODS, *PASSAGE_METHODS)
+        if self.method not in known and ".py:" not in self.method:
+            raise UserError(f"{self.method!r} is not a method. Use {', '.join(known)} or FILE.py:NAME.")
         if self.vectors and self.method != "word2vec":
             raise UserError(f"--vectors is for word2vec, not {self.method}. Leave it out.")
         if (self.languages or self.translation_models) and self.method != "backtranslation":
             raise UserError(f"--languages and --translation-models are for backtranslation, not {self.method}.")
         if self.engine == "textaugment" and (self.translation_models or self.method not in METHODS):
-            raise UserError("--engine textaugment runs neither local translation models nor your code. Leave it out.")
+            raise UserError(
+                "--engine textaugment runs only the report's four methods, without local models. Leave it out."
+            )
 
 
 def make_variants(texts: Iterable[str], settings: Settings) -> Variants:
     """Up to `num_aug` new, distinct variants of each text. They depend on the text and the seed, not on other texts."""
+    if settings.method in PASSAGE_METHODS:
+        raise UserError(f"{settings.method} varies labelled passages, not questions. Use {', '.join(METHODS)}.")
     distinct = list(dict.fromkeys(texts))
     if settings.method == "backtranslation":
         from robustqa.augment.backtranslation import back_translate

@@ -1,5 +1,6 @@
 """A question with its passage, as every reader gives it and every stage takes it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -43,6 +44,18 @@ class Example:
         """That answer's span of characters, or none."""
         answer = self.training_answer
         return [] if answer is None or answer.start is None else [(answer.start, answer.start + len(answer.text))]
+
+    @property
+    def occurrences(self) -> list[tuple[int, int]]:
+        """The labelled spans of characters, and those where a gold answer stands as whole words, in any case."""
+        found = set()
+        for answer in self.answers or ():
+            if answer.start is not None:
+                found.add((answer.start, answer.start + len(answer.text)))
+            if text := answer.text.strip():
+                matches = re.finditer(rf"(?<!\w){re.escape(text)}(?!\w)", self.context, re.IGNORECASE)
+                found.update(match.span() for match in matches)
+        return sorted(found)
 
     @property
     def trainable(self) -> bool:

@@ -4,7 +4,6 @@ DuoRC's offsets were found by searching for the answer's text, so the labelled p
 question. Training on it alone teaches the model to avoid the place that does.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -25,18 +24,6 @@ from robustqa.training.task import Task
 class Objective:
     answers: str = "labelled"  # or "all" of its occurrences together, or the "best" one in the model's eyes
     normalise: str = "window"  # or "question": one softmax over all of a question's windows
-
-
-def occurrences(example: Example) -> list[tuple[int, int]]:
-    """The labelled spans of characters, and those where any gold answer stands as whole words, in any case."""
-    found = set()
-    for answer in example.answers or ():
-        if answer.start is not None:
-            found.add((answer.start, answer.start + len(answer.text)))
-        if text := answer.text.strip():
-            matches = re.finditer(rf"(?<!\w){re.escape(text)}(?!\w)", example.context, re.IGNORECASE)
-            found.update(match.span() for match in matches)
-    return sorted(found)
 
 
 def window_targets(windows: Windows, places: Sequence[Sequence[tuple[int, int]]]) -> list[np.ndarray]:
@@ -78,7 +65,7 @@ def with_objective(
 ) -> Task:
     """The QA task with this objective. Where that normalises by question, a row is a question with all its windows."""
     places = [
-        example.training_place if objective.answers == "labelled" else occurrences(example) for example in examples
+        example.training_place if objective.answers == "labelled" else example.occurrences for example in examples
     ]
     targets, by_question = window_targets(windows, places), objective.normalise == "question"
 
