@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from robustqa.columns import aligned
 from robustqa.data.fields import shown
 from robustqa.data.readers import inspect_file
-from robustqa.data.records import Example
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -32,12 +32,6 @@ class Audit:
     # Hashes, so that only one file's text is in memory at a time.
     questions: Counter[int]
     passages: set[int]
-
-
-def overlap(first: Sequence[Example], second: Sequence[Example]) -> int:
-    """How many of `second` have an identical passage and question in `first`."""
-    seen = {(example.context, example.question) for example in first}
-    return sum((example.context, example.question) in seen for example in second)
 
 
 def report(source: Path) -> None:
@@ -128,8 +122,7 @@ def table(audits: Sequence[Audit], root: Path) -> str:
     headings = [("", *name.split())[-2:] for name in audits[0].figures]
     rows = [["", *(upper for upper, _ in headings)], ["file", *(lower for _, lower in headings)]]
     rows += [[_label(audit, root), *(f"{figure:,}" for figure in audit.figures.values())] for audit in audits]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(" ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
+    return "\n".join(aligned(rows, gap=1))
 
 
 def overlaps(audits: Sequence[Audit], root: Path) -> Iterator[str]:

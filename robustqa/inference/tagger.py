@@ -23,6 +23,8 @@ from robustqa.results.tagging import Tagging, read_tagging, save_tagging
 
 log = logging.getLogger(__name__)
 
+REMEDY = "Rename the tags, or train a model on them."
+
 
 def labels_of(model: PreTrainedModel) -> list[str]:
     names = model.config.id2label or {}
@@ -44,7 +46,7 @@ def load_tagger(source: ModelSource, sentences: Sequence[Sentence]) -> Loaded:
     if not source.has_tag_head:
         raise UserError(f"{source.name} has no trained tagging head. Train it first: train.py --do-train --task ner")
     loaded = load_model(source, head="ner")
-    check_tags(labels_of(loaded.model), sentences, source.name, "Rename the tags, or train a model on them.")
+    check_tags(labels_of(loaded.model), sentences, source.name, REMEDY)
     return loaded
 
 
@@ -79,15 +81,15 @@ class Tagger:
     def evaluate(self, source: ModelSource, sentences: Sequence[Sentence], save_dir: Path) -> Tagging:
         evaluator, hardware, examples = self.evaluator, self.evaluator.hardware, [item.example for item in sentences]
         system, places = evaluator.system(source), [save_dir, *([source.run] if source.run else [])]
-        loaded, rows = self.load(source, sentences)
         found = None
         if hardware.is_main and not evaluator.recompute:
             found = find_saved(places, examples, lambda saved: saved.digest == system.digest, read_tagging)
-        if (found := hardware.share(found)) and [item.words for item in found.sentences] == [
-            item.words for item in sentences
-        ]:
+        found = hardware.share(found)
+        if found and [item.words for item in found.sentences] == [item.words for item in sentences]:
+            check_tags(found.labels, sentences, source.name, REMEDY)
             return replace(found, system=system, sentences=sentences)
 
+        loaded, rows = self.load(source, sentences)
         shards = evaluator.scratch(system, examples, save_dir)
         resumed, start = shards.exists(), time.perf_counter()
         logits = tag(loaded.model, rows, hardware, shards)

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from robustqa.data.records import Example
+
 _DRAWS_AT_ONCE = 2**20  # bounds the memory, however many passages there are
 
 
@@ -57,6 +59,13 @@ def interval(
         means = np.average(sums / counts, axis=0, weights=_shares(order, weights))
     low, high = np.percentile(means[1:], [2.5, 97.5])
     return Interval(float(means[0]), float(low), float(high))
+
+
+def paired_gain(after: ArrayLike, before: ArrayLike, examples: Sequence[Example]) -> str:
+    """The mean difference between two systems' marks on these questions, with its interval, for a table."""
+    passages, datasets = [example.context for example in examples], [example.dataset for example in examples]
+    gain = interval(np.asarray(after) - np.asarray(before), passages, datasets)
+    return f"{gain.mean:+.2f} ({gain.low:+.1f} to {gain.high:+.1f})"
 
 
 def _resample(passages: list[list[float]], resamples: int, rng: np.random.Generator) -> NDArray[np.float64]:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from robustqa.columns import aligned
 from robustqa.results.evaluations import read_answers, read_header
-from robustqa.results.intervals import interval
+from robustqa.results.intervals import paired_gain
 from robustqa.results.metrics import marks
 from robustqa.storage import write_versioned
 from robustqa.sweep.grid import Grid
@@ -77,8 +78,7 @@ def score_table(grid: Grid, cells: Sequence[Cell], progress: Progress) -> str:
         notes += ["transductive"] * headers[0]["system"]["transductive"]
         notes += ["starter decoder"] * (headers[0]["decoding"]["decoder"] == "starter")
         rows.append([label, f"{fmean(f1s):.2f}{spread}", f"{fmean(ems):.2f}", str(len(f1s)), gain, ", ".join(notes)])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]]) for row in rows)
+    lines = (f"{line}  {row[-1]}" for line, row in zip(aligned([row[:-1] for row in rows]), rows, strict=True))
     return "\n".join([grid.title, *map(str.rstrip, lines)])
 
 
@@ -97,5 +97,4 @@ def _gain(ours: dict[Path, dict[str, Any]], base: dict[Path, dict[str, Any]]) ->
         pairs = [(example, answer) for example, answer in pairs if example.answers is not None]
         f1s[folder] = [marks(item, answer.text)[0] for item, answer in pairs]
     after, before = (100 * np.mean([f1s[folder] for folder in side], axis=0) for side in (ours, base))
-    gain = interval(after - before, [item.context for item, _ in pairs], [item.dataset for item, _ in pairs])
-    return f"{gain.mean:+.2f} ({gain.low:+.1f} to {gain.high:+.1f})"
+    return paired_gain(after, before, [item for item, _ in pairs])
