@@ -247,7 +247,18 @@ def ensemble_weighted(description: str | None) -> argparse.Namespace:
         "--val-dir", type=path, help="the dev set (default: --eval-dir if it has labels, or the oodomain_val beside it)"
     )
     add("--val-datasets", type=names, help="files in it (default: --eval-datasets)")
-    return parser.parse_args()
+    add(
+        "--per-dataset", action="store_true", help="choose the members for each dataset, and cross-validate that on dev"
+    )
+    add = parser.group("weight averaging")
+    add("--soup", action="store_true", help="average the models' weights, equally by default; SAVE_DIR becomes a run")
+    add("--with-parent", action="store_true", help="add the model that the first run was trained from, as the last")
+    flags = parser.parse_args()
+    if flags.per_dataset and (flags.weights or flags.soup):
+        parser.error("--per-dataset chooses its own weights, for logits: leave out --weights and --soup")
+    if flags.with_parent and not flags.soup:
+        parser.error("--with-parent needs --soup")
+    return flags
 
 
 ADAPTATION_OPTIONS = ("dropout", "noise", "loss", "threshold", "beta", "memory", "gamma", "alpha")
@@ -387,7 +398,8 @@ def aug(description: str | None) -> argparse.Namespace:
     add(
         "--method",
         required=True,
-        help="word2vec, wordnet, eda, backtranslation, or FILE.py:NAME for your own (text, rng) -> text",
+        help="for questions: word2vec, wordnet, eda, backtranslation, or FILE.py:NAME, your own (text, rng) -> text; "
+        "for passages: passage-synonyms, distractors or answer-swap",
     )
     add("--out-dir", type=path, required=True, help="where to write; it can serve as the next --train-dir")
     _augmentation(parser)
@@ -399,7 +411,7 @@ def aug_context(description: str | None) -> argparse.Namespace:
     add = parser.group()
     add("--out-file", type=path, required=True, help="the corpus to write, an item a line")
     add("--questions-only", action="store_true", help="leave out the passages and the answers")
-    add("--question-method", default="eda", help="how to vary the questions: any --method of aug.py")
+    add("--question-method", default="eda", help="how to vary the questions: any of aug.py's methods for them")
     _augmentation(parser)
     return parser.parse_args()
 

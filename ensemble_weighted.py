@@ -1,7 +1,9 @@
-"""The weighted ensemble: decode a weighted mean of the members' start and end logits.
+"""The weighted ensemble: decode a weighted mean of the members' start and end logits, or average their weights.
 
     python ensemble_weighted.py --runs save/baseline-01 save/eda-01 --save-dir save/mean --sub-file mean.csv
     python ensemble_weighted.py --runs save/baseline-01 save/eda-01 --save-dir save/mean --weights 1 3
+    python ensemble_weighted.py --runs save/baseline-01 save/eda-01 --save-dir save/chosen --per-dataset
+    python ensemble_weighted.py --runs save/eda-01 --save-dir save/soup --soup --with-parent
 
 Without --weights, a member's weight is the rank of its dev F1: 3, 2 and 1 for three members. The members must share
 their tokenizer and windows; ensemble.py combines those that do not.
@@ -9,11 +11,18 @@ their tokenizer and windows; ensemble.py combines those that do not.
 
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import args
 import util
 from robustqa.data.records import Example
 from robustqa.errors import UserError
+
+if TYPE_CHECKING:
+    from robustqa.inference.evaluate import Evaluator
+    from robustqa.results.evaluations import Evaluation
+
+Result = tuple["Evaluation", list[str]]  # with what to tell the user about it
 
 
 def dev_questions(flags: Namespace, examples: Sequence[Example]) -> Sequence[Example]:
@@ -33,16 +42,12 @@ def dev_questions(flags: Namespace, examples: Sequence[Example]) -> Sequence[Exa
     return dev
 
 
-def main() -> None:
-    flags = args.ensemble_weighted(__doc__)
-    examples = util.questions_to_answer(flags)
-
+def by_logits(flags: Namespace, examples: Sequence[Example], evaluator: "Evaluator") -> Result:
     from robustqa.inference import combine
     from robustqa.inference.members import load_members
 
-    evaluator = util.evaluator(flags)
     if weights := flags.weights:
-        combine.check_weights(weights, len(flags.runs))
+        combine.shares_of(weights, len(flags.runs))
     else:
         dev = dev_questions(flags, examples)
         on_dev = load_members(flags.runs, dev, evaluator, flags.save_dir)
@@ -54,7 +59,56 @@ def main() -> None:
     remarks = [f"{member}, weight {weight / sum(weights):.2f}" for member, weight in zip(members, weights, strict=True)]
     if not flags.weights:
         remarks.append("The weights were chosen on dev, so a score on the same questions is a little optimistic.")
-    util.publish(combine.average(members, weights), flags.save_dir, flags.sub_file, remarks)
+    return combine.average(members, weights), remarks
+
+
+def per_dataset(flags: Namespace, examples: Sequence[Example], evaluator: "Evaluator") -> Result:
+    from robustqa.inference.members import load_for, load_members
+    from robustqa.inference.selection import select
+
+    dev = dev_questions(flags, examples)
+    selection = select(load_members(flags.runs, dev, evaluator, flags.save_dir))
+    remarks = [
+        f"{dataset}: "
+        + " + ".join(f"{share:.2f} {name}" for name, share in zip(flags.runs, shares, strict=True) if share)
+        for dataset, shares in selection.weights.items()
+    ]
+    if {(item.key, item.question) for item in examples} <= {(item.key, item.question) for item in dev}:
+        remarks.append(
+            f"These weights score {selection.tuned_f1:.2f} F1 on the dev set that chose them. Below, each question is "
+            "answered with weights that were chosen without its passage."
+        )
+        return selection.held_out.applied_to(examples, evaluator.decoding), remarks
+
+    selection.check(examples)
+    members = {}
+    for number, name in enumerate(flags.runs):
+        datasets = selection.datasets_of(number)
+        if any(example.dataset in datasets for example in examples):
+            members[number] = load_for(name, datasets, examples, evaluator, flags.save_dir)
+    return selection.answer(examples, members), remarks
+
+
+def soup(flags: Namespace, examples: Sequence[Example], evaluator: "Evaluator") -> Result:
+    from robustqa.inference.combine import shares_of
+    from robustqa.models.soup import make_soup, parent_of
+    from robustqa.models.sources import find_model
+
+    sources = [find_model(name) for name in flags.runs]
+    if flags.with_parent:
+        sources.append(parent_of(sources[0]))
+    shares = shares_of(flags.weights or [1.0] * len(sources), len(sources))
+    model = make_soup(sources, shares, flags.save_dir)
+    remarks = [f"Member {source.name}, weight {share:.2f}" for source, share in zip(sources, shares, strict=True)]
+    return evaluator.evaluate(model, examples, flags.save_dir), [*remarks, f"The averaged model is {flags.save_dir}"]
+
+
+def main() -> None:
+    flags = args.ensemble_weighted(__doc__)
+    examples = util.questions_to_answer(flags)
+    combine = soup if flags.soup else per_dataset if flags.per_dataset else by_logits
+    evaluation, remarks = combine(flags, examples, util.evaluator(flags))
+    util.publish(evaluation, flags.save_dir, flags.sub_file, remarks)
 
 
 if __name__ == "__main__":

@@ -22,24 +22,26 @@ def vote(members: Sequence[Member]) -> Evaluation:
     best = Spans(
         np.stack([found.chars for found in spans])[chosen], np.stack([found.scores for found in spans])[chosen]
     )
-    return Evaluation(_system("vote", asdict(first.decoding), members), first.examples, first.decoding, best, None)
+    return Evaluation(
+        ensemble_system("vote", asdict(first.decoding), members), first.examples, first.decoding, best, None
+    )
 
 
 def average(members: Sequence[Member], weights: Sequence[float]) -> Evaluation:
     """Decode the weighted mean of the members' start and end logits."""
-    check_weights(weights, len(members))
-    shares = [weight / sum(weights) for weight in weights]
+    shares = shares_of(weights, len(members))
     logits = aligned_logits(members)
     mean = np.tensordot(shares, np.stack([found.scores for found in logits]), axes=1).astype(np.float32)
-    first, system = members[0].evaluation, _system("weighted", {"weights": shares}, members)
+    first, system = members[0].evaluation, ensemble_system("weighted", {"weights": shares}, members)
     return from_logits(system, first.examples, first.decoding, replace(logits[0], scores=mean))
 
 
-def check_weights(weights: Sequence[float], members: int) -> None:
+def shares_of(weights: Sequence[float], members: int) -> list[float]:
     if len(weights) != members:
         raise UserError(f"--weights has {len(weights)} numbers for {members} runs. Give one for each run.")
     if min(weights) < 0 or sum(weights) <= 0:
         raise UserError("--weights must be 0 or more, and at least one must be above 0.")
+    return [weight / sum(weights) for weight in weights]
 
 
 def rank_weights(scores: Sequence[float]) -> list[float]:
@@ -62,7 +64,7 @@ def aligned_logits(members: Sequence[Member]) -> list[Logits]:
     return found
 
 
-def _system(kind: str, settings: dict[str, Any], members: Sequence[Member]) -> System:
+def ensemble_system(kind: str, settings: dict[str, Any], members: Sequence[Member]) -> System:
     systems = [member.evaluation.system for member in members]
     folders = [Path(member.name).expanduser() for member in members]
     sources = [

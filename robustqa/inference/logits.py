@@ -1,5 +1,6 @@
 """Start and end logits for every token of every window, with enough geometry to decode them without a tokenizer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,17 @@ class Logits:
     def aligned_with(self, other: "Logits") -> bool:
         """Whether each position means the same characters of the same window in both."""
         return all(np.array_equal(vars(self)[name], vars(other)[name]) for name in ("bounds", "example", "chars"))
+
+
+def joined(parts: Sequence[Logits], questions: Sequence[int]) -> Logits:
+    """Several sets of questions, of these sizes, as one."""
+    lengths, before = np.concatenate([part.lengths for part in parts]), np.cumsum([0, *questions[:-1]])
+    return Logits(
+        np.concatenate([part.scores for part in parts]),
+        np.concatenate([part.chars for part in parts]),
+        np.concatenate([[0], np.cumsum(lengths)]),
+        np.concatenate([part.example + first for part, first in zip(parts, before, strict=True)]),
+    )
 
 
 def blank_logits(windows: Windows) -> Logits:

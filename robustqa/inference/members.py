@@ -25,6 +25,10 @@ class Member:
     def f1(self) -> float:
         return self.evaluation.scores.overall.f1 if self.evaluation.scores else 0.0
 
+    def on(self, examples: Sequence[Example]) -> "Member":
+        """With some of its questions only."""
+        return Member(self.name, self.evaluation.applied_to(examples, self.evaluation.decoding))
+
     def __str__(self) -> str:
         return f"Member {self.name}" + (f": F1 {self.f1:.2f}" if self.evaluation.scores else "")
 
@@ -40,6 +44,17 @@ def load_members(
         )
         for name, source in zip(names, sources, strict=True)
     ]
+
+
+def load_for(
+    name: str, datasets: Sequence[str], examples: Sequence[Example], evaluator: Evaluator, save_dir: Path
+) -> Member:
+    """A member that is needed for some `datasets` only. Unless it has answered all the `examples`, it reads those."""
+    if not (source := _model_of(name)):
+        return Member(name, _of_folder(name, examples, evaluator))
+    needed = [example for example in examples if example.dataset in datasets]
+    found = _saved(source, examples, evaluator, save_dir)
+    return Member(name, found or _of_model(source, needed, evaluator, save_dir))
 
 
 def questions_all_answered(names: Sequence[str]) -> list[Example]:
@@ -62,15 +77,22 @@ def _stands_for(saved: System, wanted: System) -> bool:
     return first.digest == second.digest
 
 
+def _home(source: ModelSource, save_dir: Path) -> Path:
+    return source.run if source.run and os.access(source.run, os.W_OK) else save_dir / "members" / source.digest
+
+
+def _saved(source: ModelSource, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation | None:
+    own, wanted = _home(source, save_dir), evaluator.system(source)
+    return evaluator.find([source.run or own, own], examples, lambda saved: _stands_for(saved, wanted))
+
+
 def _of_model(source: ModelSource, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation:
-    own = source.run if source.run and os.access(source.run, os.W_OK) else save_dir / "members" / source.digest
+    own = _home(source, save_dir)
     for folder, header in saved_evaluations(source.run or own).items():
         if header["system"]["kind"] == "adapted":
             log.warning(f"{source.name} joins as it was trained. For its adapted answers, name {folder} instead.")
             break
-    wanted = evaluator.system(source)
-    found = evaluator.find([source.run or own, own], examples, lambda saved: _stands_for(saved, wanted))
-    return found or evaluator.evaluate(source, examples, own)
+    return _saved(source, examples, evaluator, save_dir) or evaluator.evaluate(source, examples, own)
 
 
 def _of_folder(name: str, examples: Sequence[Example], evaluator: Evaluator) -> Evaluation:

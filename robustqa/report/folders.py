@@ -29,6 +29,7 @@ _BOOKKEEPING = {
     "finished",
     "versions",
     "parent",
+    "sources",
     "results",
 }
 

@@ -45,6 +45,11 @@ def read_manifest(run: Path) -> dict[str, Any]:
     return read_versioned(run / MANIFEST, RUN_VERSION)
 
 
+def start_manifest(run: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any]) -> None:
+    start = {"name": name, "status": "unfinished", "fingerprint": digest(identity)}
+    write_versioned(run / MANIFEST, RUN_VERSION, {**start, **provenance(), **identity, **details})
+
+
 @dataclass(frozen=True)
 class Run:
     folder: Path
@@ -114,8 +119,7 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
         for place in (folder, *folder.glob("evaluations/*/")):
             remove_scratch(place)
         if not (folder / MANIFEST).exists():
-            start = {"name": name, "status": "unfinished", "fingerprint": fingerprint}
-            write_versioned(folder / MANIFEST, RUN_VERSION, {**start, **provenance(), **identity, **details})
+            start_manifest(folder, name, identity, details)
     try:
         run = Run(folder, read_manifest(folder).get("results"))
         yield run

@@ -86,7 +86,15 @@ def _training_data(flags: Mapping[str, Any], defaults: Callable[[str], Mapping[s
     while isinstance(source, Job) and not flags["one-variant"]:
         copies *= 1 + source.flags.get("num-aug", defaults("aug")["num-aug"])
         source = source.flags["train-dir"]
-    return Size(copies * size.tokens, copies * size.rows)
+    if rates := flags["domain-rates"]:
+        parts = [
+            (rates.get(name, 1), _size({**flags, "train-datasets": [name]}, "train"))
+            for name in flags["train-datasets"]
+        ]
+        size = Size(sum(rate * part.tokens for rate, part in parts), sum(rate * part.rows for rate, part in parts))
+    replayed = _size(flags, "replay") if flags["replay"] else Size(0, 1)
+    more = flags["replay"] or 0  # about a window each
+    return Size(copies * size.tokens + more * replayed.tokens / replayed.rows, copies * size.rows + more)
 
 
 def _corpus(corpus: Job | Path, defaults: Callable[[str], Mapping[str, Any]]) -> Size:

@@ -36,6 +36,8 @@ def words(flags: Mapping[str, Any]) -> list[object]:
             found += [f"--{flag}"] * value
         elif isinstance(value, list):
             found += [f"--{flag}", *(value if flag in _SPACED else [",".join(map(str, value))])]
+        elif isinstance(value, dict):
+            found += [f"--{flag}", ",".join(f"{name}={rate}" for name, rate in value.items())]
         else:
             found += [f"--{flag}", value]
     return found

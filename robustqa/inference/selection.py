@@ -1,0 +1,98 @@
+"""An ensemble whose members are chosen for each dataset, and scored by cross-validation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from robustqa.data.records import Example
+from robustqa.errors import UserError
+from robustqa.inference.combine import aligned_logits, ensemble_system
+from robustqa.inference.decode import decode
+from robustqa.inference.logits import Logits, joined
+from robustqa.inference.members import Member
+from robustqa.results.evaluations import Evaluation, from_logits
+from robustqa.results.metrics import marks
+
+FOLDS = 10
+ROUNDS = 3  # of adding a member, so a weight is a half, a third or two thirds; finer ones would fit the noise
+
+
+@dataclass(frozen=True)
+class Selection:
+    weights: dict[str, list[float]]  # of the members, for each dataset, fitted on all its dev questions
+    held_out: Evaluation  # of the dev questions, each answered with weights that were fitted without its passage
+    tuned_f1: float  # what `weights` score on dev, which is too high
+
+    def datasets_of(self, member: int) -> list[str]:
+        return [name for name, weights in self.weights.items() if weights[member]]
+
+    def check(self, examples: Sequence[Example]) -> None:
+        if unknown := [example.dataset for example in examples if example.dataset not in self.weights]:
+            raise UserError(
+                f"The dev set has no labelled questions of {unknown[0]} to choose its members on. Set --val-datasets."
+            )
+
+    def answer(self, examples: Sequence[Example], members: Mapping[int, Member]) -> Evaluation:
+        """Each of `members` has answered at least the datasets in which it has a weight."""
+        parts, order = [], []
+        for name in dict.fromkeys(example.dataset for example in examples):
+            numbers = [number for number, example in enumerate(examples) if example.dataset == name]
+            used = {number: weight for number, weight in enumerate(self.weights[name]) if weight}
+            logits = aligned_logits([members[number].on([examples[at] for at in numbers]) for number in used])
+            parts.append(_mean(logits, np.array([list(used.values())] * len(numbers))))
+            order.append(numbers)
+        mean = joined(parts, list(map(len, order))).select(np.argsort(np.concatenate(order)))
+        return from_logits(self.held_out.system, examples, self.held_out.decoding, mean)
+
+
+def select(members: Sequence[Member]) -> Selection:
+    """Greedy selection with replacement (Caruana et al., 2004), within each dataset, on the members' dev answers."""
+    first, logits = members[0].evaluation, aligned_logits(members)
+    examples = first.examples
+
+    @cache
+    def f1s(team: tuple[int, ...]) -> np.ndarray:
+        spans = decode(_mean(logits, np.array([shares(team)] * len(examples))), len(examples), first.decoding)
+        answers = spans.answers(example.context for example in examples)
+        return np.array([marks(item, found.text)[0] for item, found in zip(examples, answers, strict=True)])
+
+    def shares(team: tuple[int, ...]) -> list[float]:
+        return [team.count(number) / len(team) for number in range(len(members))]
+
+    def fit(questions: np.ndarray) -> tuple[int, ...]:
+        """On a tie, the smaller team and the earlier member. With nothing to go by, all members alike."""
+        teams: list[tuple[int, ...]] = [()]
+        for _ in range(ROUNDS):
+            larger = (tuple(sorted((*teams[-1], number))) for number in range(len(members)))
+            teams.append(max(larger, key=lambda team: f1s(team)[questions].sum()))
+        best = max(teams[1:], key=lambda team: f1s(team)[questions].sum())
+        return best if questions.any() else tuple(range(len(members)))
+
+    datasets = np.array([example.dataset for example in examples])
+    labelled = np.array([example.answers is not None for example in examples])
+    fold, each, tuned, weights = folds(examples), np.zeros((len(examples), len(members))), np.zeros(len(examples)), {}
+    for name in dict.fromkeys(datasets.tolist()):
+        ours = datasets == name
+        for number in range(FOLDS):
+            each[ours & (fold == number)] = shares(fit(ours & labelled & (fold != number)))
+        if (ours & labelled).any():
+            team = fit(ours & labelled)
+            weights[name], tuned[ours] = shares(team), f1s(team)[ours]
+    system = ensemble_system("weighted", {"weights_by_dataset": weights, "folds": FOLDS}, members)
+    held_out = from_logits(system, examples, first.decoding, _mean(logits, each), {"cross_validated": True})
+    return Selection(weights, held_out, 100 * float(tuned[labelled].mean()))
+
+
+def folds(examples: Sequence[Example]) -> np.ndarray:
+    """Each question's fold. A dataset's passages are dealt out in turn, in an order that the file's does not change."""
+    passages = sorted({(example.dataset, example.context) for example in examples})
+    fold = {passage: number % FOLDS for number, passage in enumerate(passages)}
+    return np.array([fold[example.dataset, example.context] for example in examples])
+
+
+def _mean(logits: Sequence[Logits], shares: np.ndarray) -> Logits:
+    """`shares` is [questions, members]."""
+    by_token = np.repeat(shares[logits[0].example], logits[0].lengths, axis=0).astype(np.float32)
+    return replace(logits[0], scores=np.einsum("tm,mts->ts", by_token, np.stack([found.scores for found in logits])))

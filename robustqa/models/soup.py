@@ -1,0 +1,76 @@
+"""Average the weights of models that share an ancestor, and save the result as an ordinary run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from robustqa.errors import UserError
+from robustqa.models.loading import Loaded, load_trained, save_model
+from robustqa.models.sources import ModelSource, find_model
+from robustqa.results.runs import CHECKPOINT, MANIFEST, Run, manifest_if_readable, start_manifest
+from robustqa.storage import digest
+
+STAGE = "soup"
+
+
+def parent_of(source: ModelSource) -> ModelSource:
+    """The model that a run was trained from: where it was then, or beside the run if their folder has moved."""
+    parent = source.manifest.get("parent")
+    if not parent or not source.run:
+        raise UserError(f"{source.name} has no parent on record. Name the parent among --runs instead.")
+    places = [Path(parent["run"]), source.run.resolve().with_name(Path(parent["run"]).name)] if parent["run"] else []
+    for name in [place for place in places if (place / CHECKPOINT).is_dir()] if places else [parent["name"]]:
+        if (found := find_model(name)).digest == parent["digest"]:
+            return found
+    raise UserError(f"{parent['name']}, the parent of {source.name}, has moved or changed. Name it among --runs.")
+
+
+@torch.no_grad()
+def average_weights(sources: Sequence[ModelSource], shares: Sequence[float]) -> Loaded:
+    """Only two models are in memory at a time."""
+    mean, so_far = load_trained(sources[0]), shares[0]
+    ours = dict(mean.model.named_parameters())
+    for source, share in zip(sources[1:], shares[1:], strict=True):
+        other, so_far = load_trained(source), so_far + share
+        theirs = dict(other.model.named_parameters())
+        shapes = [{name: weight.shape for name, weight in weights.items()} for weights in (ours, theirs)]
+        if shapes[0] != shapes[1] or other.tokenizer.get_vocab() != mean.tokenizer.get_vocab():
+            raise UserError(
+                f"{source.name} and {sources[0].name} differ in their layers or vocabulary, so their weights cannot "
+                "be averaged. Use ensemble.py, which votes on answers."
+            )
+        for name, weight in ours.items():
+            weight.lerp_(theirs[name], share / so_far if share else 0.0)
+    return mean
+
+
+def make_soup(sources: Sequence[ModelSource], shares: Sequence[float], folder: Path) -> ModelSource:
+    """Make `folder` a run that holds the average, unless it does already. It takes the first member's windows."""
+    old = manifest_if_readable(folder)
+    holds_model = any((folder / name).exists() for name in (CHECKPOINT, MANIFEST, "config.json"))
+    is_member = any(source.run and source.run.resolve() == folder.resolve() for source in sources)
+    if is_member or (holds_model and old.get("stage") != STAGE):
+        raise UserError(f"{folder} holds a model, which the average would overwrite. Choose another --save-dir.")
+    identity = {
+        "stage": STAGE,
+        "settings": {"weights": list(shares)},
+        "members": [source.digest for source in sources],
+        "windows": sources[0].manifest.get("windows", {}),
+    }
+    if (old.get("fingerprint"), old.get("status")) != (digest(identity), "finished") or not _has_checkpoint(folder):
+        mean = average_weights(sources, shares)
+        details = {
+            "parent": sources[0].describe(),
+            "sources": [source.describe() for source in sources],
+            "public_checkpoint": next(filter(None, (source.public_checkpoint for source in sources)), None),
+            "base_model": sources[0].manifest.get("base_model"),
+        }
+        start_manifest(folder, folder.resolve().name, identity, details)
+        save_model(mean.model, mean.tokenizer, folder / CHECKPOINT)
+        Run(folder).finish()
+    return find_model(folder)
+
+
+def _has_checkpoint(folder: Path) -> bool:
+    return any((folder / CHECKPOINT).glob("*.safetensors"))
