@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 
 import args
 import util
+from robustqa.data.records import Example
 
 
 def main() -> None:
@@ -31,8 +32,9 @@ def main() -> None:
     datasets = {source: read_datasets(flags.train_dir, [name]) for source, name in names.items()}
     flags.out_dir.mkdir(parents=True, exist_ok=True)  # a bad path should fail before the work, not after
 
+    variants: dict[Example, list[Example]] = {}
     if settings.method in PASSAGE_METHODS:
-        unit, variants = "passage", {}
+        unit = "passage"
         for examples in datasets.values():
             variants |= passage_variants(examples, settings.method, settings.num_aug, settings.seed)
         shown = passage_samples(variants, flags.num_samples, flags.seed)

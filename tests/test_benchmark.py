@@ -21,3 +21,11 @@ def test_the_benchmark_times_every_way_and_they_agree(tiny_qa, tmp_path):
     ways = [row[1] for row in rows]
     assert (ways.count("the course's way"), ways.count("stock Trainer"), ways.count("robustqa")) == (6, 4, 6)
     assert [row[-1] for row in rows].count("16 of 16 |") >= 3
+
+
+def test_the_adaptation_benchmark_times_every_method(script, data, tiny_qa):
+    lines = script(
+        "benchmarks/adaptation.py", "--model", tiny_qa, "--file", data / "train" / "towns"
+    ).stdout.splitlines()
+    ratios = {line.split()[0]: float(line.split()[-4]) for line in lines}
+    assert list(ratios) == ["none", "tent", "eata", "pcl", "oil"] and ratios["oil"] > ratios["none"] == 1
