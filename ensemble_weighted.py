@@ -65,6 +65,7 @@ def by_logits(flags: Namespace, examples: Sequence[Example], evaluator: "Evaluat
 def per_dataset(flags: Namespace, examples: Sequence[Example], evaluator: "Evaluator") -> Result:
     from robustqa.inference.members import load_for, load_members
     from robustqa.inference.selection import select
+    from robustqa.results.evaluations import split_of
 
     dev = dev_questions(flags, examples)
     selection = select(load_members(flags.runs, dev, evaluator, flags.save_dir))
@@ -73,7 +74,8 @@ def per_dataset(flags: Namespace, examples: Sequence[Example], evaluator: "Evalu
         + " + ".join(f"{share:.2f} {name}" for name, share in zip(flags.runs, shares, strict=True) if share)
         for dataset, shares in selection.weights.items()
     ]
-    if {(item.key, item.question) for item in examples} <= {(item.key, item.question) for item in dev}:
+    asked, known = ({(item.key, item.question, item.context) for item in part} for part in (examples, dev))
+    if asked <= known:
         remarks.append(
             f"These weights score {selection.tuned_f1:.2f} F1 on the dev set that chose them. Below, each question is "
             "answered with weights that were chosen without its passage."
@@ -81,6 +83,10 @@ def per_dataset(flags: Namespace, examples: Sequence[Example], evaluator: "Evalu
         return selection.held_out.applied_to(examples, evaluator.decoding), remarks
 
     selection.check(examples)
+    if split_of(examples) == "validation" and asked & known:
+        remarks.append(
+            f"{len(asked & known):,} of these questions helped choose the weights, so the score is optimistic."
+        )
     members = {}
     for number, name in enumerate(flags.runs):
         datasets = selection.datasets_of(number)
@@ -98,7 +104,7 @@ def soup(flags: Namespace, examples: Sequence[Example], evaluator: "Evaluator") 
     if flags.with_parent:
         sources.append(parent_of(sources[0]))
     shares = shares_of(flags.weights or [1.0] * len(sources), len(sources))
-    model = make_soup(sources, shares, flags.save_dir)
+    model = make_soup(sources, shares, flags.save_dir, evaluator.hardware)
     remarks = [f"Member {source.name}, weight {share:.2f}" for source, share in zip(sources, shares, strict=True)]
     return evaluator.evaluate(model, examples, flags.save_dir), [*remarks, f"The averaged model is {flags.save_dir}"]
 

@@ -55,7 +55,7 @@ def choose_sampler(flags: Namespace, examples: Sequence["Example"], replayed: in
 def qa_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings", evaluator: "Evaluator") -> Recipe:
     from robustqa.data.readers import read_datasets
     from robustqa.models.loading import load_model
-    from robustqa.training import leakage, qa, xtune
+    from robustqa.training import leakage, qa, views, xtune
     from robustqa.training.occurrences import Objective
     from robustqa.training.start import data_digest
 
@@ -73,9 +73,9 @@ def qa_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings"
         "decoding": asdict(evaluator.decoding),
         "data": data | ({"replay": data_digest(replayed)} if replayed else {}),
     }
-    # With --xtune paraphrase the variants are the views, and not rows of their own.
-    variants = [example for example in examples if example.variant_of and flags.xtune == "paraphrase"]
-    examples = [example for example in examples if not (example.variant_of and variants)]
+    variants: list[Example] = []
+    if flags.xtune == "paraphrase":  # reworded questions are then the views, and not rows of their own
+        examples, variants = views.split_rewordings(examples)
     sampler = choose_sampler(flags, examples, len(replayed))
     examples = [*examples, *replayed]
 

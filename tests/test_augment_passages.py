@@ -75,6 +75,14 @@ def test_a_distractor_comes_from_another_passage_and_never_holds_the_answer():
     assert {variant.context for variant in found[asked]} == {"Omar left. Ines left.", "Ines left. Omar left."}
 
 
+def test_no_variant_keeps_a_second_right_answer():
+    two = Example("two", "Who won?", "Obama spoke. B Obama won.", (Answer("B Obama", 13), Answer("Obama", 0)))
+    first = example("Who founded it?", "Ines founded it.", "Ines", "first")
+    swapped = replace(example("Who founded it?", "Omar founded it.", "Omar", "swapped"), variant_of="first")
+    assert not passage_variants([two, first], "answer-swap", 9, 0)[two]
+    assert not passage_variants([first, swapped], "distractors", 9, 0)[swapped]
+
+
 def test_synonyms_spare_every_occurrence_and_unlabelled_questions():
     asked = example("What?", "The famous teacher bought a big car. She described the big car.", "big car")
     bare = replace(asked, answers=None)
@@ -82,7 +90,7 @@ def test_synonyms_spare_every_occurrence_and_unlabelled_questions():
     assert found[asked] and all(variant.context.count("big car") == 2 for variant in found[asked]) and not found[bare]
 
 
-def test_the_file_trains_with_one_variant_a_question(script, data, tiny_qa, tmp_path):
+def test_the_file_trains_with_one_variant_a_question(script, refusal, data, tiny_qa, tmp_path):
     assert set(EDITORS) == set(PASSAGE_METHODS)
     tiny.write_dataset(tmp_path / "in" / "towns", tiny.examples(12))
     source = ["--train-dir", tmp_path / "in", "--train-datasets", "towns"]
@@ -91,6 +99,8 @@ def test_the_file_trains_with_one_variant_a_question(script, data, tiny_qa, tmp_
     flags = [*source, "--train-dir", tmp_path / "out", "--one-variant", "--batch-size", "4"]
     script("train.py", *training(data, tiny_qa, tmp_path, *flags))
     assert manifest(tmp_path / "run-01")["results"]["step"] == 3
+    flags = [*source, "--train-dir", tmp_path / "out", "--xtune", "paraphrase"]
+    assert "variants of the questions" in refusal("train.py", *training(data, tiny_qa, tmp_path, *flags))
 
 
 def test_the_corpus_takes_no_passage_method(refusal, data, tmp_path):

@@ -39,6 +39,12 @@ def test_occurrences_are_whole_words_in_any_case_and_always_hold_the_labelled_pl
     assert example.occurrences == [(0, 3), (12, 15), (17, 20), (22, 25), (40, 43)]
 
 
+@pytest.mark.parametrize(("answer", "places"), [("2", [0, 29]), ("US", [16]), ("5", [])])
+def test_part_of_a_number_and_a_word_like_an_abbreviation_are_no_occurrences(answer, places):
+    example = Example("1", "?", "2, 2.5 or 2,000 US told us a 2.", (Answer(answer, None),))
+    assert [start for start, _ in example.occurrences] == places
+
+
 def test_cls_is_the_target_only_where_the_whole_group_has_none():
     some, none = np.array([[4, 5]]), np.zeros((0, 2), int)
     assert padded_targets([some, none, none, none], np.array([0, 0, 1, 1]))[:, 0].tolist() == [

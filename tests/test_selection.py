@@ -74,9 +74,21 @@ def test_a_member_reads_only_the_test_sets_that_chose_it(script, data, experts, 
     assert f"towns: 1.00 {experts[0]}" in shown and "without its passage" in shown and eval_f1(shown) > 80
     script("ensemble_weighted.py", *flags, *questions(data, "test"), "--val-dir", data / "val")
     script("submit.py", tmp_path / "test_a.csv", *questions(data, "test"))
-    read = [[found["datasets"] for found in saved_evaluations(run).values() if not found["scores"]] for run in experts]
-    assert read == [[["towns"]], [["goods"]]]
+    headers = [found for folder in (tmp_path / "members").iterdir() for found in saved_evaluations(folder).values()]
+    read = sorted((found["system"]["sources"][0]["name"], found["datasets"]) for found in headers)
+    assert read == [(str(experts[0]), ["towns"]), (str(experts[1]), ["goods"])]
     script("report.py", "--save-dir", tmp_path)
+
+
+def test_devs_questions_on_other_passages_are_read_afresh(script, data, experts, tmp_path):
+    moved = [replace(item, context="The market is busy. " + item.context) for item in tiny.examples(10, "towns", 24)]
+    tiny.write_dataset(tmp_path / "moved" / "towns", moved)
+    flags = ["--eval-dir", tmp_path / "moved", "--eval-datasets", "towns", "--save-dir", tmp_path]
+    alone = script("train.py", "--do-eval", "--model", experts[0], *flags).stdout
+    chosen = script(
+        "ensemble_weighted.py", "--runs", *experts, "--per-dataset", *flags, "--val-dir", data / "val"
+    ).stdout
+    assert eval_f1(chosen) == eval_f1(alone) > 50 and "without its passage" not in chosen
 
 
 def test_a_dataset_that_dev_lacks_gets_one_line(refusal, data, experts, tmp_path):

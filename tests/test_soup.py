@@ -7,6 +7,8 @@ from safetensors.numpy import load_file
 from transformers import AutoModelForQuestionAnswering
 
 from robustqa.models import soup
+from robustqa.report.folders import read_save_dir
+from robustqa.report.lineage import Ancestry, lineages
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,14 @@ def test_the_soup_is_the_weighted_mean_and_an_ordinary_run(script, data, runs, t
     script("train.py", *training(data, tmp_path / "soup", tmp_path, "--max-steps", "1"))
     assert manifest(tmp_path / "run-01")["windows"]["max_length"] == 40
     assert "warning" not in script("report.py", "--save-dir", tmp_path).stderr
-    assert "--soup" in (tmp_path / "report" / "index.html").read_text()
+
+
+def test_the_report_gives_the_commands_of_every_member(script, data, tiny_qa, tmp_path):
+    for seed in "12":
+        script("train.py", *training(data, tiny_qa, tmp_path, "--max-steps", "1", "--seed", seed))
+    script(*averaging(data, tmp_path / "soup", tmp_path / "run-01", tmp_path / "run-02"))
+    (soup_lineage,) = [found for found in lineages(Ancestry(read_save_dir(tmp_path))) if found.place == "soup"]
+    assert [command.split()[1] for command in soup_lineage.commands] == ["train.py", "train.py", "ensemble_weighted.py"]
 
 
 def test_the_parent_is_found_after_the_save_folder_has_moved(script, refusal, data, tiny_qa, tmp_path):
@@ -49,9 +58,9 @@ def test_the_parent_is_found_after_the_save_folder_has_moved(script, refusal, da
     assert "has moved or changed" in refusal(*command)
 
 
-def test_the_same_soup_is_made_once_and_another_replaces_it(script, data, runs, tmp_path, monkeypatch):
-    script(*averaging(data, tmp_path, *runs))
+def test_the_same_soup_is_made_once_and_another_never_replaces_it(script, refusal, data, runs, tmp_path, monkeypatch):
     script(*averaging(data, tmp_path, *runs), "--weights", "0", "1")
+    assert "would overwrite" in refusal(*averaging(data, tmp_path, *runs))
     assert all(values == pytest.approx(weights(runs[1])[name], abs=1e-6) for name, values in weights(tmp_path).items())
     monkeypatch.setattr(soup, "average_weights", lambda *_: pytest.fail("it was made again"))
     script(*averaging(data, tmp_path, *runs), "--weights", "0", "1", *questions(data, "test"))

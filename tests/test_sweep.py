@@ -261,3 +261,11 @@ def test_a_cluster_that_cannot_be_used_is_one_line(sweep, flags, message, monkey
     monkeypatch.setenv("PATH", "")
     (line,) = sweep(FAMILY, "--cluster", *flags, ok=False).stderr.splitlines()
     assert line.startswith("error: ") and message in line
+
+
+def test_a_grid_takes_rates_and_replay_and_sees_the_replayed_files_change(sweep, tmp_path):
+    grid = '[cells.mixed]\nscript = "train"\ndomain-rates = "towns=2"\nreplay = 3\n'
+    assert "--domain-rates towns=2.0" in sweep(grid).stdout
+    tiny.write_dataset(tmp_path / "data" / "indomain_train" / "squad", tiny.examples(5, "squad", 70))
+    sweep(grid)
+    assert len(list((tmp_path / "save").glob("mixed-*-01"))) == 2

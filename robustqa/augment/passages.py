@@ -1,12 +1,15 @@
 """Variants of a labelled passage, in which the answer still stands at its offset."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
+from itertools import chain, islice
 from random import Random
 
 import sentencex
+from tqdm import tqdm
 
 from robustqa.augment import wordlists
 from robustqa.augment.edits import Edit, apply_edits, moved
@@ -15,6 +18,7 @@ from robustqa.data.records import Answer, Example
 Editor = Callable[[Example, Random], list[Edit]]
 
 _NEAREST = 8  # a distractor or a new answer is drawn from so many that suit the question best
+_LOOKED_AT = 500  # texts for each word, which keeps a large file's time in proportion to its size
 
 
 def edited(example: Example, edits: Sequence[Edit]) -> Example:
@@ -59,18 +63,40 @@ def synonyms_outside(examples: Sequence[Example]) -> Editor:
     return edit
 
 
+class Pool:
+    """Texts, each known by some words, with an index from those."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, None] = {}
+        self._by_word: dict[str, dict[str, None]] = {}
+
+    def add(self, text: str, words: Iterable[str]) -> None:
+        self._texts[text] = None
+        for word in words:
+            self._by_word.setdefault(word, {})[text] = None
+
+    def nearest(self, words: set[str], fits: Callable[[str], bool], related: bool = False) -> list[str]:
+        """The fitting texts that share the most `words`. If `related`, none that shares no word."""
+        shared = Counter(text for word in sorted(words) for text in islice(self._by_word.get(word, ()), _LOOKED_AT))
+        others = () if related else (text for text in islice(self._texts, _LOOKED_AT) if text not in shared)
+        return list(islice(filter(fits, chain((text for text, _ in shared.most_common()), others)), _NEAREST))
+
+
 def distractors(examples: Sequence[Example]) -> Editor:
     """Put in a sentence from another passage that shares words with the question, and does not hold its answer."""
-    passages = dict.fromkeys(example.context for example in examples if not example.variant_of)
-    pool = {passage[start:end].strip(): None for passage in passages for start, end in sentence_places(passage)}
-    content = {sentence: _content(sentence) for sentence in pool}
+    originals, pool = {example.id: example.context for example in examples if not example.variant_of}, Pool()
+    for passage in dict.fromkeys(example.context for example in examples if not example.variant_of):
+        for start, end in sentence_places(passage):
+            pool.add(passage[start:end].strip(), _content(passage[start:end]))
 
-    @cache
+    @lru_cache(maxsize=1)  # one example is drawn from many times in a row
     def nearest(example: Example) -> list[str]:
+        own = example.context + originals.get(example.variant_of or "", "")
         golds = [answer.text.casefold() for answer in example.answers or ()]
-        foreign = [text for text in pool if text not in example.context]
-        harmless = [text for text in foreign if not any(gold in text.casefold() for gold in golds)]
-        return _most_alike(_content(example.question), {text: content[text] for text in harmless})
+        return pool.nearest(
+            _content(example.question),
+            lambda text: text not in own and not any(gold in text.casefold() for gold in golds),
+        )
 
     def edit(example: Example, rng: Random) -> list[Edit]:
         if not nearest(example):
@@ -84,32 +110,31 @@ def distractors(examples: Sequence[Example]) -> Editor:
 
 def answer_swap(examples: Sequence[Example]) -> Editor:
     """Wherever the answer stands, put that of a like question instead: a year for a year, a name for a name."""
-    pools: dict[tuple[str, str], dict[str, set[str]]] = {}
+    pools: dict[tuple[str, str], Pool] = defaultdict(Pool)
     for example in examples:
         answer = example.training_answer
         if answer and not example.variant_of and (kind := _kind(example.question, answer.text)):
-            pools.setdefault(kind, {})[answer.text] = _content(example.question)
+            pools[kind].add(answer.text, _content(example.question))
 
-    @cache
+    @lru_cache(maxsize=1)
     def nearest(example: Example) -> list[str]:
         answer, asked = example.training_answer, _content(example.question)
         kind, passage = answer and _kind(example.question, answer.text), example.context.casefold()
         if not (answer and kind) or asked & _content(answer.text):  # the question would still speak of the old answer
             return []
-        fresh = {text: words for text, words in pools.get(kind, {}).items() if text.casefold() not in passage}
+        if any(gold.text.casefold() != answer.text.casefold() for gold in example.answers or ()):
+            return []  # the other wording would still answer it
         # A phrase can be anything, so only its question can show that two are of a kind.
-        return _most_alike(
-            asked, {text: words for text, words in fresh.items() if kind[1] != "phrase" or words & asked}
-        )
+        return pools[kind].nearest(asked, lambda text: text.casefold() not in passage, related=kind[1] == "phrase")
 
     def edit(example: Example, rng: Random) -> list[Edit]:
         if not nearest(example):
             return []
-        ((start, end),), new = example.training_place, rng.choice(nearest(example))
-        edits = [Edit(start, end, new)]
-        for low, high in replace(example, answers=(Answer(example.context[start:end], start),)).occurrences:
-            if all(high <= other.start or other.end <= low for other in edits):
-                edits.append(Edit(low, high, new))
+        new = rng.choice(nearest(example))
+        edits: list[Edit] = []
+        for start, end in [*example.training_place, *example.occurrences]:
+            if all(end <= other.start or other.end <= start for other in edits):
+                edits.append(Edit(start, end, new))
         return edits
 
     return edit
@@ -122,7 +147,7 @@ def passage_variants(examples: Sequence[Example], method: str, most: int, seed: 
     """Up to `most` distinct variants of each example. New sentences and answers come from the other `examples`."""
     editor = EDITORS[method](examples)
     variants = {}
-    for example in examples:
+    for example in tqdm(examples, desc=method, unit="passage", disable=None, leave=False):
         rng = Random(f"{seed} {example.id!a}")
         found: dict[str, Example] = {}
         for _ in range(4 * most if example.training_answer else 0):
@@ -144,10 +169,6 @@ def _words(text: str) -> list[str]:
 
 def _content(text: str) -> set[str]:
     return set(_words(text)) - wordlists.FUNCTION_WORDS - {"s", "name", "passage", "text", "author"}
-
-
-def _most_alike(asked: set[str], candidates: dict[str, set[str]]) -> list[str]:
-    return sorted(candidates, key=lambda text: -len(candidates[text] & asked))[:_NEAREST]
 
 
 def _kind(question: str, answer: str) -> tuple[str, str] | None:

@@ -47,13 +47,17 @@ class Example:
 
     @property
     def occurrences(self) -> list[tuple[int, int]]:
-        """The labelled spans of characters, and those where a gold answer stands as whole words, in any case."""
+        """The labelled spans of characters, and those where a gold answer stands as whole words or numbers.
+
+        Case does not matter, except for an abbreviation such as "US".
+        """
         found = set()
         for answer in self.answers or ():
             if answer.start is not None:
                 found.add((answer.start, answer.start + len(answer.text)))
             if text := answer.text.strip():
-                matches = re.finditer(rf"(?<!\w){re.escape(text)}(?!\w)", self.context, re.IGNORECASE)
+                whole = rf"(?<!\w)(?!(?<=\d[.,])\d){re.escape(text)}(?!\w|(?<=\d)[.,]\d)"
+                matches = re.finditer(whole, self.context, 0 if text.isupper() and len(text) < 5 else re.IGNORECASE)
                 found.update(match.span() for match in matches)
         return sorted(found)
 

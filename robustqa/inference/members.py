@@ -53,8 +53,10 @@ def load_for(
     if not (source := _model_of(name)):
         return Member(name, _of_folder(name, examples, evaluator))
     needed = [example for example in examples if example.dataset in datasets]
+    if len(needed) == len(examples):
+        return Member(name, _of_model(source, examples, evaluator, save_dir))
     found = _saved(source, examples, evaluator, save_dir)
-    return Member(name, found or _of_model(source, needed, evaluator, save_dir))
+    return Member(name, found or evaluator.evaluate(source, needed, save_dir / "members" / source.digest))
 
 
 def questions_all_answered(names: Sequence[str]) -> list[Example]:

@@ -1,17 +1,19 @@
 """Average the weights of models that share an ancestor, and save the result as an ordinary run."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from robustqa.errors import UserError
+from robustqa.hardware import Hardware
 from robustqa.models.loading import Loaded, load_trained, save_model
 from robustqa.models.sources import ModelSource, find_model
 from robustqa.results.runs import CHECKPOINT, MANIFEST, Run, manifest_if_readable, start_manifest
 from robustqa.storage import digest
 
-STAGE = "soup"
+log = logging.getLogger(__name__)
 
 
 def parent_of(source: ModelSource) -> ModelSource:
@@ -19,6 +21,8 @@ def parent_of(source: ModelSource) -> ModelSource:
     parent = source.manifest.get("parent")
     if not parent or not source.run:
         raise UserError(f"{source.name} has no parent on record. Name the parent among --runs instead.")
+    if source.manifest["settings"].get("reinit_layers"):
+        log.warning(f"{source.name} redrew some blocks, so averaging them with its parent's makes little sense.")
     places = [Path(parent["run"]), source.run.resolve().with_name(Path(parent["run"]).name)] if parent["run"] else []
     for name in [place for place in places if (place / CHECKPOINT).is_dir()] if places else [parent["name"]]:
         if (found := find_model(name)).digest == parent["digest"]:
@@ -45,20 +49,20 @@ def average_weights(sources: Sequence[ModelSource], shares: Sequence[float]) -> 
     return mean
 
 
-def make_soup(sources: Sequence[ModelSource], shares: Sequence[float], folder: Path) -> ModelSource:
+def make_soup(sources: Sequence[ModelSource], shares: Sequence[float], folder: Path, hardware: Hardware) -> ModelSource:
     """Make `folder` a run that holds the average, unless it does already. It takes the first member's windows."""
-    old = manifest_if_readable(folder)
-    holds_model = any((folder / name).exists() for name in (CHECKPOINT, MANIFEST, "config.json"))
-    is_member = any(source.run and source.run.resolve() == folder.resolve() for source in sources)
-    if is_member or (holds_model and old.get("stage") != STAGE):
-        raise UserError(f"{folder} holds a model, which the average would overwrite. Choose another --save-dir.")
     identity = {
-        "stage": STAGE,
+        "stage": "soup",
         "settings": {"weights": list(shares)},
         "members": [source.digest for source in sources],
         "windows": sources[0].manifest.get("windows", {}),
     }
-    if (old.get("fingerprint"), old.get("status")) != (digest(identity), "finished") or not _has_checkpoint(folder):
+    old = manifest_if_readable(folder)
+    holds_model = any((folder / name).exists() for name in (CHECKPOINT, MANIFEST, "config.json"))
+    is_ours = old.get("fingerprint") == digest(identity)
+    if hardware.share(holds_model and not is_ours):
+        raise UserError(f"{folder} holds another model, which the average would overwrite. Choose another --save-dir.")
+    if hardware.is_main and (old.get("status") != "finished" or not any((folder / CHECKPOINT).glob("*.safetensors"))):
         mean = average_weights(sources, shares)
         details = {
             "parent": sources[0].describe(),
@@ -69,8 +73,5 @@ def make_soup(sources: Sequence[ModelSource], shares: Sequence[float], folder: P
         start_manifest(folder, folder.resolve().name, identity, details)
         save_model(mean.model, mean.tokenizer, folder / CHECKPOINT)
         Run(folder).finish()
+    hardware.share(None)  # nobody goes on to read the run before it is written
     return find_model(folder)
-
-
-def _has_checkpoint(folder: Path) -> bool:
-    return any((folder / CHECKPOINT).glob("*.safetensors"))

@@ -56,6 +56,7 @@ class Training:
     versions: dict[str, str]
     losses: list[float]
     validations: list[dict[str, float]]
+    sources: list[dict[str, Any]]  # the models whose weights it starts from: its parent, or a soup's members
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +214,7 @@ def _add_run(contents: Contents, folder: Path) -> Training:
         dict(manifest.get("versions") or {}),
         [float(loss) for loss in results.get("losses", ())],
         [{tag: float(row[tag]) for tag in ("step", *row)} for row in results.get("validations", ())],
+        [dict(source) for source in manifest.get("sources") or [manifest.get("parent") or {}]],
     )
     if "loss_before" in results:
         run.validations.insert(0, {"step": 0, "val/MLM_loss": float(results["loss_before"])})

@@ -10,6 +10,7 @@ from robustqa.pipeline.ledger import quoted
 from robustqa.report.folders import Contents, Result, Training, last_part
 
 _KINDS = {"model": "evaluation", "adapted": "adaptation", "vote": "simple ensemble", "weighted": "weighted ensemble"}
+_STAGES = {"soup": "weight average"}
 
 
 @dataclass(frozen=True)
@@ -57,22 +58,27 @@ class Ancestry:
         renamed = re.fullmatch(re.escape(run.name) + r"-\d+", name) and run.folder.with_name(name) not in self._runs
         return run if name == run.folder.name or renamed else None
 
-    def chain(self, source: Mapping[str, Any]) -> tuple[list[str], list[Training]]:
-        """The names from the first ancestor to this model, and those of them that are runs here."""
+    def chain(self, source: Mapping[str, Any]) -> list[str]:
+        """The names from the first ancestor to this model."""
         runs: list[Training] = []
         while (run := self.find(source)) and run not in runs:
             runs.insert(0, run)
             source = run.parent
         first = [str(source["name"])] if source.get("name") else []
-        return first + [self.contents.place(run.folder) for run in runs], runs
+        return first + [self.contents.place(run.folder) for run in runs]
+
+    def recipe(self, run: Training | None, within: tuple[Training, ...] = ()) -> Iterator[tuple[str, ...]]:
+        """The commands that make a run, after those of every model that it starts from."""
+        if run and run not in within:
+            for source in run.sources:
+                yield from self.recipe(self.find(source), (*within, run))
+            yield from run.commands
 
     def commands(self, result: Result, within: tuple[Result, ...] = ()) -> Iterator[tuple[str, ...]]:
         """Everything that this result needs, in an order that works. A command may come more than once."""
         for source in result.system.sources:
             if result.system.kind in ("model", "adapted"):
-                run = self._own_run(result)
-                runs = [*self.chain(run.parent)[1], run] if run else self.chain(source)[1]
-                yield from (command for run in runs for command in run.commands)
+                yield from self.recipe(self._own_run(result) or self.find(source))
                 continue
             same = [other for other in self.contents.results if other.questions is result.questions]
             members = [other for other in same if other.digest == source["digest"] and other not in within]
@@ -91,24 +97,26 @@ def lineages(ancestry: Ancestry) -> list[Lineage]:
         if not result.helper:
             held.setdefault(result.holder, []).append(result)
 
-    def spelled(before: list[Training], results: list[Result]) -> list[str]:
-        commands = [command for run in before for command in run.commands]
+    def spelled(run: Training | None, results: list[Result]) -> list[str]:
+        commands = list(ancestry.recipe(run))
         commands += [made for item in results for made in ancestry.commands(item)]
         return [quoted(["python", *command]) for command in dict.fromkeys(commands)]
 
     found = []
     for run in contents.runs:
-        names, runs = ancestry.chain(run.parent)
-        kind = f"{run.recipe.get('stage', 'qa')} training" + ", unfinished" * (run.status != "finished")
-        commands = spelled([*runs, run], held.pop(run.folder, []))
+        names = ancestry.chain(run.parent)
+        kind = _STAGES.get(stage := run.recipe.get("stage", "qa"), f"{stage} training") + ", unfinished" * (
+            run.status != "finished"
+        )
+        commands = spelled(run, held.pop(run.folder, []))
         versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
         found.append((run.created, Lineage(contents.place(run.folder), kind, " → ".join(names), commands, versions)))
     for folder, results in held.items():
         system = results[-1].system
         if system.kind in ("model", "adapted"):
-            origin = " → ".join(ancestry.chain(system.sources[0])[0])
+            origin = " → ".join(ancestry.chain(system.sources[0]))
         else:
             origin = " + ".join(last_part(source["name"]) for source in system.sources)
         kind = _KINDS.get(system.kind, system.kind)
-        found.append((results[0].created, Lineage(contents.place(folder), kind, origin, spelled([], results))))
+        found.append((results[0].created, Lineage(contents.place(folder), kind, origin, spelled(None, results))))
     return [lineage for _, lineage in sorted(found, key=lambda item: item[0])]

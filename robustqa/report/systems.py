@@ -102,7 +102,8 @@ def comparisons(ancestry: Ancestry) -> list[Comparison]:
 
     shown = set(map(_identity, claimed))
     unclaimed = (r for r in contents.results if r not in claimed and not (r.helper and _identity(r) in shown))
-    others = grouped(unclaimed, sweep_around)
+    answered = {result.questions for result in contents.results if result.holder.parent.name != "members"}
+    others = grouped((result for result in unclaimed if result.questions in answered), sweep_around)
     found: dict[str, Comparison] = {}
     for sweep in (*contents.sweeps, None):
         cells = in_cells[sweep] if sweep else []

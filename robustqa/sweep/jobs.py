@@ -117,9 +117,9 @@ class _Builder:
         try:
             for seed in self._own_seeds(entry):
                 checked(entry.script, flags | {"seed": seed}, self.parse)
-            flags = checked(entry.script, flags, self.parse)
+            unparsed, flags = flags, checked(entry.script, flags, self.parse)
             if entry.script in TRAINING and settings.max_steps is not None:
-                cap = checked(entry.script, flags | {"max-steps": settings.max_steps}, self.parse)["max-steps"]
+                cap = checked(entry.script, unparsed | {"max-steps": settings.max_steps}, self.parse)["max-steps"]
                 flags["max-steps"] = min(cap, flags.get("max-steps", cap))
             _check_method(entry.script, flags)
         except UserError as error:

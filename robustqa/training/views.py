@@ -47,6 +47,15 @@ def unchanged(windows: Windows) -> Viewer:
     return lambda row, rng: View(windows.input_ids(row), int(windows.lead[row]), np.arange(windows.lengths[row]))
 
 
+def split_rewordings(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
+    """The others, and the variants that ask in other words than their original."""
+    asked = {example.key: example.question for example in examples if not example.variant_of}
+    parts: tuple[list[Example], list[Example]] = [], []
+    for item in examples:
+        parts[bool(item.variant_of and item.question != asked.get((item.dataset, item.variant_of)))].append(item)
+    return parts
+
+
 def paraphrased(
     windows: Windows, examples: Sequence[Example], variants: Sequence[Example], encoder: Encoder, limits: WindowSettings
 ) -> Viewer:
