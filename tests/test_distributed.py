@@ -50,20 +50,23 @@ def test_two_processes_train_resume_and_predict_like_one(script, data, tmp_path,
         more = ["--batch-size", "47", "--num-epochs", "3", "--no-epoch-eval", "--lr", "1e-3", "--piece-tokens", "60"]
         train = training(data, model, folder, *more, "--do-eval", *questions(data, "test", "--sub-file", "a.csv"))
         tapt = ["--corpus", tmp_path / "corpus", "--model", base, "--save-dir", folder]
+        soup = ["--soup", "--with-parent", "--runs", folder / "run-01", "--save-dir", folder / "soup"]
+        soup += questions(data, "test")
         return [
             [*map(str, (ROOT / name, *flags, "--device", "cpu"))]
-            for name, flags in (("train.py", train), ("tapt.py", tapt))
+            for name, flags in (("train.py", train), ("tapt.py", tapt), ("ensemble_weighted.py", soup))
         ]
 
     for command in commands(tmp_path / "one"):
         script(*command)
-    train, tapt = commands(tmp_path / "two")
-    jobs = json.dumps([[True, *train], [False, *train], [False, *tapt]])
+    train, tapt, soup = commands(tmp_path / "two")
+    jobs = json.dumps([[True, *train], [False, *train], [False, *tapt], [False, *soup]])
     launch = [sys.executable, "-m", *LAUNCHERS[launcher], tmp_path / "driver.py", ROOT, jobs]
     result = subprocess.run(launch, capture_output=True, text=True, timeout=600)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("2 processes, resuming after step 3") == 1 and result.stdout.count("Eval F1") == 1
 
+    assert manifest(tmp_path / "two" / "soup")["status"] == "finished"
     assert sorted(path.name for path in (tmp_path / "two").glob("*-*")) == ["run-01", "tapt-01"]
     for name in ("run-01", "tapt-01"):
         one, two = tmp_path / "one" / name, tmp_path / "two" / name
