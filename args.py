@@ -328,7 +328,7 @@ def ask(description: str | None) -> argparse.Namespace:
 def pipeline(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     add = parser.group()
-    add("--profile", choices=["demo", "cpu", "full"], default="demo", help="which recipe, on which data")
+    add("--profile", choices=["demo", "best", "cpu", "full"], default="demo", help="which recipe, on which data")
     add("--data-dir", type=path, help="data in the course's layout (default: datasets; for demo, the built-in sample)")
     add("--save-dir", type=path, help="where everything goes (default: save/PROFILE)")
     add("--datasets", type=names, default=TARGET_DOMAINS, help="the target domains' files")

@@ -1,7 +1,8 @@
 """Run every numbered step in order, from the data to a checked leaderboard CSV.
 
     robustqa run --profile demo     the built-in sample, in minutes
-    robustqa run --profile cpu      the real out-of-domain files, from the public SQuAD DistilBERT
+    robustqa run --profile best     the highest score, on a laptop, from the public SQuAD DistilBERT
+    robustqa run --profile cpu      the report's stages on a laptop, from the same
     robustqa run --profile full     the report's recipe on the course's files; it needs a GPU
 
 A finished step is skipped and an interrupted one resumes, so it is always right to run the same command again.

@@ -5,20 +5,22 @@ translator shows at once.
 Cost: a minute or two; back translation through Google takes about an hour, and resumes.
 """
 
-from launcher import TRAIN, Plan, start
+from launcher import LEFT_OUT, TRAIN, Plan, log, start
 
 
 def step(plan: Plan) -> None:
     originals = ["--train-dir", plan.data_dir / TRAIN, "--train-datasets", plan.names]
-    for method in dict.fromkeys(fine_tune.method for fine_tune in plan.profile.fine_tunes):
+    for method in dict.fromkeys(fine_tune.method for fine_tune in plan.fine_tunes if fine_tune.method):
         files = plan.augmented(method)
         local = plan.translation_models if method == "backtranslation" else None
         command = ["aug.py", "--method", method, *originals, "--out-dir", files[0].parent]
         command += ["--translation-models", *local] if local else []
         plan.ledger.run(f"{method} variants", command, plan.files(TRAIN), files)
-    plan.ledger.run(
-        "corpus", ["aug_context.py", *originals, "--out-file", plan.corpus], plan.files(TRAIN), [plan.corpus]
-    )
+    if plan.profile.tapt:
+        command = ["aug_context.py", *originals, "--out-file", plan.corpus]
+        plan.ledger.run("corpus", command, plan.files(TRAIN), [plan.corpus])
+    else:
+        log.info(LEFT_OUT)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ they start from the baseline and put its QA head back (variant 1).
 Cost: 9 minutes on 2 cores; for `full`, as much again as the baseline.
 """
 
-from launcher import Plan, start
+from launcher import LEFT_OUT, Plan, log, start
 
 
 def step(plan: Plan) -> None:
+    if not plan.profile.tapt:
+        return log.info(LEFT_OUT)
     plan.ledger.finished("corpus")
     steps = plan.profile.tapt_steps
     command = ["tapt.py", "--corpus", plan.corpus, "--model", plan.model]

@@ -5,10 +5,12 @@ final ensemble. The test set gets this pass in `demo`, and otherwise with --adap
 Cost: 6 minutes on 2 cores; 50 more for the test set.
 """
 
-from launcher import DEV, TEST, Plan, start
+from launcher import DEV, LEFT_OUT, TEST, Plan, log, start
 
 
 def step(plan: Plan) -> None:
+    if not (plan.profile.adapts_dev or plan.profile.adapts_test):
+        return log.info(LEFT_OUT)
     (best,) = plan.best(1)
     model = plan.model_of(best)
     for split in (DEV, TEST) if plan.profile.adapts_test else (DEV,):

@@ -1,7 +1,7 @@
 """Answer dev and test with the final ensemble, and check both CSVs.
 
-`full` votes over all three models, as the report does. The other profiles take the two with the best dev F1, because
-each member has to read the whole test set.
+`full` votes over all three models, as the report does. `demo` and `cpu` take the two with the best dev F1, because each
+member has to read the whole test set. In `best` each dataset chooses its own members, which read only that part.
 Cost: 23 minutes a member on 2 cores.
 """
 
@@ -9,9 +9,12 @@ from launcher import DEV, TEST, Plan, start
 
 
 def step(plan: Plan) -> None:
-    members = plan.best(plan.profile.members)
     for split in (DEV, TEST):
-        plan.combine("final", "ensemble.py", members, split)
+        if plan.profile.expert_flags:
+            flags = ["--per-dataset", "--val-dir", plan.data_dir / DEV]
+            plan.combine("final", "ensemble_weighted.py", plan.candidates, split, *flags)
+        else:
+            plan.combine("final", "ensemble.py", plan.best(plan.profile.members), split)
         csv = plan.csv("final", split)
         command = ["submit.py", csv, "--eval-dir", plan.data_dir / split, "--eval-datasets", plan.names]
         plan.ledger.run(f"check on {split}", command, [csv, *plan.files(split)])

@@ -16,16 +16,14 @@ def step(plan: Plan) -> None:
     if plan.ledger.dry_run:
         return
     ledger.launch(command)
-    members = plan.best(plan.profile.members)
-    stages = {
-        "baseline": "baseline",
-        "tapt": "TAPT",
-        **{fine_tune.name: f"fine-tune {fine_tune.name}" for fine_tune in plan.profile.fine_tunes},
-        "vote": "simple ensemble",
-        "weighted": "weighted ensemble *",
-        "pcl": f"PCL on {members[0]} *",
-        "final": f"final: {' + '.join(members)}" + " *" * (len(members) < len(plan.candidates)),
-    }
+    profile, members = plan.profile, plan.best(plan.profile.members)
+    stages = {"baseline": "baseline"} | ({"tapt": "TAPT"} if profile.tapt else {})
+    stages |= {fine_tune.name: f"fine-tune {fine_tune.name}" for fine_tune in plan.fine_tunes}
+    stages |= {"vote": "simple ensemble", "weighted": "weighted ensemble *"}
+    if profile.adapts_dev or profile.adapts_test:
+        stages["pcl"] = f"PCL on {members[0]} *"
+    voted = f"{' + '.join(members)}{' *' * (len(members) < len(plan.candidates))}"
+    stages["final"] = f"final: {'per dataset, cross-validated' if profile.expert_flags else voted}"
     log.info(f"\n{score_table(plan, stages)}\n* The weights or the models were chosen on dev.")
     if find_model(plan.model).public_checkpoint:
         log.info("Every row descends from a public QA checkpoint, which a course may not allow.")

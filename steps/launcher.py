@@ -14,8 +14,9 @@ from robustqa.pipeline.ledger import Ledger
 from robustqa.pipeline.plan import DEV, TEST, TRAIN, Plan
 from robustqa.pipeline.profiles import PROFILES
 
-__all__ = ["DEV", "TEST", "TRAIN", "Plan", "log", "start"]
+__all__ = ["DEV", "LEFT_OUT", "TEST", "TRAIN", "Plan", "log", "start"]
 log = util.log
+LEFT_OUT = "This profile leaves the step out."
 
 
 def start(step: Callable[[Plan], None], description: str | None) -> None:

@@ -3,6 +3,7 @@
 import csv
 import logging
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,21 @@ def test_full_is_the_reports_recipe(pipeline, tiny_base, tmp_path):
     assert (rows(save / "final" / "validation_answers.csv"), rows(save / "final" / "test_answers.csv")) == (20, 14)
     assert str(save / "final" / "test_answers.csv") in output and "tensorboard --logdir" in output
     assert "public" not in output and (save / "report" / "index.html").exists()
+
+
+def test_best_goes_from_a_users_own_run_through_experts_to_a_checked_csv(
+    script, pipeline, course, data, tiny_qa, tmp_path
+):
+    many = [replace(item, context=f"{item.context} {number}") for number, item in enumerate(tiny.examples(50))]
+    tiny.write_dataset(course / "oodomain_train" / "towns", many)
+    script("train.py", *training(data, tiny_qa, tmp_path / "own", "--max-steps", "1"))
+    flags, save = ["--profile", "best", "--model", tmp_path / "own" / "run-01"], tmp_path / "save"
+    launched, output = pipeline(*flags)
+    assert not {"aug.py", "aug_context.py", "tapt.py", "adapt.py"} & set(launched) and launched.count("submit.py") == 2
+    parents = {run.name: manifest(run)["parent"]["run"] for run in save.glob("*-01")}
+    assert parents == dict.fromkeys(["general-01", "expert-towns-01"], str(tmp_path / "own" / "run-01"))
+    assert rows(save / "final" / "test_answers.csv") == 14 and "cross-validated" in output and "public" not in output
+    assert pipeline(*flags)[0] == ["report.py"]
 
 
 def test_finished_steps_are_skipped_until_their_inputs_change(pipeline, course, tiny_qa, tmp_path):

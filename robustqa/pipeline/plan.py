@@ -8,7 +8,7 @@ from pathlib import Path
 from robustqa.data.readers import dataset_name, find_dataset, inspect_file, read_datasets, visible_files
 from robustqa.data.records import Example
 from robustqa.pipeline.ledger import Command, Ledger
-from robustqa.pipeline.profiles import Profile
+from robustqa.pipeline.profiles import EXPERT_PASSAGES, FineTune, Profile
 from robustqa.results.leaderboard import check_submission
 from robustqa.results.metrics import score
 
@@ -78,11 +78,11 @@ class Plan:
         command += ["--eval-datasets", self.names, "--sub-file", self._sub_file(split)]
         self.ledger.run(f"{stage} on {split}", command, [*inputs, *self.files(split)], [self.csv(stage, split)])
 
-    def combine(self, stage: str, script: str, members: Sequence[str], split: str = DEV) -> None:
+    def combine(self, stage: str, script: str, members: Sequence[str], split: str = DEV, *flags: object) -> None:
         for member in members:
             self.ledger.finished(f"{member} on {DEV}")
-        command = [script, "--runs", *map(self.folder_of, members)]
-        self.answer(stage, command, [self.model_of(member) for member in members], split)
+        command = [script, "--runs", *map(self.folder_of, members), *flags]
+        self.answer(stage, command, [*map(self.model_of, members), *(self.files(DEV) if flags else ())], split)
 
     def train_indomain(self, name: str, parent: Path | str) -> Path:
         data: Command = ["--train-dir", self.data_dir / "indomain_train", "--val-dir", self.data_dir / "indomain_val"]
@@ -115,10 +115,19 @@ class Plan:
         model = self.model_of(stage) if is_run else None
         return model if isinstance(model, Path) and model != self.model else self.save_dir / stage
 
+    @cached_property
+    def fine_tunes(self) -> list[FineTune]:
+        """The profile's, and if it has experts, one for each dataset that has enough passages."""
+        flags, experts = self.profile.expert_flags, []
+        for name, path in zip(self.datasets, self.files(TRAIN), strict=True) if flags else ():
+            if not path.exists() or len({item.context for item in inspect_file(path).examples}) >= EXPERT_PASSAGES:
+                experts.append(FineTune(f"expert-{dataset_name(path)}", "baseline", None, flags, name))
+        return [*self.profile.fine_tunes, *experts]
+
     @property
     def candidates(self) -> list[str]:
         """The stages that can join an ensemble."""
-        return ["baseline", *(fine_tune.name for fine_tune in self.profile.fine_tunes)]
+        return ["baseline", *(fine_tune.name for fine_tune in self.fine_tunes)]
 
     @cached_property
     def dev(self) -> list[Example]:
