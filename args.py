@@ -10,7 +10,6 @@ from typing import Any, NoReturn, TypeVar
 T = TypeVar("T")
 
 BASE_MODEL = "distilbert/distilbert-base-uncased"
-SOURCE_DOMAINS = "squad,nat_questions,newsqa"
 TARGET_DOMAINS = "race,relation_extraction,duorc"
 
 
@@ -167,14 +166,11 @@ def train(description: str | None) -> argparse.Namespace:
     add("--eval", action="store_true", help="does nothing, as in the course")
     add = parser.group("data")
     add("--train-dir", type=path, default="datasets/indomain_train", help="folder of the training datasets")
-    add("--train-datasets", type=names, default=SOURCE_DOMAINS, help="files in it, separated by commas")
+    add("--train-datasets", type=names, default="squad,nat_questions,newsqa", help="files in it, separated by commas")
     add("--val-dir", type=path, default="datasets/indomain_val", help="folder of the datasets that pick the checkpoint")
     add("--val-datasets", type=names, help="files in it (default: --train-datasets)")
     add("--one-variant", action="store_true", help="draw one variant of each augmented question per epoch")
     add("--domain-rates", type=_rates, metavar="NAME=RATE,...", help="passes over a dataset in an epoch (default: 1)")
-    add("--replay", type=positive, metavar="N", help="mix this many in-domain questions into each epoch")
-    add("--replay-dir", type=path, default="datasets/indomain_train", help="folder of those")
-    add("--replay-datasets", type=names, default=SOURCE_DOMAINS, help="files in it, separated by commas")
     add("--visualize-predictions", action="store_true", help="show sample predictions in TensorBoard")
     add("--num-visuals", type=count, default=10, help="how many")
     add = parser.group("method")
@@ -199,7 +195,7 @@ def train(description: str | None) -> argparse.Namespace:
     flags = parser.parse_args()
     if not (flags.do_train or flags.do_eval):
         parser.error("nothing to do: add --do-train or --do-eval")
-    for_questions = ("xtune", "one_variant", "domain_rates", "replay", "answers", "normalise")
+    for_questions = ("xtune", "one_variant", "domain_rates", "answers", "normalise")
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")
     if (flags.answers or flags.normalise) and (flags.loss or flags.xtune):

@@ -24,10 +24,9 @@ if TYPE_CHECKING:
     from robustqa.inference.evaluate import Evaluator
     from robustqa.models.loading import Loaded
     from robustqa.models.sources import ModelSource
-    from robustqa.training.sampling import Sampler
     from robustqa.training.task import Task
 
-METHOD_FLAGS = ("reinit_layers", "one_variant", "domain_rates", "replay", "answers", "normalise")
+METHOD_FLAGS = ("reinit_layers", "one_variant", "domain_rates", "answers", "normalise")
 
 
 @dataclass(frozen=True)
@@ -38,46 +37,31 @@ class Recipe:
     warnings: list[str] = field(default_factory=list)
 
 
-def choose_sampler(flags: Namespace, examples: Sequence["Example"], replayed: int) -> "Sampler":
-    """What each epoch takes of the `examples`, and of the `replayed` ones that follow them."""
-    from robustqa.training import sampling
-
-    sampler = sampling.one_variant_each(examples, flags.seed) if flags.one_variant else sampling.every_example(examples)
-    if flags.domain_rates:
-        sampler = sampling.by_domain(sampler, examples, flags.domain_rates, flags.seed)
-    if flags.replay:
-        sampler = sampling.with_replay(
-            sampler, range(len(examples), len(examples) + replayed), flags.replay, flags.seed
-        )
-    return sampler
-
-
 def qa_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings", evaluator: "Evaluator") -> Recipe:
     from robustqa.data.readers import read_datasets
     from robustqa.models.loading import load_model
-    from robustqa.training import leakage, qa, views, xtune
+    from robustqa.training import leakage, qa, sampling, views, xtune
     from robustqa.training.occurrences import Objective
     from robustqa.training.start import data_digest
 
     examples = read_datasets(flags.train_dir, flags.train_datasets)
-    replayed = read_datasets(flags.replay_dir, flags.replay_datasets) if flags.replay else []
     dev = read_datasets(
         flags.val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True, language=flags.language
     )
     qa.check_labelled(dev, flags.val_dir)
     names = [*flags.eval_datasets, *flags.train_datasets]
-    warnings = leakage.overlaps([*examples, *replayed], {flags.val_dir: dev}, flags.eval_dir, names)
-    examples, replayed = qa.trainable(examples, flags.train_dir), replayed and qa.trainable(replayed, flags.replay_dir)
-    data = {"train": data_digest(examples), "val": data_digest(dev)}
+    warnings = leakage.overlaps(examples, {flags.val_dir: dev}, flags.eval_dir, names)
+    examples = qa.trainable(examples, flags.train_dir)
     identity = {
         "decoding": asdict(evaluator.decoding),
-        "data": data | ({"replay": data_digest(replayed)} if replayed else {}),
+        "data": {"train": data_digest(examples), "val": data_digest(dev)},
     }
     variants: list[Example] = []
     if flags.xtune == "paraphrase":  # reworded questions are then the views, and not rows of their own
         examples, variants = views.split_rewordings(examples)
-    sampler = choose_sampler(flags, examples, len(replayed))
-    examples = [*examples, *replayed]
+    sampler = sampling.one_variant_each(examples, flags.seed) if flags.one_variant else sampling.every_example(examples)
+    if flags.domain_rates:
+        sampler = sampling.by_domain(sampler, examples, flags.domain_rates, flags.seed)
 
     loaded = load_model(parent, seed=flags.seed)
     objective = args.settings(flags, Objective) if flags.answers or flags.normalise else None

@@ -100,4 +100,4 @@ def test_the_objective_changes_the_weights(script, data, tiny_qa, tmp_path):
 
 def test_two_losses_at_once_are_refused(refusal):
     assert "--answers" in refusal("train.py", "--do-train", "--answers", "all", "--xtune", "noise")
-    assert "--replay is for questions" in refusal("train.py", "--do-train", "--replay", "5", "--task", "ner")
+    assert "--answers is for questions" in refusal("train.py", "--do-train", "--answers", "all", "--task", "ner")

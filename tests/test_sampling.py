@@ -5,7 +5,7 @@ import pytest
 import tiny
 from runs import manifest, training
 
-from robustqa.training.sampling import by_domain, every_example, one_variant_each, with_replay
+from robustqa.training.sampling import by_domain, every_example, one_variant_each
 
 EXAMPLES = [*tiny.examples(10, "towns"), *tiny.examples(4, "goods")]
 
@@ -24,27 +24,10 @@ def test_each_pass_of_an_epoch_takes_another_variant():
     assert sorted(by_domain(one_variant_each(family, 0), family, {"towns": 3}, 0)(0)) == [0, 1, 2]
 
 
-def test_replay_brings_other_questions_each_epoch():
-    draw = with_replay(every_example(EXAMPLES), range(14, 20), 2, seed=0)
-    assert all(draw(epoch)[:14].tolist() == list(range(14)) for epoch in range(3))
-    assert sorted(index for epoch in range(3) for index in draw(epoch)[14:]) == list(range(14, 20))
-
-
-def test_rates_and_replay_decide_the_number_of_steps(script, data, tiny_qa, tmp_path):
-    replay = ["--replay", "5", "--replay-dir", data / "train", "--replay-datasets", "towns"]
-    flags = [
-        "--domain-rates",
-        "towns=0.5, goods=2",
-        "--batch-size",
-        "5",
-        "--num-epochs",
-        "1",
-        "--normalise",
-        "question",
-    ]
-    script("train.py", *training(data, tiny_qa, tmp_path, *flags, *replay))
-    (run,) = map(manifest, tmp_path.glob("*-01"))
-    assert run["results"]["step"] == (12 + 48 + 5) / 5 and "replay" in run["data"]
+def test_rates_decide_the_number_of_steps(script, data, tiny_qa, tmp_path):
+    flags = ["--domain-rates", "towns=0.5, goods=2", "--batch-size", "5", "--normalise", "question"]
+    script("train.py", *training(data, tiny_qa, tmp_path, *flags))
+    assert manifest(tmp_path / "run-01")["results"]["step"] == (12 + 48) / 5
 
 
 @pytest.mark.parametrize(

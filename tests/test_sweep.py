@@ -263,9 +263,8 @@ def test_a_cluster_that_cannot_be_used_is_one_line(sweep, flags, message, monkey
     assert line.startswith("error: ") and message in line
 
 
-def test_a_grid_takes_rates_and_replay_and_sees_the_replayed_files_change(sweep, tmp_path):
-    grid = '[cells.mixed]\nscript = "train"\ndomain-rates = "towns=2"\nreplay = 3\n'
-    assert "--domain-rates towns=2.0" in sweep(grid).stdout
-    tiny.write_dataset(tmp_path / "data" / "indomain_train" / "squad", tiny.examples(5, "squad", 70))
-    sweep(grid)
-    assert len(list((tmp_path / "save").glob("mixed-*-01"))) == 2
+def test_a_grid_takes_rates_and_its_estimate_counts_them(sweep):
+    grid = '[cells.mixed]\nscript = "train"\nbatch-size = 999\ndomain-rates = "towns={0},goods={0}"\n'
+    once, twice = (sweep(grid.format(rate), "--dry-run").stdout for rate in (1, 2))
+    tokens = [int(text.split("to train on ")[1].split()[0].replace(",", "")) for text in (once, twice)]
+    assert "--domain-rates towns=2.0,goods=2.0" in twice and tokens[1] == pytest.approx(2 * tokens[0], abs=1)

@@ -92,9 +92,7 @@ def _training_data(flags: Mapping[str, Any], defaults: Callable[[str], Mapping[s
             for name in flags["train-datasets"]
         ]
         size = Size(sum(rate * part.tokens for rate, part in parts), sum(rate * part.rows for rate, part in parts))
-    replayed = _size(flags, "replay") if flags["replay"] else Size(0, 1)
-    more = flags["replay"] or 0  # about a window each
-    return Size(copies * size.tokens + more * replayed.tokens / replayed.rows, copies * size.rows + more)
+    return Size(copies * size.tokens, copies * size.rows)
 
 
 def _corpus(corpus: Job | Path, defaults: Callable[[str], Mapping[str, Any]]) -> Size:

@@ -27,7 +27,7 @@ _TAKES = {
     "corpus": ("aug_context",),
     "runs": ANSWERING,
 }
-_FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV, "replay": "indomain_train"}
+_FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
 _MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher")
 _DATA = ("dir", "datasets")
 _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
@@ -225,7 +225,7 @@ class _Builder:
 
     def _add_data(self, script: str, flags: dict[str, Any]) -> Iterator[Path]:
         """Name the folders and the datasets that the entry leaves open, and give their files."""
-        for role in [*_READS.get(script, ["eval"]), *["replay"] * (script == "train" and "replay" in flags)]:
+        for role in _READS.get(script, ["eval"]):
             folder = flags.setdefault(f"{role}-dir", self.data_dir / _FOLDERS[role])
             flags.setdefault(f"{role}-datasets", self._datasets(folder))
             files = data_files(flags, role)

@@ -42,12 +42,8 @@ def by_domain(sampler: Sampler, examples: Sequence[Example], rates: Mapping[str,
 
         return _in_portions(whole, rates.get(name, 1.0) * len(whole(0)), seed)
 
-    return _together([of_dataset(name) for name in known])
-
-
-def with_replay(sampler: Sampler, replayed: range, count: int, seed: int) -> Sampler:
-    """Each epoch also takes `count` of the examples numbered `replayed`."""
-    return _together([sampler, _in_portions(lambda turn: np.asarray(replayed), count, seed)])
+    parts = [of_dataset(name) for name in known]
+    return lambda epoch: np.concatenate([part(epoch) for part in parts])
 
 
 def _in_portions(whole: Sampler, portion: float, seed: int) -> Sampler:
@@ -63,7 +59,3 @@ def _in_portions(whole: Sampler, portion: float, seed: int) -> Sampler:
         return shuffled[low % size :][: high - low]
 
     return draw
-
-
-def _together(samplers: Sequence[Sampler]) -> Sampler:
-    return lambda epoch: np.concatenate([sampler(epoch) for sampler in samplers])
