@@ -17,8 +17,8 @@ def step(plan: Plan) -> None:
             files = plan.augmented(fine_tune.method)
         data = ["--train-dir", files[0].parent, "--train-datasets", fine_tune.dataset or plan.names]
         data += ["--val-dir", plan.data_dir / DEV, *(["--val-datasets", plan.names] if fine_tune.dataset else [])]
-        flags = [*plan.profile.fine_tune_flags, *fine_tune.flags, "--visualize-predictions", *plan.cap()]
-        command = ["train.py", "--do-train", "--model", parent, *data, *flags]
+        flags = [*plan.profile.window_flags, *plan.profile.fine_tune_flags, *fine_tune.flags]
+        command = ["train.py", "--do-train", "--model", parent, *data, *flags, "--visualize-predictions", *plan.cap()]
         plan.ledger.train(fine_tune.name, command, [parent, *files, *plan.files(DEV)])
         plan.evaluate(fine_tune.name)
 

@@ -14,7 +14,9 @@ def step(plan: Plan) -> None:
     (best,) = plan.best(1)
     model = plan.model_of(best)
     for split in (DEV, TEST) if plan.profile.adapts_test else (DEV,):
-        plan.answer("pcl", ["adapt.py", "--method", "pcl", "--model", model], [model], split)
+        plan.answer(
+            "pcl", ["adapt.py", "--method", "pcl", "--model", model, *plan.profile.window_flags], [model], split
+        )
 
 
 if __name__ == "__main__":

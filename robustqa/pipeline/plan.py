@@ -103,7 +103,8 @@ class Plan:
         model, folder = self.model_of(stage), self.folder_of(stage)
         given = [model] if model != folder else []
         places = [str(path.resolve()) for path in given if isinstance(path, Path)]  # an ensemble looks for it there
-        self.answer(stage, ["train.py", "--do-eval", *["--model"] * len(given), *given], [model, *places])
+        command: Command = ["train.py", "--do-eval", *["--model"] * len(given), *given, *self.profile.window_flags]
+        self.answer(stage, command, [model, *places])
 
     def model_of(self, stage: str) -> Path | str:
         given = stage == "baseline" and not self.profile.trains_indomain

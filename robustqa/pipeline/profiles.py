@@ -25,6 +25,7 @@ class Profile:
     trains_indomain: bool = False  # otherwise `model` is a QA model already
     tapt_steps: int | None = None  # within one epoch; without it, the report's three epochs
     fine_tune_flags: tuple[str, ...] = ()
+    window_flags: tuple[str, ...] = ()  # for the baseline and the fine-tunes alike, so that their logits line up
     members: int = 3  # of the final ensemble: the best so many on dev
     adapts_test: bool = False
     adapts_dev: bool = True
@@ -59,6 +60,7 @@ PROFILES = {
         PUBLIC_MODEL,
         (FineTune("general", "baseline", None, ("--num-epochs", "1")),),
         fine_tune_flags=("--answers", "all", "--normalise", "question", "--batch-size", "8", "--no-epoch-eval"),
+        window_flags=("--max-length", "512"),
         adapts_dev=False,
         expert_flags=("--num-epochs", "3", "--warmup", "0.1", "--decay", "linear"),
     ),
