@@ -14,6 +14,7 @@ from tiny_translator import save_translator
 from robustqa.pipeline import ledger
 from robustqa.report.folders import read_save_dir
 from robustqa.report.lineage import Ancestry, lineages
+from robustqa.results.evaluations import saved_evaluations
 
 ROOT = Path(__file__).parent.parent
 
@@ -102,6 +103,12 @@ def test_best_goes_from_a_users_own_run_through_experts_to_a_checked_csv(
     assert not {"aug.py", "aug_context.py", "tapt.py", "adapt.py"} & set(launched) and launched.count("submit.py") == 2
     parents = {run.name: manifest(run)["parent"]["run"] for run in save.glob("*-01")}
     assert parents == dict.fromkeys(["general-01", "expert-towns-01"], str(tmp_path / "own" / "run-01"))
+    lengths = {
+        header["system"]["settings"]["windows"]["max_length"]
+        for member in ("baseline", *parents)
+        for header in saved_evaluations(save / member).values()
+    }
+    assert lengths == {512}  # although the user's run has 384
     assert rows(save / "final" / "test_answers.csv") == 14 and "cross-validated" in output and "public" not in output
     assert pipeline(*flags)[0] == ["report.py"]
 

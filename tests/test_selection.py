@@ -39,6 +39,14 @@ def test_each_dataset_gets_its_own_expert_in_any_order_of_questions():
     assert answered.examples == test and answered.scores.overall.f1 == 100
 
 
+@pytest.mark.parametrize(("passages", "weights"), [(49, [1, 0]), (50, [0, 1])])
+def test_with_few_passages_a_narrow_lead_does_not_displace_the_best_member_overall(passages, weights):
+    dev = asked("a", passages) + asked("b", 12)
+    sound = member("sound", dev, lambda item: item.key not in {("a", "0-0"), ("a", "1-0")})
+    lucky = member("lucky", dev, lambda item: item.dataset == "a" and item.id != "2-0")
+    assert select([sound, lucky]).weights == {"a": weights, "b": [1, 0]}
+
+
 def test_what_was_learnt_from_a_passage_never_answers_it():
     dev = asked("a", 2, each=3)
     selection = select([member(name, dev, lambda item, name=name: item.id[0] == name) for name in "01"])

@@ -13,9 +13,11 @@ from robustqa.inference.decode import decode
 from robustqa.inference.logits import Logits, joined
 from robustqa.inference.members import Member
 from robustqa.results.evaluations import Evaluation, from_logits
+from robustqa.results.intervals import interval
 from robustqa.results.metrics import marks
 
 FOLDS = 10
+FEW_PASSAGES = 50  # with fewer, one passage can decide between members that are about as good
 ROUNDS = 3  # of adding a member, so a weight is a half, a third or two thirds; finer ones would fit the noise
 
 
@@ -61,14 +63,25 @@ def select(members: Sequence[Member]) -> Selection:
     def shares(team: tuple[int, ...]) -> list[float]:
         return [team.count(number) / len(team) for number in range(len(members))]
 
-    def fit(questions: np.ndarray) -> tuple[int, ...]:
-        """On a tie, the smaller team and the earlier member. With nothing to go by, all members alike."""
+    def greedy(questions: np.ndarray) -> tuple[int, ...]:
+        """On a tie, the smaller team and the earlier member."""
         teams: list[tuple[int, ...]] = [()]
         for _ in range(ROUNDS):
             larger = (tuple(sorted((*teams[-1], number))) for number in range(len(members)))
             teams.append(max(larger, key=lambda team: f1s(team)[questions].sum()))
-        best = max(teams[1:], key=lambda team: f1s(team)[questions].sum())
-        return best if questions.any() else tuple(range(len(members)))
+        return max(teams[1:], key=lambda team: f1s(team)[questions].sum())
+
+    def fit(ours: np.ndarray, seen: np.ndarray) -> tuple[int, ...]:
+        """A dataset with few passages gets the best member over all datasets, unless its own team is clearly better."""
+        questions = ours & seen
+        if not questions.any():
+            return tuple(range(len(members)))
+        team = greedy(questions)
+        if len({examples[at].context for at in np.flatnonzero(ours)}) >= FEW_PASSAGES:
+            return team
+        overall = max(((number,) for number in range(len(members))), key=lambda alone: f1s(alone)[seen].sum())
+        passages = [examples[at].context for at in np.flatnonzero(questions)]
+        return team if interval((f1s(team) - f1s(overall))[questions], passages).low > 0 else overall
 
     datasets = np.array([example.dataset for example in examples])
     labelled = np.array([example.answers is not None for example in examples])
@@ -76,9 +89,9 @@ def select(members: Sequence[Member]) -> Selection:
     for name in dict.fromkeys(datasets.tolist()):
         ours = datasets == name
         for number in range(FOLDS):
-            each[ours & (fold == number)] = shares(fit(ours & labelled & (fold != number)))
+            each[ours & (fold == number)] = shares(fit(ours, labelled & (fold != number)))
         if (ours & labelled).any():
-            team = fit(ours & labelled)
+            team = fit(ours, labelled)
             weights[name], tuned[ours] = shares(team), f1s(team)[ours]
     system = ensemble_system("weighted", {"weights_by_dataset": weights, "folds": FOLDS}, members)
     held_out = from_logits(system, examples, first.decoding, _mean(logits, each), {"cross_validated": True})
