@@ -76,10 +76,14 @@ def experts(script, data, tmp_path_factory):
     return [folder / "run-01", folder / "run-02"]
 
 
-def test_a_member_reads_only_the_test_sets_that_chose_it(script, data, experts, tmp_path):
-    flags = ["--runs", *experts, "--per-dataset", "--save-dir", tmp_path, "--sub-file", "a.csv"]
+@pytest.mark.parametrize("by_folder", [False, True])
+def test_a_member_reads_only_the_test_sets_that_chose_it(script, data, experts, tmp_path, by_folder):
+    first = tmp_path / "answers" if by_folder else experts[0]
+    if by_folder:
+        script("train.py", "--do-eval", "--model", experts[0], "--save-dir", first, *questions(data))
+    flags = ["--runs", first, experts[1], "--per-dataset", "--save-dir", tmp_path, "--sub-file", "a.csv"]
     shown = script("ensemble_weighted.py", *flags, *questions(data)).stdout
-    assert f"towns: 1.00 {experts[0]}" in shown and "without its passage" in shown and eval_f1(shown) > 80
+    assert f"towns: 1.00 {first}" in shown and "without its passage" in shown and eval_f1(shown) > 80
     script("ensemble_weighted.py", *flags, *questions(data, "test"), "--val-dir", data / "val")
     script("submit.py", tmp_path / "test_a.csv", *questions(data, "test"))
     headers = [found for folder in (tmp_path / "members").iterdir() for found in saved_evaluations(folder).values()]

@@ -152,7 +152,8 @@ def passage_variants(examples: Sequence[Example], method: str, most: int, seed: 
         found: dict[str, Example] = {}
         for _ in range(4 * most if example.training_answer else 0):
             edits = editor(example, rng)
-            if not moved(*example.training_place[0], edits):  # such as by a new sentence inside it
+            start, end = example.training_place[0]
+            if not moved(start, end, edits):  # such as by a new sentence inside it
                 continue
             variant = edited(example, edits)
             if variant.context != example.context:

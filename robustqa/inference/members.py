@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
@@ -50,12 +51,15 @@ def load_for(
     name: str, datasets: Sequence[str], examples: Sequence[Example], evaluator: Evaluator, save_dir: Path
 ) -> Member:
     """A member that is needed for some `datasets` only. Unless it has answered all the `examples`, it reads those."""
-    if not (source := _model_of(name)):
-        return Member(name, _of_folder(name, examples, evaluator))
     needed = [example for example in examples if example.dataset in datasets]
     if len(needed) == len(examples):
-        return Member(name, _of_model(source, examples, evaluator, save_dir))
-    found = _saved(source, examples, evaluator, save_dir)
+        return load_members([name], examples, evaluator, save_dir)[0]
+    if source := _model_of(name):
+        found = _saved(source, examples, evaluator, save_dir)
+    elif found := _saved_in_folder(name, examples, evaluator):
+        return Member(name, found)
+    else:
+        source, evaluator = _model_behind(name, examples, evaluator)
     return Member(name, found or evaluator.evaluate(source, needed, save_dir / "members" / source.digest))
 
 
@@ -98,18 +102,34 @@ def _of_model(source: ModelSource, examples: Sequence[Example], evaluator: Evalu
 
 
 def _of_folder(name: str, examples: Sequence[Example], evaluator: Evaluator) -> Evaluation:
+    if found := _saved_in_folder(name, examples, evaluator):
+        return found
+    source, evaluator = _model_behind(name, examples, evaluator)
+    return evaluator.evaluate(source, examples, Path(name).expanduser())
+
+
+def _latest(name: str) -> tuple[Path, dict[str, Any]]:
     """A folder that several systems have written to stands for the latest, so that dev and test never mix two."""
-    folder = Path(name).expanduser()
-    place, header = next(iter(saved_evaluations(folder).items()))
+    place, header = next(iter(saved_evaluations(Path(name).expanduser()).items()))
     if header["task"] != "qa":
         raise UserError(f"{name} holds tagged sentences, and the ensembles combine answers to questions.")
+    return place, header
+
+
+def _saved_in_folder(name: str, examples: Sequence[Example], evaluator: Evaluator) -> Evaluation | None:
+    latest = System(**_latest(name)[1]["system"])
+    found = find_saved([Path(name).expanduser()], examples, lambda saved: _stands_for(saved, latest), read_evaluation)
+    return found and found.applied_to(examples, evaluator.decoding)
+
+
+def _model_behind(name: str, examples: Sequence[Example], evaluator: Evaluator) -> tuple[ModelSource, Evaluator]:
+    """The model that wrote to a folder, and an evaluator with the windows that it had."""
+    place, header = _latest(name)
     latest = System(**header["system"])
-    if found := find_saved([folder], examples, lambda saved: _stands_for(saved, latest), read_evaluation):
-        return found.applied_to(examples, evaluator.decoding)
-    if latest.kind == "model" and place != folder:
+    if latest.kind == "model" and place != Path(name).expanduser():
         source = find_model(latest.sources[0]["run"] or latest.sources[0]["name"])
         if source.digest == latest.sources[0]["digest"]:
-            return replace(evaluator, window_changes=latest.settings["windows"]).evaluate(source, examples, folder)
+            return source, replace(evaluator, window_changes=latest.settings["windows"])
     raise UserError(
         f"The latest system in {name} has not answered these {len(examples):,} questions. "
         f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."

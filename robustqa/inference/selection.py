@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
 
 import numpy as np
 
@@ -77,10 +78,10 @@ def select(members: Sequence[Member]) -> Selection:
         if not questions.any():
             return tuple(range(len(members)))
         team = greedy(questions)
-        if len({examples[at].context for at in np.flatnonzero(ours)}) >= FEW_PASSAGES:
+        if len({example.context for example in compress(examples, ours)}) >= FEW_PASSAGES:
             return team
         overall = max(((number,) for number in range(len(members))), key=lambda alone: f1s(alone)[seen].sum())
-        passages = [examples[at].context for at in np.flatnonzero(questions)]
+        passages = [example.context for example in compress(examples, questions)]
         return team if interval((f1s(team) - f1s(overall))[questions], passages).low > 0 else overall
 
     datasets = np.array([example.dataset for example in examples])

@@ -105,9 +105,8 @@ def lineages(ancestry: Ancestry) -> list[Lineage]:
     found = []
     for run in contents.runs:
         names = ancestry.chain(run.parent)
-        kind = _STAGES.get(stage := run.recipe.get("stage", "qa"), f"{stage} training") + ", unfinished" * (
-            run.status != "finished"
-        )
+        stage = str(run.recipe.get("stage", "qa"))
+        kind = _STAGES.get(stage, f"{stage} training") + ", unfinished" * (run.status != "finished")
         commands = spelled(run, held.pop(run.folder, []))
         versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
         found.append((run.created, Lineage(contents.place(run.folder), kind, " → ".join(names), commands, versions)))
