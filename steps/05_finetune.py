@@ -3,7 +3,7 @@
 This is the only stage that sees the target domains' labels. On a laptop an epoch draws one variant of each question,
 so ten-fold data costs no more than the originals. `best` trains on the originals: one model on all domains, and an
 expert on each domain that has enough passages.
-Cost: 13 minutes a run on 2 cores.
+Cost: 13 minutes a run on 2 cores; for `best`, under 30 in all.
 """
 
 from launcher import DEV, TRAIN, Plan, start

@@ -2,7 +2,7 @@
 
 `full` votes over all three models, as the report does. `demo` and `cpu` take the two with the best dev F1, because each
 member has to read the whole test set. In `best` each dataset chooses its own members, which read only that part.
-Cost: 23 minutes a member on 2 cores.
+Cost: 23 minutes on 2 cores for a member that reads the whole test set.
 """
 
 from launcher import DEV, TEST, Plan, start
