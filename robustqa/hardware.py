@@ -15,6 +15,7 @@ from accelerate.utils import broadcast_object_list, gather_object
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, is_out_of_memory
+from robustqa.models._kernels import has_bf16, keep_few_kernels
 from robustqa.models.dropout import use_cheap_dropout
 from robustqa.models.packing import enable_packing
 
@@ -47,6 +48,8 @@ class Hardware:
         """Move the model here, and switch on the fast paths. None of them changes the mathematics."""
         enable_packing(model)
         use_cheap_dropout(model)
+        if self.precision in HALF_PRECISIONS:
+            _keep_head_in_fp32(model, self.device)
         torch.nn.Module.to(model, self.device)
         if self.compile:
             model.base_model.compile(dynamic=True)
@@ -102,14 +105,40 @@ def choose_hardware(
     if not available[kind]:
         raise UserError(f"This torch sees no {kind} device. Leave --device out to use the best one there is.")
     if precision == "auto":
-        precision = "fp32" if kind != "cuda" else "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
+        precision = _best_precision(kind)
     if kind == "cpu":
         _keep_freed_memory()
+        keep_few_kernels()
     hardware = Hardware(torch.device(kind), precision, piece_tokens or PIECE_TOKENS[kind], compile)
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         group = PartialState(cpu=kind == "cpu")
         hardware.device, hardware.rank, hardware.processes = group.device, group.process_index, group.num_processes
     return hardware
+
+
+def _best_precision(kind: str) -> str:
+    if kind == "cuda":
+        return "bf16" if torch.cuda.get_device_capability()[0] >= 8 else "fp16"
+    if kind == "cpu" and has_bf16():
+        log.info("This CPU has bf16 instructions, so matrix products use them. --precision fp32 turns that off.")
+        return "bf16"
+    return "fp32"
+
+
+class _Fp32Linear(torch.nn.Linear):
+    def forward(self, states: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(states.device.type, enabled=False):
+            return super().forward(states.float())
+
+
+def _keep_head_in_fp32(model: PreTrainedModel, device: torch.device) -> None:
+    """In bf16 a logit near 10 is rounded to a sixteenth, and spans that differ would tie."""
+    spared = set(model.base_model.modules())
+    if device.type != "cpu":  # a GPU would spend most of TAPT on an fp32 layer as wide as the vocabulary
+        spared.add(model.get_output_embeddings())
+    for module in model.modules():
+        if type(module) is torch.nn.Linear and module not in spared:
+            module.__class__ = _Fp32Linear
 
 
 def _keep_freed_memory() -> None:

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from threads, and the tests run side by side
+os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # so that --precision auto is fp32 on any x86 machine
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 settings.register_profile(

@@ -22,7 +22,7 @@ ROWS = np.arange(8)
 
 
 def learner_for(folder, family, piece_tokens, loss=qa.span_loss):
-    hardware, examples = choose_hardware("cpu", piece_tokens=piece_tokens), tiny.examples(8)
+    hardware, examples = choose_hardware("cpu", "fp32", piece_tokens), tiny.examples(8)
     model = hardware.prepare(AutoModelForQuestionAnswering.from_pretrained(folder))
     sampler = sampling.every_example(examples)
     task = qa.qa_task(examples, examples, tiny.tokenizer(family), WindowSettings(), Evaluator(hardware), sampler, loss)

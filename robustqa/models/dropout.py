@@ -9,13 +9,19 @@ LEVELS = 2**16  # each element gets 16 random bits, so the rate is rounded to a 
 
 def dropout(values: Tensor, rate: float) -> Tensor:
     """`functional.dropout` in training mode. It follows `torch.manual_seed`."""
-    dropped = round(rate * LEVELS)
-    if values.device.type != "cpu" or not 0 < dropped < LEVELS or torch.compiler.is_compiling():
+    if values.device.type != "cpu" or not rate or torch.compiler.is_compiling():
         return nn.functional.dropout(values, rate)
+    kept, factor = _kept(values, rate)
+    return (values * kept).mul_(factor)
+
+
+def _kept(values: Tensor, rate: float) -> tuple[Tensor, float]:
+    """A mask of 0 and 1, and the factor that restores the mean, which bf16 would round if it were in the mask."""
+    dropped = round(rate * LEVELS)
     generator = np.random.SFC64(int(torch.randint(2**62, ())))
     bits = generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[: values.numel()]
     kept = torch.from_numpy((bits >= dropped).view(np.uint8)).view(values.shape)
-    return values * kept.to(values.dtype).mul_(LEVELS / (LEVELS - dropped))
+    return kept.to(values.dtype), LEVELS / max(1, LEVELS - dropped)
 
 
 class CheapDropout(nn.Dropout):

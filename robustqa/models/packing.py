@@ -16,12 +16,15 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from robustqa.data.batches import Batch, transfer
-from robustqa.models.dropout import dropout as drop
+from robustqa.models._blocks import run_blocks, stock_blocks
+from robustqa.models._kernels import fuses_attention
+from robustqa.models.dropout import _kept
 from robustqa.models.loading import first_position
 
 NAME = "robustqa_packed"
 # Types in which attention is the only way between positions, and that are tested so. Others run padded.
 PACKABLE = {"bert", "distilbert", "electra", "roberta", "xlm-roberta"}
+_SHORT_ROW = 128  # below so many tokens, building a 16-bit kernel for the row's length costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,21 @@ def encode_packed(model: PreTrainedModel, batch: Batch) -> Tensor:
     places = transfer(torch.from_numpy(np.flatnonzero(np.arange(width) < batch.lengths[:, None])), mask.device)
     packing = Packing(batch.lengths.tolist(), places, mask)
     inputs = {name: packing.pack(values)[None] for name, values in batch.inputs.items() if name != "attention_mask"}
-    positions = places % width + first_position(model)
-    return packing.unpack(model.base_model(**inputs, position_ids=positions[None], packing=packing)[0][0])
+    inputs["position_ids"] = (places % width + first_position(model))[None]
+    base: Any = model.base_model
+    blocks = stock_blocks(model) if mask.device.type == "cpu" else []
+    if not blocks:
+        return packing.unpack(base(**inputs, packing=packing)[0][0])
+
+    def attend(parts: list[Tensor], scale: float, rate: float) -> Tensor:
+        return attend_row_by_row(parts, packing, scale, rate)
+
+    if model.config.model_type == "distilbert":
+        inputs.pop("token_type_ids", None)  # some tokenizers give them, but it has no use for them
+    states = base.embeddings(**inputs)[0]
+    if hasattr(base, "embeddings_project"):  # a small ELECTRA's embeddings are narrower than its blocks
+        states = base.embeddings_project(states).float()
+    return packing.unpack(run_blocks(blocks, states, model.config.num_attention_heads, attend))
 
 
 def _attention(
@@ -77,13 +93,22 @@ def attend_row_by_row(parts: list[Tensor], packing: Packing, scale: float, rate:
     """For a CPU, where work on padding costs more than extra calls. Each part is [tokens, heads, size]."""
     outputs = []
     for row in zip(*(part.split(packing.lengths) for part in parts), strict=True):
-        query, key, value = (part.transpose(0, 1) for part in row)
-        if rate:  # the CPU's fused attention has no dropout
-            output = drop(((query * scale) @ key.mT).softmax(-1), rate) @ value
-        else:
-            output = scaled_dot_product_attention(query[None], key[None], value[None], scale=scale).squeeze(0)
-        outputs.append(output.transpose(0, 1))
+        kind = row[0].dtype if len(row[0]) >= _SHORT_ROW else torch.float32
+        query, key, value = (part.transpose(0, 1).to(kind) for part in row)
+        with torch.autocast("cpu", enabled=False):
+            outputs.append(_attend_to_row(query, key, value, scale, rate).transpose(0, 1).to(row[0].dtype))
     return torch.cat(outputs)
+
+
+def _attend_to_row(query: Tensor, key: Tensor, value: Tensor, scale: float, rate: float) -> Tensor:
+    if not rate and fuses_attention(query.dtype):  # the CPU's fused attention has no dropout
+        return scaled_dot_product_attention(query[None], key[None], value[None], scale=scale).squeeze(0)
+    query, key, value = (part.contiguous() for part in (query, key, value))  # once, or each product would copy them
+    weights = ((query * scale) @ key.mT).softmax(-1)
+    if not rate:
+        return weights @ value
+    kept, factor = _kept(weights, rate)
+    return ((weights * kept) @ value) * factor  # the output is smaller than the weights
 
 
 def attend_at_once(parts: list[Tensor], packing: Packing, scale: float, rate: float) -> Tensor:
