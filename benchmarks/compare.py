@@ -1,4 +1,4 @@
-"""Time robustqa beside the course's way and the stock Trainer, on the same data, and print a Markdown table.
+"""Time robustqa beside the course's way, the stock Trainer and any peers that are installed, and print a table.
 
     python benchmarks/compare.py --data-dir datasets
 
@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,23 @@ def seconds_to_run(script: str, *arguments: object) -> float:
     return time.perf_counter() - start
 
 
+def contenders(key: str, device: str, precision: str) -> list[tuple[str, str, str, int]]:
+    """Each way of doing a row's work: its label, function, precision and passes through the linear layers."""
+    import peers
+
+    _, function, _, passes = ROWS[key]
+    if key == "pcl":
+        return [("robustqa, plain", "ours.predict", precision, 1), ("robustqa, PCL", "ours.pcl", precision, 2)]
+    ways = [(WAYS["course"], f"course.{function}", "fp32", passes)]
+    for kind in dict.fromkeys(["fp32", precision] if key == "predict" else [precision]):
+        if passes:
+            ways.append((WAYS["stock"], f"stock.{function}", kind, passes))
+        if key == "predict" and device == "cpu":
+            ways += [(label, f"peers.{name}", kind, passes) for label, name in peers.installed(kind).items()]
+        ways.append((WAYS["ours"], f"ours.{function}", kind, passes))
+    return ways
+
+
 def compare(flags: argparse.Namespace, folder: str) -> None:
     from transformers import AutoConfig
     from workloads import TARGETS, Workload
@@ -62,7 +80,7 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
     from robustqa.hardware import choose_hardware
     from robustqa.results.evaluations import saved_evaluations
 
-    hardware, data = choose_hardware(flags.device), flags.data_dir
+    hardware, data = choose_hardware(flags.device, flags.precision), flags.data_dir
     device, config = hardware.device.type, AutoConfig.from_pretrained(flags.model)
     squad_dev = data / "mrqa" / "SQuAD.jsonl.gz"
     sources = {
@@ -78,27 +96,31 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
     if "tapt" in flags.rows:
         seconds_to_run("aug_context.py", "--train-dir", data / "oodomain_train", "--out-file", f"{folder}/corpus.txt")
     flops = 2 * 12 * config.hidden_size**2 * config.num_hidden_layers  # of a token's pass through the linear layers
-    rate = apart("workloads.matmul_rate", Workload("", device, 0, data, []), hardware.precision)
-    print(f"{hardware}, {os.cpu_count()} cores, {rate / 1e9:,.0f} GFLOP/s in matmul\n")
+    blank = Workload(flags.model, device, 0, data, [])
+    rates = {kind: apart("workloads.matmul_rate", blank, kind) for kind in dict.fromkeys(["fp32", hardware.precision])}
+    in_words = " and ".join(f"{rate / 1e9:,.0f} in {kind}" for kind, rate in rates.items())
+    print(f"{hardware}, {os.cpu_count()} cores. GFLOP/s in matmul: {in_words}\n")
     print("| Work | Way | Speed | Tokens a second | Peak MB | Share of the matmul rate | Same best positions |")
     print("|---|---|--:|--:|--:|--:|--:|")
 
     for key in flags.rows:
-        title, function, batches, passes = ROWS[key]
+        title, _, batches, _ = ROWS[key]
         batches = max(1, round(batches * flags.scale * (1 if device == "cpu" else 8)))
         place, names = sources.get(key, (data / "oodomain_test", TARGETS))
         work = Workload(flags.model, device, batches, place, names, evaluation)
-        ways = [(WAYS[way], f"{way}.{function}", passes) for way in WAYS if passes or way != "stock"]
-        if key == "pcl":
-            ways = [("robustqa, plain", "ours.predict", 1), ("robustqa, PCL", "ours.pcl", 2)]
-        rounds = [[apart(name, work) for _, name, _ in ways] for _ in range(flags.rounds)]
+        ways = contenders(key, device, hardware.precision)
+        if any(name.startswith("peers.") for _, name, _, _ in ways):
+            apart("peers.export", work)
+        turn = [(name, replace(work, precision=kind)) for _, name, kind, _ in ways]
+        rounds = [[apart(name, its_work) for name, its_work in turn] for _ in range(flags.rounds)]
         results = [min(tries, key=lambda result: result.seconds) for tries in zip(*rounds, strict=True)]
-        for (label, name, passes), result in zip(ways, results, strict=True):
+        for (label, name, kind, passes), result in zip(ways, results, strict=True):
             first, speed = results[0], result.tokens / result.seconds
             ratio = f"{first.seconds / result.seconds:.2f}x"
             if name == "ours.pcl":
                 ratio = f"{result.seconds / first.seconds:.2f} times as long"
-            share = f"{passes * flops * speed / rate:.0%}" if passes else ""
+            share = f"{passes * flops * speed / rates[kind]:.0%}" if passes else ""
+            label += f", {kind}" if passes else ""
             pairs = list(zip(first.answers, result.answers, strict=True)) if result.answers else []
             same = f"{sum(theirs == ours for theirs, ours in pairs)} of {len(pairs)}" if pairs else ""
             cells = [title * (result is first), label, ratio, f"{speed:,.0f}", f"{result.peak_mb:,.0f}", share, same]
@@ -126,6 +148,7 @@ def main() -> None:
     parser.add_argument("--model", default=PUBLIC_MODEL, help="a hub name, or a model folder's absolute path")
     parser.add_argument("--test-run", type=absolute, help="a run whose test logits to decode, instead of random ones")
     parser.add_argument("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto", help="of the products")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="the work to time")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of batches timed")
     parser.add_argument("--rounds", type=int, default=3, help="turns for each way, of which its fastest counts")

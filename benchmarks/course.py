@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor
-from workloads import Result, Workload, best_positions, timed
+from workloads import WARM_UP, Result, Workload, best_positions, timed
 
 from robustqa.data.windows import Windows, label_windows
 from robustqa.inference.logits import Logits, blank_logits
@@ -36,7 +36,8 @@ def _train(model: Any, work: Workload, lengths: np.ndarray, collate: Callable[[n
         loss.item()
 
     batches = work.shuffled(lengths)
-    step(batches[0])
+    for _ in range(WARM_UP):
+        step(batches[0])
     with timed(lengths[np.concatenate(batches)].sum()) as result:
         for rows in batches:
             step(rows)

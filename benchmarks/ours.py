@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from course import logits_to_decode
 from transformers import PreTrainedModel
-from workloads import BATCH, Result, Workload, best_positions, timed
+from workloads import BATCH, WARM_UP, Result, Workload, best_positions, timed
 
 from robustqa.data.tokens import Encoder
 from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
@@ -29,7 +29,8 @@ def _train(model: PreTrainedModel, task: Task, work: Workload, hardware: Hardwar
         learner.compute_gradients(rows, number)
         learner.update(3e-5)
 
-    step(batches[0], 0)
+    for _ in range(WARM_UP):
+        step(batches[0], 0)
     with timed(task.lengths[np.concatenate(batches)].sum()) as result:
         for number, rows in enumerate(batches, 1):
             step(rows, number)
@@ -37,14 +38,15 @@ def _train(model: PreTrainedModel, task: Task, work: Workload, hardware: Hardwar
 
 
 def train(work: Workload) -> Result:
-    examples, loaded, hardware = work.examples(), load_model(find_model(work.model)), choose_hardware(work.device)
+    examples, loaded = work.examples(), load_model(find_model(work.model))
+    hardware = choose_hardware(work.device, work.precision)
     sampler = sampling.every_example(examples)
     task = qa.qa_task(examples, examples[:1], loaded.tokenizer, WindowSettings(), Evaluator(hardware), sampler)
     return _train(loaded.model, task, work, hardware)
 
 
 def tapt(work: Workload) -> Result:
-    loaded, hardware = load_model(find_model(work.model), head="mlm"), choose_hardware(work.device)
+    loaded, hardware = load_model(find_model(work.model), head="mlm"), choose_hardware(work.device, work.precision)
     corpus = mlm.make_corpus(work.lines(), loaded.tokenizer, 384, 0.15, 0)
     return _train(loaded.model, mlm.mlm_task(corpus, hardware, 0, print), work, hardware)
 
@@ -61,7 +63,7 @@ def _warmed_up(work: Workload, hardware: Hardware) -> tuple[PreTrainedModel, Win
 
 
 def predict(work: Workload) -> Result:
-    hardware = choose_hardware(work.device)
+    hardware = choose_hardware(work.device, work.precision)
     model, windows = _warmed_up(work, hardware)
     with timed(windows.lengths.sum()) as result:
         logits = run_model(model, windows, hardware)
@@ -71,7 +73,7 @@ def predict(work: Workload) -> Result:
 
 def pcl(work: Workload) -> Result:
     """With the guard on, over one stream, so that it probes about as often as on a real dataset."""
-    hardware = choose_hardware(work.device)
+    hardware = choose_hardware(work.device, work.precision)
     model, windows = _warmed_up(work, hardware)
     samples, _ = window_samples(windows, work.examples())
     with timed(windows.lengths.sum()) as result:
@@ -88,7 +90,7 @@ def features(work: Workload) -> Result:
 
 
 def decode(work: Workload) -> Result:
-    choose_hardware(work.device)
+    choose_hardware(work.device, work.precision)
     logits, contexts = logits_to_decode(work)
     with timed(len(logits.scores)) as result:
         decoding.decode(logits, len(contexts), decoding.Decoding()).answers(contexts)

@@ -1,4 +1,4 @@
-"""The best stock way: transformers' Trainer with dynamic padding and its length grouping."""
+"""The best stock way: transformers' Trainer with dynamic padding, its length grouping and mixed precision."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import transformers
 from course import tokenized_lines
-from workloads import BATCH, Result, Workload, best_positions, clock, peak_mb, timed
+from workloads import BATCH, WARM_UP, Result, Workload, best_positions, clock, peak_mb, timed
 
 from robustqa.data.windows import Windows, label_windows
 
@@ -40,8 +40,8 @@ def _trainer(model: Any, work: Workload, collator: Any, items: Any = None) -> tr
         report_to="none",
         disable_tqdm=True,
         use_cpu=work.device == "cpu",
-        bf16=work.device == "cuda" and torch.cuda.get_device_capability()[0] >= 8,
-        fp16=work.device == "cuda" and torch.cuda.get_device_capability()[0] < 8,
+        bf16=work.precision == "bf16",
+        fp16=work.precision == "fp16",
         dataloader_pin_memory=work.device == "cuda",
     )
     trainer = InOrder(model, settings, data_collator=collator, train_dataset=items)
@@ -51,10 +51,12 @@ def _trainer(model: Any, work: Workload, collator: Any, items: Any = None) -> tr
 
 def _train(model: Any, work: Workload, items: list[Any], lengths: np.ndarray, collator: Any) -> Result:
     batches, stopwatch = work.grouped(lengths), Stopwatch()
-    trainer = _trainer(model, work, collator, [items[row] for row in np.concatenate([batches[-1], *batches])])
+    rows = np.concatenate([*batches[-1:] * WARM_UP, *batches])
+    trainer = _trainer(model, work, collator, [items[row] for row in rows])
     trainer.add_callback(stopwatch)
     trainer.train()
-    return Result(int(lengths[np.concatenate(batches)].sum()), stopwatch.times[-1] - stopwatch.times[0], peak_mb())
+    seconds = stopwatch.times[-1] - stopwatch.times[WARM_UP - 1]
+    return Result(int(lengths[np.concatenate(batches)].sum()), seconds, peak_mb())
 
 
 def _qa(work: Workload, windows: Windows) -> tuple[Any, list[dict[str, Any]], Any]:

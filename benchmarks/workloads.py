@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,12 @@ from robustqa.data.readers import read_datasets
 from robustqa.data.records import Example
 from robustqa.data.tokens import Encoder
 from robustqa.data.windows import Windows, WindowSettings, make_windows
+from robustqa.models._kernels import _onednn, _pack, predicts_with_onednn
 from robustqa.models.loading import load_tokenizer
 from robustqa.models.sources import find_model
 
 BATCH = 16
+WARM_UP = 2  # steps of training; memory still grows in the second, the first to run beside AdamW's state
 TARGETS = ["race", "relation_extraction", "duorc"]
 
 
@@ -28,10 +31,11 @@ TARGETS = ["race", "relation_extraction", "duorc"]
 class Workload:
     model: str
     device: str
-    batches: int  # to time, after one to warm up
+    batches: int  # to time, after some to warm up
     folder: Path
     datasets: list[str]
     evaluation: Path | None = None  # whose logits to decode
+    precision: str = "fp32"  # the course's way has no other
 
     def examples(self) -> list[Example]:
         return read_datasets(self.folder, self.datasets)
@@ -91,13 +95,15 @@ def best_positions(start: np.ndarray, end: np.ndarray) -> tuple[int, int]:
 
 
 def matmul_rate(work: Workload, precision: str) -> float:
-    """FLOP/s on a feed-forward layer's product, at the best of several sizes and tries."""
+    """FLOP/s on a feed-forward layer's product, at the best of several sizes, tries and kernels."""
     best, kind = 0.0, {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
     for rows in (512, 2048) if work.device == "cpu" else (8192, 65536):
         inputs, weight = (torch.randn(size, 768, device=work.device, dtype=kind) for size in (rows, 3072))
-        output = inputs @ weight.T
-        for _ in range(10):
+        products = [partial(torch.mm, inputs, weight.T, out=inputs @ weight.T)]
+        if work.device == "cpu" and predicts_with_onednn(kind):
+            products.append(partial(_onednn, inputs, _pack(weight), None))
+        for product in products * 10:
             with timed(0) as result:
-                torch.mm(inputs, weight.T, out=output)
+                product()
             best = max(best, 2 * rows * 768 * 3072 / result.seconds)
     return best
