@@ -105,10 +105,23 @@ def _task(add: Callable[..., object]) -> None:
     add("--task", choices=["qa", "ner"], default="qa", help="ner tags the words of CoNLL files")
 
 
+def _precision(add: Callable[..., object]) -> None:
+    add(
+        "--precision",
+        choices=["auto", "fp32", "bf16", "fp16"],
+        default="auto",
+        help="of the matrix products; auto takes 16 bits on CUDA and on a CPU with bf16 instructions, else 32",
+    )
+
+
+def _decoder(add: Callable[..., object]) -> None:
+    add("--decoder", choices=["exact", "starter"], default="exact", help="starter has the course's rules and defects")
+
+
 def _hardware(parser: Parser) -> None:
     add = parser.group("hardware")
     add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
-    add("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto", help="auto: 16 bits on CUDA, else 32")
+    _precision(add)
     add("--piece-tokens", type=positive, help="the most tokens in one forward pass; it never changes the batch")
     add("--compile", action="store_true", help="use torch.compile, which pays off on long GPU runs")
 
@@ -119,7 +132,7 @@ def _windows(parser: Parser) -> None:
     add("--overlap", type=count, help="passage tokens that neighbouring windows share (default: 128)")
     add("--max-question-length", type=positive, help="longer questions are cut (default: 64)")
     add("--max-answer-length", type=positive, default=30, help="in tokens")
-    add("--decoder", choices=["exact", "starter"], default="exact", help="starter has the course's rules and defects")
+    _decoder(add)
     add("--recompute-features", action="store_true", help="ignore cached tokens and saved logits")
 
 
@@ -169,12 +182,15 @@ def train(description: str | None) -> argparse.Namespace:
     add("--train-datasets", type=names, default="squad,nat_questions,newsqa", help="files in it, separated by commas")
     add("--val-dir", type=path, default="datasets/indomain_val", help="folder of the datasets that pick the checkpoint")
     add("--val-datasets", type=names, help="files in it (default: --train-datasets)")
+    add("--train-questions", type=positive, help="train on a sample of this many, drawn evenly from the datasets")
+    add("--val-questions", type=positive, help="validate on a sample of this many, the same whatever the seed")
     add("--one-variant", action="store_true", help="draw one variant of each augmented question per epoch")
     add("--domain-rates", type=_rates, metavar="NAME=RATE,...", help="passes over a dataset in an epoch (default: 1)")
     add("--visualize-predictions", action="store_true", help="show sample predictions in TensorBoard")
     add("--num-visuals", type=count, default=10, help="how many")
     add = parser.group("method")
     add("--reinit-layers", type=count, default=0, help="re-initialise this many top blocks first")
+    add("--freeze-layers", type=count, help="leave the embeddings and this many bottom blocks as they are")
     add(
         "--answers",
         choices=["labelled", "all", "best"],
@@ -195,7 +211,7 @@ def train(description: str | None) -> argparse.Namespace:
     flags = parser.parse_args()
     if not (flags.do_train or flags.do_eval):
         parser.error("nothing to do: add --do-train or --do-eval")
-    for_questions = ("xtune", "one_variant", "domain_rates", "answers", "normalise")
+    for_questions = ("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions")
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")
     if (flags.answers or flags.normalise) and (flags.loss or flags.xtune):
@@ -318,21 +334,31 @@ def ask(description: str | None) -> argparse.Namespace:
     add("--json", action="store_true", help="print a JSON object for each question")
     add("--max-answer-length", type=positive, default=30, help="in tokens")
     add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
+    _precision(add)
     return parser.parse_args()
 
 
 def pipeline(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     add = parser.group()
-    add("--profile", choices=["demo", "best", "cpu", "full"], default="demo", help="which recipe, on which data")
+    add("--profile", choices=["demo", "small", "full", "best", "cpu"], default="demo", help="which recipe")
     add("--data-dir", type=path, help="data in the course's layout (default: datasets; for demo, the built-in sample)")
     add("--save-dir", type=path, help="where everything goes (default: save/PROFILE)")
     add("--datasets", type=names, default=TARGET_DOMAINS, help="the target domains' files")
-    add("--indomain-datasets", type=names, help="for full: the in-domain files (default: those of the course's three)")
-    add("--model", help="the model to start from: for full a pretrained encoder, otherwise one trained for QA")
+    add("--indomain-datasets", type=names, help="the in-domain files (default: those of the course's three)")
+    add("--indomain-questions", type=positive, help="train on a seeded sample of them (default: small 8000, full all)")
+    add("--model", help="the model to start from: for small and full a pretrained encoder, else one trained for QA")
     add("--max-steps", type=positive, help="cap every training, to try the pipeline out")
     add("--adapt-test", action="store_true", help="also run PCL on the test set")
     add("--dry-run", action="store_true", help="print the commands and run nothing")
+    add = parser.group("passed on to the scripts")
+    _precision(add)
+    _decoder(add)
+    add(
+        "--engine",
+        choices=["default", "textaugment"],
+        help="of all augmentation (default: ours, but the report's textaugment for the corpus of small and full)",
+    )
     _translation_models(add)
     return parser.parse_args()
 
@@ -350,6 +376,7 @@ def sweep(description: str | None) -> argparse.Namespace:
     add("--indomain-datasets", type=names, help="the in-domain files")
     add("--seeds", type=seed, nargs="+", help="repeat each cell with these")
     add("--max-steps", type=positive, help="cap every training, to try a grid out")
+    _precision(add)
     _translation_models(add)
     add = parser.group("where the jobs run")
     add("--gpus", type=names, help="one job at a time on each of these, such as 0,1 (default: all that are visible)")

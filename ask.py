@@ -8,6 +8,7 @@ Offsets count characters from 0, and the end is exclusive.
 
 import json
 import sys
+from contextlib import redirect_stdout
 
 import args
 import util
@@ -25,7 +26,8 @@ def main() -> None:
 
     from robustqa import Reader
 
-    reader = Reader(flags.model, device=flags.device, max_answer_length=flags.max_answer_length)
+    with redirect_stdout(sys.stderr):  # standard output is for the answers alone
+        reader = Reader(flags.model, **args.given(flags, "device", "precision", "max_answer_length"))
     answers = reader.answer_all([(question, context) for question in flags.questions], flags.top_k)
     for question, found in zip(flags.questions, answers, strict=True):
         if flags.json:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from robustqa.models.sources import ModelSource
     from robustqa.training.task import Task
 
-METHOD_FLAGS = ("reinit_layers", "one_variant", "domain_rates", "answers", "normalise")
+METHOD_FLAGS = ("reinit_layers", "freeze_layers", "one_variant", "domain_rates", "answers", "normalise")
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,11 @@ def qa_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings"
     dev = read_datasets(
         flags.val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True, language=flags.language
     )
+    dev = sampling.draw(dev, flags.val_questions, seed=0)
     qa.check_labelled(dev, flags.val_dir)
     names = [*flags.eval_datasets, *flags.train_datasets]
     warnings = leakage.overlaps(examples, {flags.val_dir: dev}, flags.eval_dir, names)
-    examples = qa.trainable(examples, flags.train_dir)
+    examples = sampling.draw(qa.trainable(examples, flags.train_dir), flags.train_questions, flags.seed)
     identity = {
         "decoding": asdict(evaluator.decoding),
         "data": {"train": data_digest(examples), "val": data_digest(dev)},
@@ -95,7 +96,7 @@ def train(flags: Namespace, to_answer: Sequence[Any]) -> None:
     from robustqa.inference.evaluate import window_settings
     from robustqa.models.loading import check_length
     from robustqa.models.sources import find_model
-    from robustqa.models.surgery import reinitialise
+    from robustqa.models.surgery import freeze, reinitialise
     from robustqa.plugins import plugin_digest
     from robustqa.training import loop
     from robustqa.training.start import open_run
@@ -108,6 +109,8 @@ def train(flags: Namespace, to_answer: Sequence[Any]) -> None:
     model = recipe.loaded.model
     check_length(recipe.loaded, windows.max_length)
     reinitialise(model, flags.reinit_layers, flags.seed)  # a resumed run then loads its own weights over these
+    if flags.freeze_layers is not None:
+        freeze(model, flags.freeze_layers, flags.reinit_layers)
     task = with_own_loss(recipe.task, flags.loss, model, flags.seed) if flags.loss else recipe.task
 
     identity = recipe.identity | {

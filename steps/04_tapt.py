@@ -14,13 +14,13 @@ def step(plan: Plan) -> None:
         return log.info(LEFT_OUT)
     plan.ledger.finished("corpus")
     steps = plan.profile.tapt_steps
-    command = ["tapt.py", "--corpus", plan.corpus, "--model", plan.model]
+    command = ["tapt.py", "--corpus", plan.corpus, "--model", plan.model, *plan.profile.tapt_flags]
     command += ["--num-epochs", "1", *plan.cap(steps)] if steps else plan.cap()
     if plan.profile.trains_indomain:
-        encoder = plan.ledger.train("tapt-encoder", command, [plan.model, plan.corpus])
+        encoder = plan.train("tapt-encoder", command, [plan.model, plan.corpus])
         plan.train_indomain("tapt", encoder)
     else:
-        plan.ledger.train("tapt", command, [plan.model, plan.corpus])
+        plan.train("tapt", command, [plan.model, plan.corpus])
     plan.evaluate("tapt")
 
 

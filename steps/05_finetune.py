@@ -6,7 +6,7 @@ expert on each domain that has enough passages.
 Cost: 13 minutes a run on 2 cores; for `best`, under 30 in all.
 """
 
-from launcher import DEV, TRAIN, Plan, start
+from launcher import DEV, TRAIN, Plan, option, start
 
 
 def step(plan: Plan) -> None:
@@ -18,8 +18,9 @@ def step(plan: Plan) -> None:
         data = ["--train-dir", files[0].parent, "--train-datasets", fine_tune.dataset or plan.names]
         data += ["--val-dir", plan.data_dir / DEV, *(["--val-datasets", plan.names] if fine_tune.dataset else [])]
         flags = [*plan.profile.window_flags, *plan.profile.fine_tune_flags, *fine_tune.flags]
+        flags += option("--decoder", plan.decoder)
         command = ["train.py", "--do-train", "--model", parent, *data, *flags, "--visualize-predictions", *plan.cap()]
-        plan.ledger.train(fine_tune.name, command, [parent, *files, *plan.files(DEV)])
+        plan.train(fine_tune.name, command, [parent, *files, *plan.files(DEV)])
         plan.evaluate(fine_tune.name)
 
 

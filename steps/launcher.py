@@ -11,10 +11,10 @@ import args
 import util
 from robustqa.errors import UserError
 from robustqa.pipeline.ledger import Ledger
-from robustqa.pipeline.plan import DEV, TEST, TRAIN, Plan
+from robustqa.pipeline.plan import DEV, TEST, TRAIN, Plan, option
 from robustqa.pipeline.profiles import PROFILES
 
-__all__ = ["DEV", "LEFT_OUT", "TEST", "TRAIN", "Plan", "log", "start"]
+__all__ = ["DEV", "LEFT_OUT", "TEST", "TRAIN", "Plan", "log", "option", "start"]
 log = util.log
 LEFT_OUT = "This profile leaves the step out."
 
@@ -26,6 +26,12 @@ def start(step: Callable[[Plan], None], description: str | None) -> None:
         flags = args.pipeline(description)
         profile = PROFILES[flags.profile]
         profile = replace(profile, adapts_test=profile.adapts_test or flags.adapt_test)
+        if flags.indomain_questions:
+            if not profile.trains_indomain:
+                raise UserError(
+                    f"--indomain-questions is for small and full: {flags.profile} has no in-domain training."
+                )
+            profile = replace(profile, indomain_questions=flags.indomain_questions)
         model = flags.model or profile.model
         plan = Plan(
             profile,
@@ -36,6 +42,9 @@ def start(step: Callable[[Plan], None], description: str | None) -> None:
             flags.indomain_datasets,
             flags.max_steps,
             flags.translation_models,
+            None if flags.precision == "auto" else flags.precision,
+            None if flags.decoder == "exact" else flags.decoder,
+            flags.engine,
         )
         for split in (TRAIN, DEV, TEST, *(("indomain_train", "indomain_val") * profile.trains_indomain)):
             plan.files(split)  # a missing file should stop the first step, not the last

@@ -190,3 +190,48 @@ def test_a_run_that_ended_just_before_an_interruption_is_not_trained_again(
         ledger.Ledger(tmp_path).train("run", command, [tiny_qa])
     monkeypatch.setattr(ledger, "launch", lambda command: pytest.fail("trained again"))
     assert ledger.Ledger(tmp_path).train("run", command, [tiny_qa]) == tmp_path / "run-01"
+
+
+def test_small_goes_from_a_plain_encoder_to_checked_csvs_and_passes_its_flags_on(pipeline, tiny_base, tmp_path):
+    flags, save = ["--profile", "small", "--model", tiny_base, "--indomain-questions", "6"], tmp_path / "save"
+    flags += ["--decoder", "starter", "--engine", "textaugment"]
+    _, output = pipeline(*flags, "--precision", "bf16")
+    parents = {run.name: Path(manifest(run)["parent"]["name"]).name for run in save.glob("*-01")}
+    assert parents == {
+        "baseline-01": tiny_base.name,
+        "tapt-encoder-01": tiny_base.name,
+        "tapt-01": "tapt-encoder-01",
+        "tapt-wordnet-01": "tapt-01",
+        "tapt-eda-01": "tapt-01",
+    }
+    assert {manifest(save / run)["results"]["hardware"] for run in parents} == {"cpu in bf16"}
+    assert manifest(save / "tapt-01")["results"]["step"] == 1  # all ten questions would take two
+    commands = [line for line in output.splitlines() if line.startswith("$ ")]
+    assert sum("--engine textaugment" in command for command in commands) == 3
+    assert all("--decoder starter" in line for line in commands if "--do-train" in line or "--sub-file" in line)
+    assert (rows(save / "final" / "validation_answers.csv"), rows(save / "final" / "test_answers.csv")) == (20, 14)
+    assert "starter decoder" in output and "public" not in output
+
+    assert "--precision fp32" in pipeline(*flags, "--precision", "fp32")[1]
+    assert not list(save.glob("*-02"))
+
+
+def test_a_folder_whose_corpus_came_from_the_default_engine_keeps_it(script, course, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "steps")
+    launched = []
+
+    def launch(command):
+        launched.append(command)
+        if command[0] == "aug.py":
+            shutil.copytree(course / "oodomain_train", command[command.index("--out-dir") + 1])
+        else:
+            Path(command[command.index("--out-file") + 1]).write_text("A line.")
+
+    monkeypatch.setattr(ledger, "launch", launch)
+    flags = ["steps/02_augment.py", "--profile", "full", "--data-dir", course, "--datasets", "towns,goods"]
+    script(*flags, "--save-dir", tmp_path / "new")
+    assert "textaugment" in launched[-1]
+    script(*flags, "--save-dir", tmp_path / "old", "--engine", "default")
+    assert "--engine" not in launched[-1] and len(launched) == 6
+    script(*flags, "--save-dir", tmp_path / "old")
+    assert len(launched) == 6

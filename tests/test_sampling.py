@@ -5,17 +5,17 @@ import pytest
 import tiny
 from runs import manifest, training
 
-from robustqa.training.sampling import by_domain, every_example, one_variant_each
+from robustqa.training.sampling import by_domain, draw, every_example, one_variant_each
 
 EXAMPLES = [*tiny.examples(10, "towns"), *tiny.examples(4, "goods")]
 
 
 def test_a_dataset_is_gone_through_at_its_rate_and_no_question_returns_early():
-    draw = by_domain(every_example(EXAMPLES), EXAMPLES, {"towns": 0.3, "goods": 2.5}, seed=0)
-    assert Counter(EXAMPLES[index].dataset for index in draw(0)) == {"towns": 3, "goods": 10}
-    seen = Counter(index for epoch in range(10) for index in draw(epoch).tolist())
+    epochs = by_domain(every_example(EXAMPLES), EXAMPLES, {"towns": 0.3, "goods": 2.5}, seed=0)
+    assert Counter(EXAMPLES[index].dataset for index in epochs(0)) == {"towns": 3, "goods": 10}
+    seen = Counter(index for epoch in range(10) for index in epochs(epoch).tolist())
     assert seen == {index: 3 if index < 10 else 25 for index in range(14)}
-    assert draw(7).tolist() == draw(7).tolist()
+    assert epochs(7).tolist() == epochs(7).tolist()
 
 
 def test_each_pass_of_an_epoch_takes_another_variant():
@@ -35,3 +35,11 @@ def test_rates_decide_the_number_of_steps(script, data, tiny_qa, tmp_path):
 )
 def test_bad_rates_get_one_line(refusal, data, tiny_qa, tmp_path, rates, cause):
     assert cause in refusal("train.py", *training(data, tiny_qa, tmp_path, "--domain-rates", rates))
+
+
+def test_a_sample_is_even_seeded_and_inside_any_larger_one():
+    assert Counter(item.dataset for item in draw(EXAMPLES, 6, 0)) == {"towns": 3, "goods": 3}
+    assert Counter(item.dataset for item in draw(EXAMPLES, 12, 0)) == {"towns": 8, "goods": 4}
+    assert draw(EXAMPLES, 6, 0) == draw(EXAMPLES, 6, 0) != draw(EXAMPLES, 6, 1)
+    assert all(item in draw(EXAMPLES, 9, 0) for item in draw(EXAMPLES, 6, 0))
+    assert draw(EXAMPLES, None, 0) == draw(EXAMPLES, 99, 0) == EXAMPLES

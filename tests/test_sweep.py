@@ -268,3 +268,11 @@ def test_a_grid_takes_rates_and_its_estimate_counts_them(sweep):
     once, twice = (sweep(grid.format(rate), "--dry-run").stdout for rate in (1, 2))
     tokens = [int(text.split("to train on ")[1].split()[0].replace(",", "")) for text in (once, twice)]
     assert "--domain-rates towns=2.0,goods=2.0" in twice and tokens[1] == pytest.approx(2 * tokens[0], abs=1)
+
+
+def test_precision_reaches_every_job_and_repeats_no_training(sweep, launched):
+    sweep(FAMILY, "--precision", "bf16")
+    assert len(launched) == 5 and all(words[words.index("--precision") + 1] == "bf16" for words in launched)
+    launched.clear()
+    sweep(FAMILY, "--precision", "fp32")
+    assert sorted(taken(launched)) == ["adapt", "evaluation", "evaluation"]

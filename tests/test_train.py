@@ -248,3 +248,14 @@ def test_evaluation_refuses_what_cannot_answer(refusal, data, tiny_base, tmp_pat
     flags = ["--do-eval", "--model", tiny_base, "--save-dir", tmp_path, *questions(data)]
     assert "no trained QA head" in refusal("train.py", *flags)
     assert "nothing to do" in refusal("train.py")
+
+
+def test_freezing_leaves_the_embeddings_and_the_bottom_blocks(script, refusal, data, tiny_qa, tmp_path):
+    script("train.py", *training(data, tiny_qa, tmp_path, "--lr", "0"))
+    script("train.py", *training(data, tiny_qa, tmp_path, "--freeze-layers", "1"))
+    changed = differing(weights(tmp_path / "run-01"), weights(tmp_path / "run-02"))
+    assert {"qa_outputs.weight", "distilbert.transformer.layer.1.ffn.lin1.weight"} <= changed
+    assert not [name for name in changed if "embeddings" in name or ".layer.0." in name]
+    assert "the model has 2" in refusal("train.py", *training(data, tiny_qa, tmp_path, "--freeze-layers", "3"))
+    both = training(data, tiny_qa, tmp_path, "--freeze-layers", "2", "--reinit-layers", "1")
+    assert "both random and frozen" in refusal("train.py", *both)

@@ -1,4 +1,4 @@
-"""Edits to a loaded model: re-initialising blocks, and moving weights between heads."""
+"""Edits to a loaded model: re-initialising or freezing blocks, and moving weights between heads."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ def transformer_blocks(model: PreTrainedModel) -> nn.ModuleList:
     for module in model.base_model.modules():
         if isinstance(module, nn.ModuleList) and len(module) == model.config.num_hidden_layers:
             return module
-    raise UserError(f"A {model.config.model_type} model has no separate blocks to re-initialise.")
+    raise UserError(f"A {model.config.model_type} model has no separate blocks to re-initialise or freeze.")
 
 
 @torch.no_grad()
@@ -33,6 +33,17 @@ def reinitialise(model: PreTrainedModel, top: int, seed: int) -> None:
                 parameter.fill_(1.0)
             else:
                 parameter.normal_(0.0, 0.02, generator=generator)
+
+
+def freeze(model: PreTrainedModel, bottom: int, reinitialised: int = 0) -> None:
+    """Stop training the embeddings and the lowest blocks. The backward pass then ends above them."""
+    blocks = transformer_blocks(model)
+    if bottom > len(blocks):
+        raise UserError(f"Cannot freeze {bottom} blocks: the model has {len(blocks)}.")
+    if bottom + reinitialised > len(blocks):
+        raise UserError(f"Of {len(blocks)} blocks, one would be both random and frozen. Freeze or re-initialise fewer.")
+    embeddings = getattr(model.base_model, "embeddings", None) or model.get_input_embeddings()
+    nn.ModuleList([embeddings, *list(blocks)[:bottom]]).requires_grad_(False)
 
 
 def copy_encoder(source: PreTrainedModel, target: PreTrainedModel) -> None:

@@ -103,10 +103,14 @@ class Ledger:
             (self.launcher or launch)(command)
             self._record(label, key=key, outputs=self._contents(outputs() if callable(outputs) else outputs))
 
-    def train(self, name: str, command: Command, inputs: Sequence[Path | str]) -> Path:
-        """Like `run`, for a script that makes a numbered run in the save folder. Returns the run."""
+    def train(self, name: str, command: Command, inputs: Sequence[Path | str], hardware: Command = ()) -> Path:
+        """Like `run`, for a script that makes a numbered run in the save folder. Returns the run.
+
+        The flags in `hardware` say how to compute, not what, so a run that finished with others still counts.
+        """
         command = [*command, "--run-name", name, "--save-dir", self.save_dir]
         key, entry = self._key(command, inputs), self.entries.get(name, {})
+        command += hardware
         if entry.get("key") != key and (earlier := self.entries.get(f"{name} {key}")):
             self._record(name, **earlier)  # a command with other flags in between must not cost a second training
         elif entry.get("key") == key and "started" in entry:  # an interruption may have come just after its end
@@ -120,6 +124,10 @@ class Ledger:
             assert run is not None
             self._record_run(name, key, run)
         return self.run_folder(name)
+
+    def has_run(self, label: str, command: Command, inputs: Sequence[Path | str]) -> bool:
+        """Whether this is the command that last ran under `label`, on these inputs."""
+        return self.entries.get(label, {}).get("key") == self._key(command, inputs)
 
     def run_folder(self, name: str) -> Path:
         if self.dry_run:

@@ -16,6 +16,11 @@ COURSE_INDOMAIN = ("squad", "nat_questions", "newsqa")
 TRAIN, DEV, TEST = "oodomain_train", "oodomain_val", "oodomain_test"
 
 
+def option(flag: str, value: object) -> list[str]:
+    """A flag with its value, or nothing if there is no value."""
+    return [] if value is None else [flag, str(value)]
+
+
 @dataclass
 class Plan:
     profile: Profile
@@ -26,6 +31,9 @@ class Plan:
     indomain_datasets: Sequence[str] | None = None
     max_steps: int | None = None
     translation_models: Sequence[str] | None = None
+    precision: str | None = None  # like the next two, passed on to the scripts only if the user gave it
+    decoder: str | None = None
+    engine: str | None = None
 
     @property
     def save_dir(self) -> Path:
@@ -76,6 +84,7 @@ class Plan:
         """Run a script that answers a split's questions into the stage's folder."""
         command = [*command, "--save-dir", self.folder_of(stage), "--eval-dir", self.data_dir / split]
         command += ["--eval-datasets", self.names, "--sub-file", self._sub_file(split)]
+        command += [*option("--decoder", self.decoder), *option("--precision", self.precision)]
         self.ledger.run(f"{stage} on {split}", command, [*inputs, *self.files(split)], [self.csv(stage, split)])
 
     def combine(self, stage: str, script: str, members: Sequence[str], split: str = DEV, *flags: object) -> None:
@@ -83,6 +92,10 @@ class Plan:
             self.ledger.finished(f"{member} on {DEV}")
         command = [script, "--runs", *map(self.folder_of, members), *flags]
         self.answer(stage, command, [*map(self.model_of, members), *(self.files(DEV) if flags else ())], split)
+
+    def train(self, name: str, command: Command, inputs: Sequence[Path | str]) -> Path:
+        """Run a training. Like another device, another precision is no reason to repeat a finished one."""
+        return self.ledger.train(name, command, inputs, option("--precision", self.precision))
 
     def train_indomain(self, name: str, parent: Path | str) -> Path:
         data: Command = ["--train-dir", self.data_dir / "indomain_train", "--val-dir", self.data_dir / "indomain_val"]
@@ -94,9 +107,13 @@ class Plan:
             *data,
             "--train-datasets",
             ",".join(self.indomain),
+            *option("--train-questions", self.profile.indomain_questions),
+            *self.profile.indomain_flags,
+            *self.profile.window_flags,
+            *option("--decoder", self.decoder),
         ]
         inputs = [parent, *self.files("indomain_train"), *self.files("indomain_val")]
-        return self.ledger.train(name, [*command, "--visualize-predictions", *self.cap()], inputs)
+        return self.train(name, [*command, "--visualize-predictions", *self.cap()], inputs)
 
     def evaluate(self, stage: str) -> None:
         """Evaluate a stage's model on dev."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+PLAIN_MODEL = "distilbert/distilbert-base-uncased"
 PUBLIC_MODEL = "distilbert/distilbert-base-uncased-distilled-squad"
 SAMPLE = Path(__file__).parent.parent / "data" / "sample"
 EXPERT_PASSAGES = 50  # a dataset with fewer gets no expert, which would learn them by heart
@@ -30,6 +31,11 @@ class Profile:
     adapts_test: bool = False
     adapts_dev: bool = True
     expert_flags: tuple[str, ...] = ()  # with any, datasets get fine-tunes of their own and choose their own members
+    indomain_questions: int | None = None  # the size of a seeded sample; without it, all of them
+    indomain_flags: tuple[str, ...] = ()
+    corpus_engine: str = "default"  # textaugment, the report's, varies every sentence and so gives twice the text
+    corpus_flags: tuple[str, ...] = ()
+    tapt_flags: tuple[str, ...] = ()
 
     @property
     def tapt(self) -> bool:
@@ -38,6 +44,8 @@ class Profile:
 
 _TWO_FINE_TUNES = (FineTune("wordnet", "baseline", "wordnet"), FineTune("tapt-eda", "tapt", "eda"))
 _ONE_EPOCH = ("--num-epochs", "1", "--one-variant")
+_ONE_CYCLE = ("--num-epochs", "1", "--warmup", "0.1", "--decay", "linear")  # a short training wants a rate that falls
+_FROZEN = ("--freeze-layers", "2")  # saves a quarter of the time
 
 PROFILES = {
     "demo": Profile(
@@ -64,9 +72,23 @@ PROFILES = {
         adapts_dev=False,
         expert_flags=("--num-epochs", "3", "--warmup", "0.1", "--decay", "linear"),
     ),
+    "small": Profile(
+        PLAIN_MODEL,
+        (FineTune("tapt-wordnet", "tapt", "wordnet"), FineTune("tapt-eda", "tapt", "eda")),
+        trains_indomain=True,
+        indomain_questions=8000,
+        indomain_flags=(*_ONE_CYCLE, *_FROZEN, "--lr", "1e-4", "--batch-size", "8", "--val-questions", "1000"),
+        corpus_engine="textaugment",
+        corpus_flags=("--num-aug", "7"),
+        tapt_flags=(*_ONE_CYCLE, "--batch-size", "64"),
+        fine_tune_flags=(*_FROZEN, "--num-epochs", "2", "--one-variant"),
+        window_flags=("--overlap", "32"),  # any answer still fits in a window, and there is a fifth less to read
+        members=2,
+    ),
     "full": Profile(
-        "distilbert/distilbert-base-uncased",
+        PLAIN_MODEL,
         (FineTune("tapt-bt", "tapt", "backtranslation"), FineTune("tapt-eda", "tapt", "eda")),
         trains_indomain=True,
+        corpus_engine="textaugment",
     ),
 }

@@ -11,7 +11,15 @@ from robustqa.results.metrics import marks, score
 def score_table(plan: Plan, stages: Mapping[str, str]) -> str:
     """A row for each stage, by its title: dev scores, and the paired difference from the first."""
     dev = [example for example in plan.dev if example.answers is not None]
-    rows = [["Dev, exact decoder", "F1", "EM", "F1 gain (95% interval)", *dict.fromkeys(item.dataset for item in dev)]]
+    rows = [
+        [
+            f"Dev, {plan.decoder or 'exact'} decoder",
+            "F1",
+            "EM",
+            "F1 gain (95% interval)",
+            *dict.fromkeys(item.dataset for item in dev),
+        ]
+    ]
     first: list[float] = []
     for stage, title in stages.items():
         answers = plan.dev_answers(stage)

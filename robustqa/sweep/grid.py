@@ -30,6 +30,7 @@ class Settings:
     translation_models: Sequence[str] = ()
     seeds: Sequence[int] = ()
     max_steps: int | None = None
+    precision: str = "auto"  # from the flag alone, for the jobs that name none
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class Job:
     flags: dict[str, Any] = field(compare=False)  # a Job among the values stands for what that job makes
     inputs: Sequence[Path | str] = field(compare=False)  # those that no job makes
     home: "Job | None" = field(compare=False)  # the job whose folder it writes in, if it has none of its own
+    hardware: Sequence[str] = field(default=(), compare=False)  # flags that are no reason to repeat a training
 
     @cached_property
     def parents(self) -> list["Job"]:
@@ -197,7 +198,10 @@ class _Builder:
         return seeded | {flag: resolve(flag, value) for flag, value in flags[entry.label].items()}
 
     def _job(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None = None) -> Job:
-        defaults = self.defaults(script)
+        defaults, precision = self.defaults(script), self.settings.precision
+        hardware = ["--precision", precision] if precision != "auto" and "precision" not in flags else []
+        if script not in (*TRAINING, *AUGMENTING):
+            flags = {"precision": precision, **flags}
         flags = {
             flag: value
             for flag, value in flags.items()
@@ -221,7 +225,7 @@ class _Builder:
         key = digest(script, recipe, [*map(self.content_of, inputs)], home and home.key)[:8]
         seed = f", seed {flags['seed']}" if "seed" in flags else ""
         label = f"{home.label} on {flags['eval-dir'].name}" if home else entry.label + seed
-        return Job(key, label, script, flags, inputs, home)
+        return Job(key, label, script, flags, inputs, home, hardware)
 
     def _add_data(self, script: str, flags: dict[str, Any]) -> Iterator[Path]:
         """Name the folders and the datasets that the entry leaves open, and give their files."""

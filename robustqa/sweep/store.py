@@ -69,7 +69,7 @@ def _through_ledger(job: Job, products: Mapping[Job, Product], save_dir: Path, l
     inputs = [*job.inputs, *(path for parent in job.parents for path in products[parent].outputs)]
     inputs += ["not made yet" for parent in job.parents if products[parent].due]
     if job.script in TRAINING:
-        path = ledger.train(name, command, inputs)
+        path = ledger.train(name, command, inputs, job.hardware)
         outputs = [path]
     elif job.script in AUGMENTING:
         folder = save_dir / "data" / name

@@ -5,10 +5,22 @@ from math import ceil
 
 import numpy as np
 
-from robustqa.data.records import Example
+from robustqa.data.records import Example, dataset_numbers
 from robustqa.errors import UserError
 
 Sampler = Callable[[int], np.ndarray]  # an epoch's example numbers
+
+
+def draw(examples: Sequence[Example], size: int | None, seed: int) -> list[Example]:
+    """A sample of `size` questions, in their own order. The datasets take turns, so each gives an equal share.
+
+    A larger sample with the same seed holds the smaller one. Without a size, it is all of them.
+    """
+    datasets = np.array(dataset_numbers(examples))
+    turn = np.zeros(len(examples), np.int64)
+    for number in np.unique(datasets).tolist():
+        turn[datasets == number] = np.random.default_rng([seed, number]).permutation(int((datasets == number).sum()))
+    return [examples[index] for index in np.sort(np.argsort(turn, kind="stable")[:size])]
 
 
 def every_example(examples: Sequence[Example]) -> Sampler:
@@ -50,7 +62,7 @@ def _in_portions(whole: Sampler, portion: float, seed: int) -> Sampler:
     """Lay shuffled turns of `whole` end to end, and give each epoch the next `portion`. None returns early."""
     size = len(whole(0))
 
-    def draw(epoch: int) -> np.ndarray:
+    def of_epoch(epoch: int) -> np.ndarray:
         low, high = ceil(epoch * portion), ceil((epoch + 1) * portion)
         turns = range(low // size, high // size + 1)
         shuffled = np.concatenate(
@@ -58,4 +70,4 @@ def _in_portions(whole: Sampler, portion: float, seed: int) -> Sampler:
         )
         return shuffled[low % size :][: high - low]
 
-    return draw
+    return of_epoch
