@@ -1,16 +1,12 @@
-PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: install demo test lint benchmark
 
-install: .venv/.installed
-
-.venv/.installed: requirements.txt pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r requirements.txt -e .
-	touch $@
+install:
+	@sh tools/install.sh
 
 demo: install
+	@echo "The first demo downloads two DistilBERT models from Hugging Face: 0.5 GB."
 	$(BIN)/robustqa run --profile demo
 
 test: install
