@@ -12,7 +12,6 @@ from robustqa.augment import google, translators
 from robustqa.augment.meaning import keeps_meaning
 from robustqa.augment.methods import Settings, make_variants
 from robustqa.augment.round_trips import round_trip
-from robustqa.augment.wordnet import load_wordnet
 from robustqa.errors import UserError
 
 QUESTION = "Where did Ines buy the film?"
@@ -42,7 +41,6 @@ def translation(text):
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    load_wordnet()  # from the shared cache, before it is moved
     monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache" / "translations"
 

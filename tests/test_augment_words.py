@@ -16,7 +16,7 @@ from robustqa.augment.edits import apply_edits, replace_word
 from robustqa.augment.methods import Settings, make_variants, new_variants
 from robustqa.augment.questions import add_variants
 from robustqa.augment.vectors import load_vectors
-from robustqa.augment.wordnet import load_wordnet, prepare_wordnet
+from robustqa.augment.wordnet import prepare_wordnet
 from robustqa.data.records import Answer, Example
 
 WORD_METHODS = ["wordnet", "eda", "word2vec"]
@@ -154,7 +154,6 @@ def test_vectors_load_in_each_format(vector_file, tmp_path, name, binary, header
 
 
 def test_a_damaged_copy_of_wordnet_is_mended():
-    load_wordnet()
     file = prepare_wordnet() / "adv.exc"
     whole = file.read_bytes()
     file.write_bytes(whole[:10])
