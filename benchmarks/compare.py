@@ -155,7 +155,7 @@ def main() -> None:
     flags = parser.parse_args()
     # The stock Trainer crashes if the working directory holds a folder named datasets.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        os.environ.update(ROBUSTQA_CACHE=folder, TRANSFORMERS_VERBOSITY="error")
+        os.environ.update(ROBUSTQA_CACHE=folder, TRANSFORMERS_VERBOSITY="error", USE_HUB_KERNELS="NO")
         try:
             compare(flags, folder)
         except UserError as error:

@@ -4,6 +4,9 @@ import ctypes
 import logging
 import os
 import platform
+import shutil
+import subprocess
+import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from transformers import PreTrainedModel
 from robustqa.errors import UserError, is_out_of_memory
 from robustqa.models._kernels import has_bf16, keep_few_kernels
 from robustqa.models.dropout import use_cheap_dropout
-from robustqa.models.packing import enable_packing
+from robustqa.models.packing import enable_packing, packs
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -48,6 +51,8 @@ class Hardware:
         """Move the model here, and switch on the fast paths. None of them changes the mathematics."""
         enable_packing(model)
         use_cheap_dropout(model)
+        if self.device.type not in ("cpu", "cuda") and not packs(model):
+            model.set_attn_implementation("eager")  # MPS's fused attention refuses dropout without gradients
         if self.precision in HALF_PRECISIONS:
             _keep_head_in_fp32(model, self.device)
         torch.nn.Module.to(model, self.device)
@@ -106,6 +111,9 @@ def choose_hardware(
         raise UserError(f"This torch sees no {kind} device. Leave --device out to use the best one there is.")
     if precision == "auto":
         precision = _best_precision(kind)
+    if kind == "cpu" and device == "auto" and _has_nvidia_card():
+        cause = "its driver does not suit this torch" if torch.version.cuda else "this torch is built without CUDA"
+        log.warning(f"The NVIDIA card is unused: {cause}. pytorch.org has the right build; --device cpu hides this.")
     if kind == "cpu":
         _keep_freed_memory()
         keep_few_kernels()
@@ -114,6 +122,13 @@ def choose_hardware(
         group = PartialState(cpu=kind == "cpu")
         hardware.device, hardware.rank, hardware.processes = group.device, group.process_index, group.num_processes
     return hardware
+
+
+def _has_nvidia_card() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if hidden or not shutil.which("nvidia-smi"):
+        return False
+    return subprocess.run(["nvidia-smi", "-L"], capture_output=True).stdout.startswith(b"GPU")
 
 
 def _best_precision(kind: str) -> str:
@@ -143,7 +158,7 @@ def _keep_head_in_fp32(model: PreTrainedModel, device: torch.device) -> None:
 
 def _keep_freed_memory() -> None:
     """glibc hands large freed blocks back to the kernel, and each step would then fault all its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 2**28)

@@ -11,6 +11,7 @@ import transformers
 from robustqa.augment.round_trips import Leg, Route
 from robustqa.errors import UserError, first_line
 from robustqa.hardware import choose_hardware
+from robustqa.models.loading import _NO_REMOTE_CODE
 from robustqa.models.sources import ModelSource, find_model
 
 T5_PIVOTS = {"de": "German", "fr": "French", "ro": "Romanian"}  # the three that T5 was trained to write
@@ -62,11 +63,11 @@ def _load(location: str, digest: str) -> tuple[Any, Any]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
-            tokenizer = transformers.AutoTokenizer.from_pretrained(location)
-        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(location, dtype=torch.float32)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(location, dtype=torch.float32, **_NO_REMOTE_CODE)
     except Exception as error:  # each weight and vocabulary format has errors of its own
         raise UserError(f"The translation model {location} does not load: {first_line(error)}") from error
-    return tokenizer, model.to(choose_hardware().device).eval()
+    return tokenizer, model.to(choose_hardware(precision="fp32").device).eval()
 
 
 def _translate(source: ModelSource, prompt: str, texts: list[str]) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ wins where there is AVX-512, above all with weights that were laid out for it be
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -24,8 +24,12 @@ def keep_few_kernels() -> None:
         os.environ.setdefault(name, "64")
 
 
+def _processor() -> Mapping[str, Any]:
+    return getattr(torch.cpu, "get_capabilities", dict)()  # an older torch cannot tell, and keeps the plain path
+
+
 def _processor_has(*features: str) -> bool:
-    return any(torch.cpu.get_capabilities().get(feature) for feature in features)
+    return any(_processor().get(feature) for feature in features)
 
 
 def has_bf16() -> bool:
@@ -53,7 +57,7 @@ def predicts_with_onednn(kind: torch.dtype) -> bool:
 @cache
 def trains_with_onednn(kind: torch.dtype) -> bool:
     """MKL leaves an AMD processor's AVX-512 unused, but is hard to beat in fp32 on Intel's."""
-    is_amd = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
+    is_amd = "AMD" in _processor().get("cpu_name", "")
     return predicts_with_onednn(kind) and (kind == torch.bfloat16 or is_amd)
 
 

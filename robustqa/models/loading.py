@@ -34,6 +34,8 @@ HEADS = {
     "ner": "AutoModelForTokenClassification",
     "none": "AutoModel",
 }
+# Left to itself, transformers fetches and runs kernels from the hub: on a GPU, or where a config.json names one.
+_NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "attn_implementation": None}
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
         location = BASE_TOKENIZERS[kind]
         log.warning(f"{source.folder} has no tokenizer, so that of {location} is used.")
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(location)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
     except Exception as error:  # tokenizers raises a bare Exception for a damaged file
         raise UserError(f"The tokenizer of {location} does not load: {first_line(error)}") from error
     if not hasattr(tokenizer, "backend_tokenizer"):
@@ -66,7 +68,7 @@ def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Seq
         raise UserError(f"{source.name} is an encoder-decoder. Choose an encoder, such as DistilBERT or RoBERTa.")
     transformers.logging.disable_progress_bar()
     tokenizer = load_tokenizer(source)
-    options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True}
+    options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True, **_NO_REMOTE_CODE}
     if labels:
         numbers = {label: number for number, label in enumerate(labels)}
         options |= {"id2label": dict(enumerate(labels)), "label2id": numbers, "ignore_mismatched_sizes": True}

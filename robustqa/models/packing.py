@@ -4,13 +4,14 @@ The rows are laid end to end, so that the linear layers, which do nearly all the
 attention needs to know where each row ends. The results equal those of the padded batch, to within rounding.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -30,7 +31,7 @@ _SHORT_ROW = 128  # below so many tokens, building a 16-bit kernel for the row's
 @dataclass(frozen=True)
 class Packing:
     lengths: list[int]
-    places: Tensor  # of each real token in the flattened padded batch
+    places: Tensor  # in the flattened padded batch: of each real token, and on a GPU of some padding
     mask: Tensor  # [rows, width], true at real tokens
 
     def pack(self, padded: Tensor) -> Tensor:
@@ -54,16 +55,23 @@ def packs(model: PreTrainedModel) -> bool:
 
 
 def encode_packed(model: PreTrainedModel, batch: Batch) -> Tensor:
-    mask = batch.mask
-    width = mask.shape[1]
-    places = transfer(torch.from_numpy(np.flatnonzero(np.arange(width) < batch.lengths[:, None])), mask.device)
-    packing = Packing(batch.lengths.tolist(), places, mask)
-    inputs = {name: packing.pack(values)[None] for name, values in batch.inputs.items() if name != "attention_mask"}
-    inputs["position_ids"] = (places % width + first_position(model))[None]
+    (rows, width), device = batch.mask.shape, batch.mask.device
+    real, places = _exact(batch.lengths, width) if device.type == "cpu" else _rounded(batch.lengths, width)
+    attended = real | (np.arange(real.shape[1]) == 0)  # a spare row too must attend to something
+    positions = np.where(real, np.arange(real.shape[1]), 0).ravel()[places] + first_position(model)
+    on_device = [transfer(torch.from_numpy(values), device) for values in (places, attended, positions)]
+    packing = Packing(batch.lengths.tolist(), *on_device[:2])
+    spare = (0, real.shape[1] - width, 0, real.shape[0] - rows)
+    inputs = {
+        name: packing.pack(pad(values, (0, 0) * (values.ndim - 2) + spare))[None]
+        for name, values in batch.inputs.items()
+        if name != "attention_mask"
+    }
+    inputs["position_ids"] = on_device[2][None]
     base: Any = model.base_model
-    blocks = stock_blocks(model) if mask.device.type == "cpu" else []
+    blocks = stock_blocks(model) if device.type == "cpu" else []
     if not blocks:
-        return packing.unpack(base(**inputs, packing=packing)[0][0])
+        return packing.unpack(base(**inputs, packing=packing)[0][0])[:rows, :width].contiguous()
 
     def attend(parts: list[Tensor], scale: float, rate: float) -> Tensor:
         return attend_row_by_row(parts, packing, scale, rate)
@@ -74,6 +82,19 @@ def encode_packed(model: PreTrainedModel, batch: Batch) -> Tensor:
     if hasattr(base, "embeddings_project"):  # a small ELECTRA's embeddings are narrower than its blocks
         states = base.embeddings_project(states).float()
     return packing.unpack(run_blocks(blocks, states, model.config.num_attention_heads, attend))
+
+
+def _exact(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where the padded batch has real tokens, and the places in it that the encoder works on."""
+    real = np.arange(width) < lengths[:, None]
+    return real, np.flatnonzero(real)
+
+
+def _rounded(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """`_exact` for a GPU, which plans anew for each shape and keeps the plan. Some padding rounds every size up."""
+    rows = max(4, 2 ** math.ceil(math.log2(len(lengths))))
+    real, places = _exact(np.pad(lengths, (0, rows - len(lengths))), 128 * math.ceil(width / 128))
+    return real, np.concatenate([places, np.flatnonzero(~real)[: -len(places) % 512]])
 
 
 def _attention(
@@ -114,5 +135,10 @@ def _attend_to_row(query: Tensor, key: Tensor, value: Tensor, scale: float, rate
 def attend_at_once(parts: list[Tensor], packing: Packing, scale: float, rate: float) -> Tensor:
     """For a GPU, where one fused call over padded rows beats many small ones."""
     query, key, value = (packing.unpack(part).transpose(1, 2) for part in parts)
-    output = scaled_dot_product_attention(query, key, value, packing.mask[:, None, None], dropout_p=rate, scale=scale)
+    mask = packing.mask[:, None, None]
+    if rate and query.device.type != "cuda":  # MPS's fused attention refuses dropout without gradients
+        weights = ((query * scale) @ key.mT).masked_fill(~mask, -math.inf).softmax(-1)
+        output = nn.functional.dropout(weights, rate) @ value
+    else:
+        output = scaled_dot_product_attention(query, key, value, mask, dropout_p=rate, scale=scale)
     return packing.pack(output.transpose(1, 2))

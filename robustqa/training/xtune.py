@@ -75,7 +75,12 @@ def embedding_noise(model: PreTrainedModel, batch: Batch, deviation: Tensor) -> 
     if packs(model):
         repeats = transfer(torch.from_numpy(batch.lengths), deviation.device)
         scale = deviation.repeat_interleave(repeats, output_size=int(batch.lengths.sum()))[None, :, None]
-    hook = model.get_input_embeddings().register_forward_hook(lambda _, __, out: out + scale * torch.randn_like(out))
+
+    def add_noise(module: object, inputs: object, embedded: Tensor) -> Tensor:
+        spare = embedded.shape[1] - scale.shape[1] if packs(model) else 0  # on a GPU, padding follows the last row
+        return embedded + torch.nn.functional.pad(scale, (0, 0, 0, spare)) * torch.randn_like(embedded)
+
+    hook = model.get_input_embeddings().register_forward_hook(add_noise)
     try:
         yield
     finally:
