@@ -11,6 +11,11 @@ T = TypeVar("T")
 
 BASE_MODEL = "distilbert/distilbert-base-uncased"
 TARGET_DOMAINS = "race,relation_extraction,duorc"
+_OPUS = "Helsinki-NLP/opus-mt"
+_TRANSLATORS = {
+    "opus": [f"{_OPUS}-en-{pivot},{_OPUS}-{pivot}-en" for pivot in ("de", "fr", "es", "it", "nl")],
+    "t5": ["google-t5/t5-small,google/flan-t5-base"],
+}
 
 
 class _Help(argparse.RawDescriptionHelpFormatter):
@@ -105,6 +110,10 @@ def _task(add: Callable[..., object]) -> None:
     add("--task", choices=["qa", "ner"], default="qa", help="ner tags the words of CoNLL files")
 
 
+def _device(add: Callable[..., object]) -> None:
+    add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
+
+
 def _precision(add: Callable[..., object]) -> None:
     add(
         "--precision",
@@ -120,7 +129,7 @@ def _decoder(add: Callable[..., object]) -> None:
 
 def _hardware(parser: Parser) -> None:
     add = parser.group("hardware")
-    add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
+    _device(add)
     _precision(add)
     add("--piece-tokens", type=positive, help="the most tokens in one forward pass; it never changes the batch")
     add("--compile", action="store_true", help="use torch.compile, which pays off on long GPU runs")
@@ -333,7 +342,7 @@ def ask(description: str | None) -> argparse.Namespace:
     add("--top-k", type=positive, default=1, help="answers to give to each question")
     add("--json", action="store_true", help="print a JSON object for each question")
     add("--max-answer-length", type=positive, default=30, help="in tokens")
-    add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
+    _device(add)
     _precision(add)
     return parser.parse_args()
 
@@ -352,6 +361,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
     add("--adapt-test", action="store_true", help="also run PCL on the test set")
     add("--dry-run", action="store_true", help="print the commands and run nothing")
     add = parser.group("passed on to the scripts")
+    _device(add)
     _precision(add)
     _decoder(add)
     add(
@@ -359,7 +369,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
         choices=["default", "textaugment"],
         help="of all augmentation (default: ours, but the report's textaugment for the corpus of small and full)",
     )
-    _translation_models(add)
+    _translation_models(add, can_go_without=True)
     return parser.parse_args()
 
 
@@ -377,7 +387,7 @@ def sweep(description: str | None) -> argparse.Namespace:
     add("--seeds", type=seed, nargs="+", help="repeat each cell with these")
     add("--max-steps", type=positive, help="cap every training, to try a grid out")
     _precision(add)
-    _translation_models(add)
+    _translation_models(add, can_go_without=True)
     add = parser.group("where the jobs run")
     add("--gpus", type=names, help="one job at a time on each of these, such as 0,1 (default: all that are visible)")
     add("--cluster", choices=["slurm", "local"], help="submit the jobs through submitit; local rehearses that here")
@@ -406,7 +416,22 @@ def _augmentation(parser: Parser) -> None:
     _translation_models(add)
 
 
-def _translation_models(add: Callable[..., object]) -> None:
+def _translator(name: str) -> list[str]:
+    if name not in _TRANSLATORS:
+        raise argparse.ArgumentTypeError(f"expected {' or '.join(_TRANSLATORS)}, not {name!r}")
+    return _TRANSLATORS[name]
+
+
+def _translation_models(add: Callable[..., object], can_go_without: bool = False) -> None:
+    if can_go_without:
+        add("--no-backtranslation", action="store_true", help="use WordNet wherever the recipe has back translation")
+    add(
+        "--translator",
+        type=_translator,
+        dest="translation_models",
+        metavar="{opus,t5}",
+        help="translate with ready local models instead of Google: opus is the better (3 GB), t5 the smaller (1.2 GB)",
+    )
     add(
         "--translation-models",
         nargs="+",

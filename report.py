@@ -58,6 +58,7 @@ def main() -> None:
     out_dir = flags.out_dir or flags.save_dir / "report"
 
     from robustqa.report import curves, folders, lineage, page, scores, systems
+    from robustqa.report._rules import rules_table
     from robustqa.report.analysis import analyse
     from robustqa.report.entities import analyse_tagging
 
@@ -85,6 +86,8 @@ def main() -> None:
 
     submissions: list[page.Block] = [scores.unscored_table(other) for other in found if other not in scored]
     submissions += [scores.upload_table(contents)] if contents.checked else []
+    if rules := rules_table(found):
+        sections.append(page.Section("rules", "The course's rules", {"": [rules]}))
     if submissions:
         sections.append(page.Section("leaderboard", "For the leaderboard", {"": submissions}))
     about_runs: dict[str, list[page.Block]] = {

@@ -11,6 +11,7 @@ from argparse import Namespace
 
 import args
 import util
+from robustqa._parent import LAUNCHER
 from robustqa.data.readers import read_datasets
 from robustqa.errors import UserError
 from robustqa.results import leaderboard, metrics, uploads
@@ -21,8 +22,6 @@ def record(flags: Namespace, submission: leaderboard.Submission, scores: metrics
     upload = uploads.describe(flags.csv, submission.answers, scores, flags.save_dir, flags.note)
     if maker := upload.maker:
         util.log.info(f"Made by {os.path.normpath(folder / maker.folder)}, with the {maker.decoder} decoder.")
-        if maker.public_checkpoint:
-            util.log.info(f"It descends from the public QA checkpoint {maker.public_checkpoint}.")
     else:
         hint = "" if flags.save_dir else " If the file was moved, --save-dir says where to look."
         util.log.info(f"No evaluation in {folder} gave these answers, so their run is unknown.{hint}")
@@ -41,6 +40,8 @@ def main() -> None:
         util.log.warning(note)
 
     scores = metrics.score(examples, submission.answers)
+    if not LAUNCHER:  # a pipeline says so once, at its end
+        uploads._log_rules(flags.csv, submission.answers, flags.save_dir)
     if not flags.no_ledger and flags.csv.is_file():  # a pipe cannot be uploaded
         try:
             record(flags, submission, scores)

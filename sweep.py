@@ -61,13 +61,16 @@ def main() -> None:
     from robustqa.sweep.estimate import estimate
     from robustqa.sweep.flags import script_defaults
     from robustqa.sweep.grid import Settings, find_grid, read_grid
-    from robustqa.sweep.jobs import in_order, make_cells
+    from robustqa.sweep.jobs import _without_translation, in_order, make_cells
     from robustqa.sweep.runner import Progress, run_jobs
 
     grid = read_grid(find_grid(flags.grid))
     overrides = args.given(flags, *(field.name for field in fields(Settings)))
     grid = replace(grid, settings=replace(grid.settings, **overrides))
-    cells = make_cells(grid, flags.data_dir, parse)
+    if flags.no_backtranslation:
+        grid, cells = _without_translation(grid, flags.data_dir, parse)
+    else:
+        cells = make_cells(grid, flags.data_dir, parse)
     progress = Progress(store.survey(in_order(cells), flags.save_dir))
     done = len(progress.products) - len(progress.due)
     util.log.info(f"{grid.name}: {len(cells)} cell(s) in {len(progress.products)} job(s), of which {done} are done.")

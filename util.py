@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import args
+from robustqa._parent import end_with_launcher
 from robustqa.errors import UserError, is_out_of_memory
 from robustqa.progress import is_first_process
 
@@ -33,7 +34,7 @@ class _Console(logging.Handler):
         warning = record.levelno >= logging.WARNING
         stream = sys.stderr if warning else sys.stdout
         write = tqdm.write if sys.stderr.isatty() else print
-        write(("warning: " if warning else "") + record.getMessage(), file=stream)
+        write((f"{record.levelname.lower()}: " if warning else "") + record.getMessage(), file=stream)
         stream.flush()
 
 
@@ -107,6 +108,7 @@ def run(main: Callable[[], object]) -> None:
     log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        end_with_launcher()
         main()
     except UserError as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))

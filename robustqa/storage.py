@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 SCRATCH_SUFFIX = ".partial"
+_COLAB_DRIVE = Path("/content/drive")
 _UMASK = os.umask(0o022)  # it can be read only by setting it
 os.umask(_UMASK)
 
@@ -42,7 +43,30 @@ def commit(scratch: Path, path: Path) -> None:
         os.fsync(file.fileno())
     with suppress(OSError):  # safetensors makes its files private, which shuts out a teammate on a shared disk
         scratch.chmod(0o666 & ~_UMASK)
-    scratch.replace(path)
+    if _is_on_drive(path) and path.suffix == ".safetensors" and path.exists():
+        path.replace(_previous(path))
+        scratch.replace(path)
+        _delete(_previous(path))
+    else:
+        scratch.replace(path)
+
+
+def _is_on_drive(path: Path) -> bool:
+    return path.resolve().is_relative_to(_COLAB_DRIVE)
+
+
+def _previous(path: Path) -> Path:
+    """Where a file on Drive waits while its successor is moved into place."""
+    return path.with_name(f".{path.name}.previous")
+
+
+def _delete(path: Path) -> None:
+    """Drive keeps a deleted or replaced file in its trash, where it still counts. So there it is emptied first."""
+    if _is_on_drive(path) and path.exists():
+        doomed = path.replace(path.with_name(f".{path.name}{SCRATCH_SUFFIX}"))  # no reader may find it empty
+        os.truncate(doomed, 0)
+        doomed.unlink()
+    path.unlink(missing_ok=True)
 
 
 def remove_scratch(folder: Path, name: str = "") -> None:
@@ -50,7 +74,7 @@ def remove_scratch(folder: Path, name: str = "") -> None:
     ours = folder.glob(f".{glob.escape(name)}*{SCRATCH_SUFFIX}")
     for path in [*ours, *([] if name else folder.glob(".tmp??????"))]:  # safetensors has scratch files of its own
         if path.is_file():
-            path.unlink(missing_ok=True)
+            _delete(path)
 
 
 def write_text(path: Path, text: str) -> None:

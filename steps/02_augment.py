@@ -2,7 +2,8 @@
 
 127 questions a domain are few, and rewording them costs no labels. This comes before any training, so that a missing
 translator shows at once.
-Cost: a minute or two; back translation through Google takes about an hour, and resumes.
+Cost: a minute or two; back translation through Google takes about an hour, and resumes. --translator opus
+translates on this machine, and --no-backtranslation takes WordNet instead.
 """
 
 from launcher import LEFT_OUT, TRAIN, Plan, log, start

@@ -5,9 +5,8 @@ Cost: seconds.
 
 from launcher import TEST, Plan, log, start
 
-from robustqa.models.sources import find_model
 from robustqa.pipeline import ledger
-from robustqa.pipeline.summary import score_table
+from robustqa.pipeline.summary import log_rules, score_table
 
 
 def step(plan: Plan) -> None:
@@ -25,8 +24,9 @@ def step(plan: Plan) -> None:
     voted = f"{' + '.join(members)}{' *' * (len(members) < len(plan.candidates))}"
     stages["final"] = f"final: {'per dataset, cross-validated' if profile.expert_flags else voted}"
     log.info(f"\n{score_table(plan, stages)}\n* The weights or the models were chosen on dev.")
-    if find_model(plan.model).public_checkpoint:
-        log.info("Every row descends from a public QA checkpoint, which a course may not allow.")
+    if plan.replaced_translation:
+        log.info("WordNet stands in for the report's back translation.")
+    log_rules(plan)
     log.info(f"\nLeaderboard file:  {plan.csv('final', TEST)}")
     log.info(f"Report:            {plan.save_dir / 'report' / 'index.html'}")
     log.info(f"TensorBoard:       {ledger.quoted(['tensorboard', '--logdir', plan.save_dir])}")

@@ -32,6 +32,8 @@ def start(step: Callable[[Plan], None], description: str | None) -> None:
                     f"--indomain-questions is for small and full: {flags.profile} has no in-domain training."
                 )
             profile = replace(profile, indomain_questions=flags.indomain_questions)
+        replaced = flags.no_backtranslation and profile.translates
+        profile = profile.without_translation() if replaced else profile
         model = flags.model or profile.model
         plan = Plan(
             profile,
@@ -45,6 +47,8 @@ def start(step: Callable[[Plan], None], description: str | None) -> None:
             None if flags.precision == "auto" else flags.precision,
             None if flags.decoder == "exact" else flags.decoder,
             flags.engine,
+            None if flags.device == "auto" else flags.device,
+            replaced,
         )
         for split in (TRAIN, DEV, TEST, *(("indomain_train", "indomain_val") * profile.trains_indomain)):
             plan.files(split)  # a missing file should stop the first step, not the last

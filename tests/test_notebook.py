@@ -1,6 +1,7 @@
 """The Colab notebook's cells, executed here, with a stand-in for Drive and a tiny model."""
 
 import json
+import os
 import shlex
 import shutil
 import sys
@@ -35,7 +36,9 @@ def names(tmp_path, monkeypatch):
 
 def test_it_goes_from_an_archive_on_drive_to_the_leaderboard_file(names, script, tiny_qa, tmp_path, monkeypatch):
     mounted, ran = [], []
-    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace(drive=SimpleNamespace(mount=mounted.append)))
+    colab_drive = SimpleNamespace(mount=mounted.append, flush_and_unmount=lambda: ran.append("flush"))
+    monkeypatch.setenv("ROBUSTQA_CACHE", os.environ["ROBUSTQA_CACHE"])  # so that it is put back
+    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace(drive=colab_drive))
     execute(SETUP, names)
     assert len(mounted) == 1 and Path(names["SAVE"]).is_relative_to(mounted[0])
 
@@ -53,7 +56,8 @@ def test_it_goes_from_an_archive_on_drive_to_the_leaderboard_file(names, script,
         execute(cell, names)
 
     save = drive / "save" / "demo"
-    assert ran == ["prepare", *(step.stem for step in steps())]
+    assert ran == ["prepare", *(step.stem for step in steps()), "flush"]
+    assert any((drive / "save" / "cache").iterdir())
     assert len((save / "final" / "test_answers.csv").read_text().splitlines()) == 1 + 6
     assert [*map(shlex.split, names["magics"])] == [
         ["%load_ext", "tensorboard"],

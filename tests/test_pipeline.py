@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import tiny
 from runs import manifest, questions, training
+from test_augment_translation import service  # noqa: F401  (a fixture: no test here can reach Google)
 from tiny_translator import save_translator
 
 from robustqa.pipeline import ledger
@@ -235,3 +236,9 @@ def test_a_folder_whose_corpus_came_from_the_default_engine_keeps_it(script, cou
     assert "--engine" not in launched[-1] and len(launched) == 6
     script(*flags, "--save-dir", tmp_path / "old")
     assert len(launched) == 6
+
+
+def test_full_goes_without_back_translation_and_says_so(pipeline, tiny_base, tmp_path, service):  # noqa: F811
+    _, output = pipeline("--profile", "full", "--model", tiny_base, "--no-backtranslation", "--device", "cpu")
+    assert "fine-tune tapt-wordnet" in output and "WordNet stands in" in output and not service.requests
+    assert "--device" in manifest(tmp_path / "save" / "tapt-wordnet-01")["command"]

@@ -276,3 +276,29 @@ def test_precision_reaches_every_job_and_repeats_no_training(sweep, launched):
     launched.clear()
     sweep(FAMILY, "--precision", "fp32")
     assert sorted(taken(launched)) == ["adapt", "evaluation", "evaluation"]
+
+
+def test_without_back_translation_a_grid_takes_wordnet_and_says_so(sweep, launched, tmp_path):
+    grid = """
+    baseline = "backtranslation"
+    [parents.data]
+    script = "aug"
+    method = "backtranslation"
+    languages = "de"
+    [parents.corpus]
+    script = "aug_context"
+    question-method = "backtranslation"
+    [parents.encoder]
+    script = "tapt"
+    corpus = "@corpus"
+    [cells.backtranslation]
+    script = "train"
+    model = "@encoder"
+    train-dir = "@data"
+    """
+    output = sweep(grid, "--no-backtranslation").stdout
+    assert sum("wordnet" in words for words in launched) == 2
+    assert not any("backtranslation" in words for words in launched)
+    saved = json.loads((tmp_path / "save" / "sweeps" / "grid" / "sweep.json").read_text())
+    assert "WordNet in the place of back translation" in saved["title"] and saved["title"] in output
+    assert saved["baseline"] == saved["cells"][0]["label"] == "wordnet for backtranslation"

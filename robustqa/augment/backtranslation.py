@@ -1,7 +1,9 @@
 """Variants by translation into a pivot language and back."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 from robustqa.augment.meaning import keeps_meaning
 from robustqa.augment.round_trips import Route, round_trip
@@ -31,6 +33,30 @@ def back_translate(
             f"changed, and {len(kept):,} of those are kept"
         )
     return found
+
+
+def _try_translator(texts: Sequence[str], engine: str, models: Sequence[str] | None) -> str:
+    """Raise now what `back_translate` would raise later, and otherwise say what will translate."""
+    pending = []
+
+    def note(texts: list[str]) -> Iterator[tuple[str, str]]:
+        pending.extend(texts)
+        raise LookupError
+
+    worded, routes = [text for text in texts if any(map(str.isalpha, text))], _routes(engine, None, models)
+    with suppress(LookupError):
+        for route in routes:
+            round_trip(worded, [replace(leg, translate=note) for leg in route])
+    if not pending:
+        return "every translation is in the cache"
+    if models:
+        for leg in (leg for route in routes for leg in route):
+            list(leg.translate(["Where is the station?"]))
+        return " ".join(models)
+    from robustqa.augment.google import _try_once
+
+    _try_once()
+    return "Google answers"
 
 
 def _routes(engine: str, languages: Sequence[str] | None, models: Sequence[str] | None) -> list[Route]:

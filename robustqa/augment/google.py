@@ -18,6 +18,10 @@ PAUSES = (2, 4, 8, 16, 32)  # seconds before each retry
 _AT_ONCE = 4  # requests; the service throttles the eager
 _LONGEST = 5_000  # characters; the service refuses long texts, and no retry would help
 _PROBE = "Where is the nearest railway station?"
+_WITHOUT_GOOGLE = (
+    "To go on without Google, add --translator opus for local models, or to a pipeline or a sweep "
+    "--no-backtranslation for WordNet."
+)
 
 Request = Callable[[list[str]], Sequence[str | BaseException]]
 
@@ -61,6 +65,21 @@ def _translate(source: str, target: str, texts: list[str]) -> Iterator[tuple[str
             runner.run(translator.client.aclose())
 
 
+def _try_once() -> None:
+    """One request and no retry, so that a refusal shows in seconds."""
+
+    async def probe() -> str:
+        async with googletrans.Translator(raise_exception=True) as translator:
+            return (await translator.translate(_PROBE, src="en", dest=PIVOTS[0])).text
+
+    try:
+        translation = asyncio.run(probe())
+        if not translation.strip() or is_echo(_PROBE, translation):
+            raise ConnectionError("it hands texts back untranslated")
+    except Exception as error:  # googletrans raises a bare Exception for a refusal
+        raise UserError(f"Google Translate does not work from here ({first_line(error)}). {_WITHOUT_GOOGLE}") from None
+
+
 def with_retries(request: Request, texts: list[str]) -> Iterator[tuple[str, str]]:
     """Ask for a few texts at a time, and again after ever longer pauses for those that fail."""
     yield from ((text, "") for text in texts if len(text) > _LONGEST)
@@ -78,7 +97,7 @@ def with_retries(request: Request, texts: list[str]) -> Iterator[tuple[str, str]
             if pause is None:
                 raise UserError(
                     f"Google Translate failed {len(PAUSES) + 1} times running ({cause}). Finished translations are "
-                    "kept: run the same command later, or translate locally with --translation-models."
+                    f"kept: run the same command later. {_WITHOUT_GOOGLE}"
                 )
             log.warning(f"Google Translate failed ({cause}). Trying again in {pause} s.")
             sleep(pause)

@@ -11,6 +11,7 @@ from robustqa.errors import UserError
 from robustqa.inference.decode import Spans
 from robustqa.inference.logits import Logits
 from robustqa.inference.members import Member
+from robustqa.results import _rules
 from robustqa.results.evaluations import Evaluation, System, from_logits
 
 
@@ -68,7 +69,12 @@ def ensemble_system(kind: str, settings: dict[str, Any], members: Sequence[Membe
     systems = [member.evaluation.system for member in members]
     folders = [Path(member.name).expanduser() for member in members]
     sources = [
-        {"name": member.name, "run": str(folder.resolve()) if folder.is_dir() else None, "digest": system.digest}
+        {
+            "name": member.name,
+            "run": str(folder.resolve()) if folder.is_dir() else None,
+            "digest": system.digest,
+            "rules": _rules.of_sources(system.sources),
+        }
         for member, folder, system in zip(members, folders, systems, strict=True)
     ]
     public = next((system.public_checkpoint for system in systems if system.public_checkpoint), None)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from robustqa.errors import UserError, first_line
+from robustqa.results import _rules
 from robustqa.results.runs import CHECKPOINT, MANIFEST, read_manifest
 from robustqa.storage import digest, file_digest
 
@@ -71,7 +72,8 @@ class ModelSource:
 
     def describe(self) -> dict[str, Any]:
         name = self.name if self.run else self.absolute_name
-        return {"name": name, "run": self.run and str(self.run.resolve()), "digest": self.digest}
+        rules = (_rules.of_run(self.run) if self.run else {}) | _rules.of_config(self.config)
+        return {"name": name, "run": self.run and str(self.run.resolve()), "digest": self.digest, "rules": rules}
 
 
 def find_model(name: str | Path) -> ModelSource:

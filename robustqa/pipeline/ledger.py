@@ -13,6 +13,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from robustqa import _parent
 from robustqa.cli import scripts_folder
 from robustqa.errors import UserError
 from robustqa.models.sources import find_model
@@ -43,15 +44,16 @@ def launch(command: Command, stop: Event | None = None, **process: Any) -> None:
     `stop` stands in for Ctrl-C in a thread, which never gets one. `process` goes to Popen.
     """
     script, *arguments = map(str, command)
-    child = subprocess.Popen([sys.executable, str(scripts_folder() / script), *arguments], **process)
+    environment = {**(process.pop("env", None) or os.environ), _parent.VARIABLE: str(os.getpid())}
+    child = subprocess.Popen([sys.executable, str(scripts_folder() / script), *arguments], env=environment, **process)
     try:
         while stop and child.poll() is None:
             if stop.wait(0.1):
                 raise KeyboardInterrupt
         code = child.wait()
-    except KeyboardInterrupt:
-        # Ctrl-C reaches the child too, but a SIGTERM to this process does not. Whatever else arrives, wait until the
-        # child has saved, or the next command would find its run still held.
+    except BaseException as interruption:
+        # Ctrl-C reaches the child too, but a SIGTERM or a cluster's timeout does not. Whatever else arrives, wait
+        # until the child has saved, or the next command would find its run still held.
         with suppress(KeyboardInterrupt, subprocess.TimeoutExpired):
             child.wait(timeout=1)
         if os.name != "nt":  # there it would end the child at once
@@ -59,7 +61,9 @@ def launch(command: Command, stop: Event | None = None, **process: Any) -> None:
         while child.poll() is None:
             with suppress(KeyboardInterrupt):
                 child.wait()
-        raise SystemExit(130) from None
+        if isinstance(interruption, KeyboardInterrupt):
+            raise SystemExit(130) from None
+        raise
     if code < 0:
         raise UserError(f"{script} was killed by signal {-code}, perhaps for lack of memory. Run again to go on.")
     if code:
@@ -93,9 +97,15 @@ class Ledger:
         if self._path.exists():
             self.entries = read_versioned(self._path, LEDGER_VERSION)["commands"]
 
-    def run(self, label: str, command: Command, inputs: Sequence[Path | str], outputs: Outputs = ()) -> None:
-        """Run `command`, unless it has finished on these inputs and its outputs are as it left them."""
+    def run(
+        self, label: str, command: Command, inputs: Sequence[Path | str], outputs: Outputs = (), hardware: Command = ()
+    ) -> None:
+        """Run `command`, unless it has finished on these inputs and its outputs are as it left them.
+
+        The flags in `hardware` say how to compute, not what, so work that finished with others still counts.
+        """
         key = self._key(command, inputs)
+        command = [*command, *hardware]
         wanted = None if callable(outputs) else self._contents(outputs)
         if wanted is not None and wanted.keys() != self.entries.get(label, {}).get("outputs", wanted).keys():
             del self.entries[label]  # it wrote elsewhere, such as into an earlier run with the same weights
@@ -104,10 +114,7 @@ class Ledger:
             self._record(label, key=key, outputs=self._contents(outputs() if callable(outputs) else outputs))
 
     def train(self, name: str, command: Command, inputs: Sequence[Path | str], hardware: Command = ()) -> Path:
-        """Like `run`, for a script that makes a numbered run in the save folder. Returns the run.
-
-        The flags in `hardware` say how to compute, not what, so a run that finished with others still counts.
-        """
+        """Like `run`, for a script that makes a numbered run in the save folder. Returns the run."""
         command = [*command, "--run-name", name, "--save-dir", self.save_dir]
         key, entry = self._key(command, inputs), self.entries.get(name, {})
         command += hardware

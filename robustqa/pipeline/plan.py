@@ -31,9 +31,11 @@ class Plan:
     indomain_datasets: Sequence[str] | None = None
     max_steps: int | None = None
     translation_models: Sequence[str] | None = None
-    precision: str | None = None  # like the next two, passed on to the scripts only if the user gave it
+    precision: str | None = None  # like the next three, passed on to the scripts only if the user gave it
     decoder: str | None = None
     engine: str | None = None
+    device: str | None = None
+    replaced_translation: bool = False  # whether WordNet stands in for it
 
     @property
     def save_dir(self) -> Path:
@@ -85,7 +87,8 @@ class Plan:
         command = [*command, "--save-dir", self.folder_of(stage), "--eval-dir", self.data_dir / split]
         command += ["--eval-datasets", self.names, "--sub-file", self._sub_file(split)]
         command += [*option("--decoder", self.decoder), *option("--precision", self.precision)]
-        self.ledger.run(f"{stage} on {split}", command, [*inputs, *self.files(split)], [self.csv(stage, split)])
+        inputs, outputs = [*inputs, *self.files(split)], [self.csv(stage, split)]
+        self.ledger.run(f"{stage} on {split}", command, inputs, outputs, option("--device", self.device))
 
     def combine(self, stage: str, script: str, members: Sequence[str], split: str = DEV, *flags: object) -> None:
         for member in members:
@@ -95,7 +98,8 @@ class Plan:
 
     def train(self, name: str, command: Command, inputs: Sequence[Path | str]) -> Path:
         """Run a training. Like another device, another precision is no reason to repeat a finished one."""
-        return self.ledger.train(name, command, inputs, option("--precision", self.precision))
+        hardware = [*option("--device", self.device), *option("--precision", self.precision)]
+        return self.ledger.train(name, command, inputs, hardware)
 
     def train_indomain(self, name: str, parent: Path | str) -> Path:
         data: Command = ["--train-dir", self.data_dir / "indomain_train", "--val-dir", self.data_dir / "indomain_val"]

@@ -1,6 +1,6 @@
 """The recipes that the numbered steps follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 PLAIN_MODEL = "distilbert/distilbert-base-uncased"
@@ -40,6 +40,18 @@ class Profile:
     @property
     def tapt(self) -> bool:
         return any(fine_tune.parent == "tapt" for fine_tune in self.fine_tunes)
+
+    @property
+    def translates(self) -> bool:
+        return any(fine_tune.method == "backtranslation" for fine_tune in self.fine_tunes)
+
+    def without_translation(self) -> "Profile":
+        """With WordNet in the place of back translation."""
+        fine_tunes = [
+            replace(tune, name=f"{tune.parent}-wordnet", method="wordnet") if tune.method == "backtranslation" else tune
+            for tune in self.fine_tunes
+        ]
+        return replace(self, fine_tunes=tuple(fine_tunes))
 
 
 _TWO_FINE_TUNES = (FineTune("wordnet", "baseline", "wordnet"), FineTune("tapt-eda", "tapt", "eda"))

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 
 from robustqa.columns import aligned
-from robustqa.pipeline.plan import Plan
+from robustqa.data.readers import read_datasets
+from robustqa.pipeline.plan import TEST, Plan
+from robustqa.results import uploads
 from robustqa.results.intervals import paired_gain
+from robustqa.results.leaderboard import check_submission
 from robustqa.results.metrics import marks, score
 
 
@@ -31,3 +34,10 @@ def score_table(plan: Plan, stages: Mapping[str, str]) -> str:
         by_dataset = [f"{result.f1:.1f}" for result in scores.datasets.values()]
         rows.append([title, f"{scores.overall.f1:.2f}", f"{scores.overall.em:.2f}", gain, *by_dataset])
     return "\n".join(aligned(rows))
+
+
+def log_rules(plan: Plan) -> None:
+    """Say which of the course's rules the leaderboard file touches, if any."""
+    csv, test = plan.csv("final", TEST), read_datasets(plan.data_dir / TEST, plan.datasets, unique_ids=True)
+    if csv.exists():
+        uploads._log_rules(csv, check_submission(csv, test).answers, None)

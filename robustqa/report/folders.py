@@ -25,6 +25,7 @@ _BOOKKEEPING = {
     "fingerprint",
     "command",
     "data_commands",
+    "data_rules",
     "created",
     "finished",
     "versions",

@@ -11,7 +11,7 @@ from robustqa.report.tables import NOISE, Number, Table, Value, table
 from robustqa.results.intervals import Interval
 
 MARKS = {
-    "†": "Descends from a public QA checkpoint, which a course may not allow",
+    "†": "Descends from a public QA checkpoint",
     "‡": "Transductive: it learnt from the unlabelled text of these questions",
     "§": "Its adaptation collapsed",
 }

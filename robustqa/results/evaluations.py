@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from robustqa._parent import LAUNCHER
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
 from robustqa.inference.decode import Decoding, Prediction, Spans, decode
 from robustqa.inference.logits import Logits
 from robustqa.progress import is_first_process
-from robustqa.results import leaderboard, metrics
+from robustqa.results import _rules, leaderboard, metrics
 from robustqa.results.runs import provenance
 from robustqa.storage import digest, read_arrays, read_versioned, write_arrays, write_versioned
 
@@ -179,8 +180,6 @@ def saved_evaluations(place: Path) -> dict[Path, dict[str, Any]]:
 
 
 def log_caveats(system: System) -> None:
-    if public := system.public_checkpoint:
-        log.info(f"This result descends from the public QA checkpoint {public}, which a course may not allow.")
     if system.transductive:
         log.info("This result is transductive: the system learnt from the unlabelled text that it was scored on.")
 
@@ -194,6 +193,9 @@ def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
         f"Answered {len(evaluation.examples):,} questions with the {evaluation.decoding.decoder} decoder: {folder}"
     )
     log_caveats(evaluation.system)
+    if not LAUNCHER:  # a pipeline says so once, at its end
+        keys = (example.key for example in evaluation.examples)
+        _rules.log_notice(asdict(evaluation.system), split_of(evaluation.examples), keys)
     if evaluation.scores:
         metrics.log_scores(evaluation.scores)
     else:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 import robustqa
 from robustqa.errors import UserError
-from robustqa.storage import digest, read_versioned, remove_scratch, write_versioned
+from robustqa.storage import _delete, _previous, digest, read_versioned, remove_scratch, write_versioned
 
 RUN_VERSION = 1
 MANIFEST = "manifest.json"
@@ -72,7 +72,8 @@ class Run:
 
     def _update(self, **changes: Any) -> None:
         write_versioned(self.folder / MANIFEST, RUN_VERSION, read_manifest(self.folder) | changes)
-        self.state.unlink(missing_ok=True)
+        _delete(_previous(self.state))
+        _delete(self.state)
 
 
 def numbered_runs(save_dir: Path, name: str) -> dict[int, Path]:

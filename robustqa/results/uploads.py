@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from robustqa.errors import UserError
+from robustqa.results import _rules
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import now
 from robustqa.storage import file_digest, read_versioned, write_versioned
@@ -107,6 +108,15 @@ def _find_maker(answers: Mapping[tuple[str, str], str], beside: Path, save_dir: 
                     header["command"],
                 )
     return None
+
+
+def _log_rules(csv: Path, answers: Mapping[tuple[str, str], str], save_dir: Path | None) -> None:
+    """Say which of the course's rules the system that gave these answers touches."""
+    if maker := _find_maker(answers, csv.parent, save_dir):
+        folder = (save_dir or csv.parent) / maker.folder / "evaluations" / maker.evaluation
+        with suppress(*_DAMAGE):
+            header = read_versioned(folder / "evaluation.json", EVALUATION_VERSION)
+            _rules.log_notice(header["system"], header["split"], answers)
 
 
 def _candidates(beside: Path, save_dir: Path | None) -> Iterator[tuple[Path, dict[str, Any]]]:

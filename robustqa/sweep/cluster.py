@@ -16,6 +16,10 @@ DEFAULTS = {
     "slurm": {"timeout_min": 720, "gpus_per_node": 1, "cpus_per_task": 4, "mem_gb": 16},
     "local": {"timeout_min": 720},
 }
+_TIMEOUT = (
+    "It reached the cluster's timeout, and saved its work. The same command resumes it, and "
+    "--cluster-options timeout_min=N gives it longer."
+)
 _POLL_SECONDS = 0.5  # it looks for a file; submitit asks Slurm itself less and less often
 
 
@@ -60,4 +64,6 @@ def _on_node(command: Command, log: Path) -> str | None:
         launch_logged(command, log)
     except UserError as error:
         return str(error)
+    except submitit.core.utils.UncompletedJobError:  # raised by submitit's signal handler, shortly before the limit
+        return _TIMEOUT
     return None

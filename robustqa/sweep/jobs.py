@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -67,6 +67,28 @@ def make_cells(grid: Grid, data_dir: Path, parse: Parse) -> list[Cell]:
     seeds = {label: builder.seeds(entry) for label, entry in grid.entries.items()}
     cells = (entry for entry in grid.entries.values() if entry.is_cell)
     return [builder.cell(entry, flags, seed) for entry in cells for seed in seeds[entry.label]]
+
+
+def _without_translation(grid: Grid, data_dir: Path, parse: Parse) -> tuple[Grid, list[Cell]]:
+    """A grid and its cells with WordNet in the place of back translation, and a title and labels that say so."""
+
+    def with_wordnet(entry: Entry) -> Entry:
+        if entry.script not in AUGMENTING or _augmentation(entry.flags) != "backtranslation":
+            return entry
+        kept = {flag: value for flag, value in entry.flags.items() if flag not in ("languages", "translation-models")}
+        return replace(entry, flags=kept | {"method" if entry.script == "aug" else "question-method": "wordnet"})
+
+    def renamed(value: Any) -> Any:
+        return value.replace("backtranslation", "wordnet for backtranslation") if isinstance(value, str) else value
+
+    entries = {label: with_wordnet(entry) for label, entry in grid.entries.items()}
+    if entries != grid.entries:
+        title = f"{grid.title} (with WordNet in the place of back translation)"
+        grid = replace(grid, title=title, entries=entries)
+    return replace(grid, baseline=renamed(grid.baseline)), [
+        replace(cell, label=renamed(cell.label), axes={axis: renamed(value) for axis, value in cell.axes.items()})
+        for cell in make_cells(grid, data_dir, parse)
+    ]
 
 
 def in_order(cells: Sequence[Cell]) -> list[Job]:

@@ -9,6 +9,7 @@ from typing import Any
 from robustqa.data.records import Example
 from robustqa.hardware import Hardware
 from robustqa.models.sources import ModelSource
+from robustqa.results import _rules
 from robustqa.results.origins import origins
 from robustqa.results.runs import Run, claim_run
 
@@ -43,9 +44,11 @@ def open_run(
     **details: Any,
 ) -> Iterator[Run]:
     """`claim_run` for the whole group of processes, with the ancestry of the run and of its training `files`."""
+    files = list(files)
     details |= {
         "parent": parent.describe(),
         "data_commands": origins(files),
+        "data_rules": _rules.of_data([], files),
         "public_checkpoint": parent.public_checkpoint,
         "base_model": parent.manifest.get("base_model") or (None if parent.has_qa_head else parent.absolute_name),
     }

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robustqa.storage import read_arrays, write_arrays
+from robustqa.storage import _previous, read_arrays, write_arrays
 
 STATE_VERSION = 1
 SAVE_SECONDS = 300.0
@@ -38,7 +38,10 @@ def save_state(
 
 
 def read_state(path: Path) -> tuple[dict[str, np.ndarray], Any] | None:
-    return read_arrays(path, STATE_VERSION) if path.exists() else None
+    for place in (path, _previous(path)):
+        if place.exists():
+            return read_arrays(place, STATE_VERSION)
+    return None
 
 
 @torch.no_grad()
