@@ -47,7 +47,7 @@ echo "Installing the packages in requirements.txt into .venv: up to 0.5 GB to do
 if ! has torch && [ "$(uname -s)" = Linux ]; then
     if nvidia-smi -L >/dev/null 2>&1 || [ "${TORCH:-}" = cuda ]; then
         echo "torch comes with NVIDIA's CUDA libraries: about 3 GB."
-    elif pip config list | grep -Eq 'index-url|find-links|no-index'; then
+    elif pip config list | grep -E 'index-url|find-links|no-index' >/dev/null; then
         echo "torch comes from where your pip settings say. PyPI's build is about 3 GB, and a CPU build 0.2 GB."
     else
         echo "There is no NVIDIA card, so torch's CPU build will do: about 0.2 GB. TORCH=cuda takes the other."
