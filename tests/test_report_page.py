@@ -42,7 +42,7 @@ def test_every_table_and_figure_has_its_files_and_the_page_needs_none_of_them(re
     page = (folder / "index.html").read_text("utf-8")
     files = {path.relative_to(folder).as_posix() for path in folder.glob("*/*")}
     assert set(re.findall(r'href="((?:tables|figures)/.*?)"', page)) == files
-    tables = "scores datasets gains seeds confidence kinds sample changes problems".split()  # noqa: SIM905
+    tables = "scores datasets gains seeds confidence kinds sample changes problems rules".split()  # noqa: SIM905
     figures = "gains datasets against-reinit-layers lengths confidence kinds curves".split()  # noqa: SIM905
     wanted = {f"{name}.{suffix}" for name in tables for suffix in ("md", "tex", "csv")}
     wanted |= {f"{name}.{suffix}" for name in figures for suffix in ("png", "pdf")}

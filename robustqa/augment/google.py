@@ -19,8 +19,8 @@ _AT_ONCE = 4  # requests; the service throttles the eager
 _LONGEST = 5_000  # characters; the service refuses long texts, and no retry would help
 _PROBE = "Where is the nearest railway station?"
 _WITHOUT_GOOGLE = (
-    "To go on without Google, add --translator opus for local models, or to a pipeline or a sweep "
-    "--no-backtranslation for WordNet."
+    "To go on without Google, translate locally with --translator opus or --translation-models, or give a pipeline or "
+    "a sweep --no-backtranslation."
 )
 
 Request = Callable[[list[str]], Sequence[str | BaseException]]
