@@ -1,9 +1,9 @@
 """Go on pretraining on the target domains' text.
 
-Masked language modelling teaches the encoder their vocabulary and style without a label. `full` starts from plain
-DistilBERT and then repeats the in-domain training (the report's variant 2). The other profiles cannot afford that, so
-they start from the baseline and put its QA head back (variant 1).
-Cost: 9 minutes on 2 cores; for `full`, as much again as the baseline.
+Masked language modelling teaches the encoder their vocabulary and style without a label. `small` and `full` start from
+plain DistilBERT and then repeat the in-domain training (the report's variant 2). `demo` and `cpu` have no in-domain
+data, so they start from the baseline and put its QA head back (variant 1).
+Cost: about 10 minutes on 2 cores, and for variant 2 the baseline's time again.
 """
 
 from launcher import LEFT_OUT, Plan, log, start

@@ -1,8 +1,9 @@
 """Answer dev and test with the final ensemble, and check both CSVs.
 
-`full` votes over all three models, as the report does. `demo` and `cpu` take the two with the best dev F1, because each
-member has to read the whole test set. In `best` each dataset chooses its own members, which read only that part.
-Cost: 23 minutes on 2 cores for a member that reads the whole test set.
+`full` votes over all three models, as the report does. `small`, `demo` and `cpu` take the two with the best dev F1,
+because each member has to read the whole test set. In `best` each dataset chooses its own members, which read only that
+part.
+Cost: 8 to 23 minutes on 2 cores for a member that reads the whole test set.
 """
 
 from launcher import DEV, TEST, Plan, start

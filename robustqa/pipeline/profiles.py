@@ -57,7 +57,7 @@ class Profile:
 _TWO_FINE_TUNES = (FineTune("wordnet", "baseline", "wordnet"), FineTune("tapt-eda", "tapt", "eda"))
 _ONE_EPOCH = ("--num-epochs", "1", "--one-variant")
 _ONE_CYCLE = ("--num-epochs", "1", "--warmup", "0.1", "--decay", "linear")  # a short training wants a rate that falls
-_FROZEN = ("--freeze-layers", "2")  # saves a quarter of the time
+_FROZEN = ("--freeze-layers", "2")  # saves a fifth of the work
 
 PROFILES = {
     "demo": Profile(
