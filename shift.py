@@ -14,9 +14,9 @@ from robustqa.errors import UserError
 def main() -> None:
     flags = args.shift(__doc__)
 
-    from robustqa.augment.shifts import swap_context, swap_entities
-    from robustqa.data.conll import conll_text, read_conll
     from robustqa.data.readers import dataset_name
+    from robustqa.ner.conll import conll_text, read_conll
+    from robustqa.ner.shifts import swap_context, swap_entities
     from robustqa.storage import write_text
 
     sentences = read_conll(flags.source)

@@ -22,7 +22,7 @@ import util
 from robustqa.errors import UserError
 
 if TYPE_CHECKING:
-    from robustqa.sweep.workers import Worker
+    from robustqa.jobs.workers import Worker
 
 
 def parse(script: str, arguments: Sequence[str]) -> dict[str, Any]:
@@ -43,11 +43,11 @@ def _parse(script: str, *arguments: str) -> dict[str, Any]:
 
 
 def workers(flags: Namespace) -> list["Worker"]:
-    from robustqa.sweep.workers import local_workers, visible_gpus
+    from robustqa.jobs.workers import local_workers, visible_gpus
 
     if not flags.cluster:
         return local_workers(flags.gpus or visible_gpus())
-    from robustqa.sweep.cluster import cluster_workers
+    from robustqa.jobs.cluster import cluster_workers
 
     folder = flags.save_dir / "logs" / "submitit"
     return cluster_workers(flags.cluster, flags.cluster_options, flags.cluster_jobs, folder)
@@ -56,13 +56,13 @@ def workers(flags: Namespace) -> list["Worker"]:
 def main() -> None:
     flags = args.sweep(__doc__)
 
+    from robustqa.jobs import store, summary
+    from robustqa.jobs.estimate import estimate
+    from robustqa.jobs.flags import script_defaults
+    from robustqa.jobs.grid import Settings, find_grid, read_grid
+    from robustqa.jobs.job import _without_translation, in_order, make_cells
+    from robustqa.jobs.runner import Progress, run_jobs
     from robustqa.pipeline.ledger import spell
-    from robustqa.sweep import store, summary
-    from robustqa.sweep.estimate import estimate
-    from robustqa.sweep.flags import script_defaults
-    from robustqa.sweep.grid import Settings, find_grid, read_grid
-    from robustqa.sweep.jobs import _without_translation, in_order, make_cells
-    from robustqa.sweep.runner import Progress, run_jobs
 
     grid = read_grid(find_grid(flags.grid))
     overrides = args.given(flags, *(field.name for field in fields(Settings)))

@@ -22,7 +22,7 @@ def main() -> None:
     from robustqa.models.sources import find_model
     from robustqa.results.runs import CHECKPOINT
     from robustqa.training import loop, mlm
-    from robustqa.training.start import content_digest, open_run
+    from robustqa.training.identity import content_digest, open_run
     from robustqa.training.task import TrainSettings
 
     lines = [text for line in read_text(flags.corpus).splitlines() if (text := line.strip())]

@@ -41,8 +41,8 @@ def qa_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings"
     from robustqa.data.readers import read_datasets
     from robustqa.models.loading import load_model
     from robustqa.training import leakage, qa, sampling, views, xtune
+    from robustqa.training.identity import data_digest
     from robustqa.training.occurrences import Objective
-    from robustqa.training.start import data_digest
 
     examples = read_datasets(flags.train_dir, flags.train_datasets)
     dev = read_datasets(
@@ -79,9 +79,9 @@ def qa_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings"
 
 
 def ner_recipe(flags: Namespace, parent: "ModelSource", windows: "WindowSettings", evaluator: "Evaluator") -> Recipe:
-    from robustqa.data.conll import read_sentences
-    from robustqa.training import ner
-    from robustqa.training.start import content_digest
+    from robustqa.ner import training as ner
+    from robustqa.ner.conll import read_sentences
+    from robustqa.training.identity import content_digest
 
     sentences = read_sentences(flags.train_dir, flags.train_datasets)
     dev = read_sentences(flags.val_dir, flags.val_datasets or flags.train_datasets)
@@ -99,7 +99,7 @@ def train(flags: Namespace, to_answer: Sequence[Any]) -> None:
     from robustqa.models.surgery import freeze, reinitialise
     from robustqa.plugins import plugin_digest
     from robustqa.training import loop
-    from robustqa.training.start import open_run
+    from robustqa.training.identity import open_run
     from robustqa.training.task import TrainSettings, with_own_loss
 
     parent, files = find_model(flags.model or args.BASE_MODEL), find_datasets(flags.train_dir, flags.train_datasets)
@@ -131,8 +131,8 @@ def train(flags: Namespace, to_answer: Sequence[Any]) -> None:
 
 
 def evaluate(flags: Namespace, to_answer: Sequence[Any], model: str | Path, save_dir: Path) -> None:
-    from robustqa.inference.tagger import Tagger
     from robustqa.models.sources import find_model
+    from robustqa.ner.tagger import Tagger
 
     evaluator = Tagger(util.evaluator(flags)) if flags.task == "ner" else util.evaluator(flags)
     util.publish(evaluator.evaluate(find_model(model), to_answer, save_dir), save_dir, flags.sub_file)

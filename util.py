@@ -17,10 +17,10 @@ from robustqa.progress import is_first_process
 
 if TYPE_CHECKING:
     from robustqa.data.records import Example
-    from robustqa.hardware import Hardware
     from robustqa.inference.evaluate import Evaluator
+    from robustqa.models.hardware import Hardware
+    from robustqa.ner.tagging import Tagging
     from robustqa.results.evaluations import Evaluation
-    from robustqa.results.tagging import Tagging
 
 log = logging.getLogger("robustqa")
 
@@ -52,14 +52,14 @@ def log_to(path: Path) -> None:
 
 
 def hardware(flags: argparse.Namespace) -> "Hardware":
-    from robustqa.hardware import choose_hardware
+    from robustqa.models.hardware import choose_hardware
 
     return choose_hardware(flags.device, flags.precision, flags.piece_tokens, flags.compile)
 
 
 def evaluator(flags: argparse.Namespace) -> "Evaluator":
-    from robustqa.inference.decode import Decoding
     from robustqa.inference.evaluate import Evaluator
+    from robustqa.results.decode import Decoding
 
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
     return Evaluator(hardware(flags), args.settings(flags, Decoding), windows, flags.recompute_features)
@@ -78,14 +78,15 @@ def questions_to_answer(flags: argparse.Namespace) -> list["Example"]:
 
 def data_to_answer(flags: argparse.Namespace) -> list[Any]:
     """Questions, or with --task ner sentences."""
-    from robustqa.data.conll import read_sentences
+    from robustqa.ner.conll import read_sentences
 
     return read_sentences(flags.eval_dir, flags.eval_datasets) if flags.task == "ner" else questions_to_answer(flags)
 
 
 def publish(result: "Evaluation | Tagging", save_dir: Path, sub_file: str, remarks: Iterable[object] = ()) -> None:
     """Save a result and its --sub-file, and put its scores, after any `remarks`, in the split's log."""
-    from robustqa.results import evaluations, tagging
+    from robustqa.ner import tagging
+    from robustqa.results import evaluations
 
     log_to(save_dir / f"log_{'validation' if result.scores else 'test'}.txt")
     for remark in remarks:

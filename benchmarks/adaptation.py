@@ -13,15 +13,15 @@ from pathlib import Path
 
 import numpy as np
 
-from robustqa.data.conll import read_conll
 from robustqa.data.readers import read_file
-from robustqa.hardware import choose_hardware
 from robustqa.inference.evaluate import Evaluator
+from robustqa.models.hardware import choose_hardware
 from robustqa.models.sources import find_model
+from robustqa.ner.conll import read_conll
 from robustqa.tta import tasks
+from robustqa.tta.adapted_model import AdaptedModel
 from robustqa.tta.methods import METHODS, method_options
 from robustqa.tta.stream import NER_SETTINGS, StreamSettings, segments
-from robustqa.tta.subject import Subject
 
 WAYS = [("none", {}), ("tent", {}), ("tent", {"dropout": 0.1}), ("eata", {}), ("pcl", {}), ("oil", {})]
 
@@ -44,7 +44,7 @@ def main() -> None:
 
     methods = {}
     for name, options in WAYS:
-        subject = Subject(copy.deepcopy(target.model), settings.lr)
+        subject = AdaptedModel(copy.deepcopy(target.model), settings.lr)
         label = name + "".join(f" --{option} {value}" for option, value in options.items())
         methods[label] = method = METHODS[name](subject, **method_options(name, task, options))
         if name == "oil":

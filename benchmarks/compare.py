@@ -77,7 +77,7 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
     from transformers import AutoConfig
     from workloads import TARGETS, Workload
 
-    from robustqa.hardware import choose_hardware
+    from robustqa.models.hardware import choose_hardware
     from robustqa.results.evaluations import saved_evaluations
 
     hardware, data = choose_hardware(flags.device, flags.precision), flags.data_dir

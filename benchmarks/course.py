@@ -10,8 +10,8 @@ from torch import Tensor
 from workloads import WARM_UP, Result, Workload, best_positions, timed
 
 from robustqa.data.windows import Windows, label_windows
-from robustqa.inference.logits import Logits, blank_logits
 from robustqa.results.evaluations import read_evaluation
+from robustqa.results.logits import Logits, blank_logits
 
 LENGTH = 384
 

@@ -7,14 +7,14 @@ from course import logits_to_decode
 from transformers import PreTrainedModel
 from workloads import BATCH, WARM_UP, Result, Workload, best_positions, timed
 
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
-from robustqa.hardware import Hardware, choose_hardware
-from robustqa.inference import decode as decoding
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.predict import predict as run_model
+from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import load_model, load_tokenizer
 from robustqa.models.sources import find_model
+from robustqa.results import decode as decoding
 from robustqa.training import mlm, qa, sampling
 from robustqa.training.learner import Learner
 from robustqa.training.task import Task, TrainSettings
@@ -84,7 +84,7 @@ def pcl(work: Workload) -> Result:
 def features(work: Workload) -> Result:
     examples, tokenizer = work.examples(), load_tokenizer(find_model(work.model))
     with timed(0) as result:
-        windows = make_windows(examples, Encoder(tokenizer), WindowSettings(), recompute=True)
+        windows = make_windows(examples, PairTokenizer(tokenizer), WindowSettings(), recompute=True)
         label_windows(windows, examples)
     return replace(result, tokens=int(windows.lengths.sum()))
 

@@ -22,7 +22,7 @@ from typing import Any
 
 from robustqa.data.readers import read_file, visible_files
 from robustqa.data.splitting import by_passage, deal
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.data.writer import write_squad
 from robustqa.errors import UserError
@@ -44,7 +44,7 @@ def build(data_dir: Path, size: int, path: Path) -> None:
 def measure(path: Path, tokenizer: str) -> dict[str, float]:
     from transformers import AutoTokenizer
 
-    encoder = Encoder(AutoTokenizer.from_pretrained(tokenizer))
+    encoder = PairTokenizer(AutoTokenizer.from_pretrained(tokenizer))
     baseline, started = peak_megabytes(), time.perf_counter()
     examples = read_file(path)
     read = time.perf_counter()

@@ -16,7 +16,7 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from robustqa.data.readers import read_datasets
 from robustqa.data.records import Example
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, make_windows
 from robustqa.models._kernels import _onednn, _pack, predicts_with_onednn
 from robustqa.models.loading import load_tokenizer
@@ -41,7 +41,7 @@ class Workload:
         return read_datasets(self.folder, self.datasets)
 
     def windows(self, examples: list[Example]) -> Windows:
-        return make_windows(examples, Encoder(load_tokenizer(find_model(self.model))), WindowSettings())
+        return make_windows(examples, PairTokenizer(load_tokenizer(find_model(self.model))), WindowSettings())
 
     def lines(self) -> list[str]:
         return (self.folder / self.datasets[0]).read_text(encoding="utf-8").splitlines()

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from robustqa import _released  # noqa: F401  (it keeps the names of earlier releases working)
+
 if TYPE_CHECKING:
     from robustqa.inference.reader import Reader
 

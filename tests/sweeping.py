@@ -6,7 +6,7 @@ import sys
 
 import tiny
 
-from robustqa.sweep import workers
+from robustqa.jobs import workers
 
 
 def course_data(folder):

@@ -12,7 +12,7 @@ import numpy as np
 
 from robustqa.data.readers import read_datasets
 from robustqa.data.records import Answer, Example
-from robustqa.inference.decode import Decoding, Spans
+from robustqa.results.decode import Decoding, Spans
 from robustqa.results.evaluations import Evaluation, System, save_evaluation
 from robustqa.results.runs import claim_run
 from robustqa.storage import digest, write_versioned

@@ -12,10 +12,10 @@ from robustqa.data.batches import Batch
 from robustqa.models.loading import load_trained
 from robustqa.models.sources import find_model
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
+from robustqa.tta.adapted_model import AdaptedModel, entropy
 from robustqa.tta.eata import EATA, fisher_information, weighted_entropy
 from robustqa.tta.oil import OIL, imitation
 from robustqa.tta.pcl import PCL, consistency
-from robustqa.tta.subject import Subject, entropy
 from robustqa.tta.tent import Tent
 
 
@@ -43,7 +43,7 @@ def plain(run):
 def subject_and_batch(run, **options):
     loaded, items = load_trained(find_model(run)), tiny.examples(4)
     pairs = [item.question for item in items], [item.context for item in items]
-    return Subject(loaded.model, **options), Batch.of(loaded.tokenizer(*pairs, padding=True, return_tensors="pt"))
+    return AdaptedModel(loaded.model, **options), Batch.of(loaded.tokenizer(*pairs, padding=True, return_tensors="pt"))
 
 
 def test_the_losses_have_the_values_worked_out_by_hand():
@@ -66,7 +66,7 @@ def test_the_losses_have_the_values_worked_out_by_hand():
 def test_distilbert_adapts_26_tensors_of_19968_numbers():
     with torch.device("meta"):
         model = transformers.DistilBertForQuestionAnswering(transformers.DistilBertConfig())
-    trainable = Subject(model).trainable
+    trainable = AdaptedModel(model).trainable
     assert (len(trainable), sum(parameter.numel() for parameter in trainable)) == (26, 19_968)
 
 

@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robustqa.data.records import Example
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
-from robustqa.inference.decode import Decoding, decode
-from robustqa.inference.logits import blank_logits
+from robustqa.results.decode import Decoding, decode
+from robustqa.results.logits import blank_logits
 
-ENCODERS = {family: Encoder(tiny.tokenizer(family)) for family in ["distilbert", "roberta", "xlm-roberta"]}
+ENCODERS = {family: PairTokenizer(tiny.tokenizer(family)) for family in ["distilbert", "roberta", "xlm-roberta"]}
 
 
 def logits_for(contexts, question="where", family="distilbert", **settings):

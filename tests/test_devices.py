@@ -15,9 +15,8 @@ import torch
 from runs import manifest, questions, training, weights
 from test_resume import after_calls, interrupt
 
-from robustqa import hardware
 from robustqa.data.batches import pad
-from robustqa.models import packing
+from robustqa.models import hardware, packing
 from robustqa.models.forward import span_logits
 from robustqa.models.loading import load_model
 from robustqa.models.sources import find_model

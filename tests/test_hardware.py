@@ -3,7 +3,7 @@ import torch
 from runs import manifest, questions, training
 
 from robustqa.errors import UserError
-from robustqa.hardware import choose_hardware
+from robustqa.models.hardware import choose_hardware
 
 
 @pytest.mark.parametrize(

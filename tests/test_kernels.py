@@ -11,8 +11,7 @@ import torch
 from test_packing import ROWS, assert_same_gradients, learner_for
 from transformers import AutoModelForQuestionAnswering
 
-from robustqa import hardware
-from robustqa.models import _kernels, packing
+from robustqa.models import _kernels, hardware, packing
 from robustqa.models._blocks import stock_blocks
 from robustqa.models.forward import MASKED, span_logits
 from robustqa.training import qa

@@ -14,12 +14,13 @@ import tiny
 from runs import manifest, training
 from tiny_translator import save_translator
 
-from robustqa import hardware, storage
+from robustqa import storage
 from robustqa.augment import translators
 from robustqa.augment.wordnet import load_wordnet
+from robustqa.jobs import cluster
+from robustqa.models import hardware
 from robustqa.models.loading import load_model
 from robustqa.models.sources import find_model
-from robustqa.sweep import cluster
 from robustqa.training import state
 
 ROOT = Path(__file__).parent.parent

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from runs import eval_f1
 
-from robustqa.data.conll import Entity, Sentence, bio, entities, read_conll
-from robustqa.data.words import make_rows
 from robustqa.errors import UserError
+from robustqa.ner.conll import Entity, Sentence, bio, entities, read_conll
+from robustqa.ner.tagging import Tagging, entity_score, read_tagging, save_tagging
+from robustqa.ner.words import make_rows
 from robustqa.results.evaluations import System, saved_evaluations
-from robustqa.results.tagging import Tagging, entity_score, read_tagging, save_tagging
 
 TOKENIZERS = {family: tiny.tokenizer(family) for family in ("bert", "roberta", "xlm-roberta")}
 TAGS = st.lists(st.sampled_from(["O", "B-A", "I-A", "E-A", "S-A", "B-B", "I-B"]), max_size=12)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from runs import differing, manifest, training, weights
 
 from robustqa.data.records import Answer, Example
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.training.occurrences import any_span_loss, padded_targets, window_targets
 
@@ -59,7 +59,7 @@ def test_cls_is_the_target_only_where_the_whole_group_has_none():
 def test_every_target_spells_the_answer_and_every_occurrence_is_a_target(words, overlap):
     context = " ".join(["red blue", *words])
     example = Example("1", "what", context, (Answer("red blue", 0),))
-    encoder = Encoder(tiny.tokenizer("distilbert"))
+    encoder = PairTokenizer(tiny.tokenizer("distilbert"))
     size = len(encoder.tokenize(["red blue"]).ids)
     windows = make_windows([example], encoder, WindowSettings(28, size + overlap, 4), cache=False)
     found = set()

@@ -9,11 +9,11 @@ from transformers import AutoModelForMaskedLM, AutoModelForQuestionAnswering
 from robustqa.data.batches import cut_into_pieces
 from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
-from robustqa.hardware import choose_hardware
 from robustqa.inference.evaluate import Evaluator
 from robustqa.models import packing
 from robustqa.models.dropout import dropout
 from robustqa.models.forward import MASKED, span_logits
+from robustqa.models.hardware import choose_hardware
 from robustqa.training import mlm, qa, sampling
 from robustqa.training.learner import Learner
 from robustqa.training.task import TrainSettings

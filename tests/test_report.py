@@ -10,7 +10,6 @@ from synthetic import answers, edit, evaluate, member, model, questions, sweep, 
 
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
-from robustqa.inference.decode import Prediction
 from robustqa.report import mistakes, scores
 from robustqa.report.analysis import analyse, auroc, calibration_error
 from robustqa.report.answer_figures import word_counts
@@ -21,6 +20,7 @@ from robustqa.report.lineage import Ancestry, lineages
 from robustqa.report.resampling import estimates
 from robustqa.report.score_figures import line_name, lines_along
 from robustqa.report.systems import check_name, comparisons
+from robustqa.results.decode import Prediction
 from robustqa.results.evaluations import System
 from robustqa.results.intervals import interval
 

@@ -6,11 +6,11 @@ import tiny
 from runs import eval_f1, questions, training
 
 from robustqa.data.records import Answer, Example
-from robustqa.inference.decode import Decoding
-from robustqa.inference.logits import Logits
 from robustqa.inference.members import Member
 from robustqa.inference.selection import folds, select
+from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import System, from_logits, saved_evaluations
+from robustqa.results.logits import Logits
 
 
 def asked(dataset, passages, each=1):

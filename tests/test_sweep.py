@@ -13,11 +13,11 @@ import tiny
 from filelock import FileLock
 
 from robustqa.errors import UserError
+from robustqa.jobs import store, workers
+from robustqa.jobs.job import Job
+from robustqa.jobs.runner import Progress, run_jobs
+from robustqa.jobs.store import Product
 from robustqa.results.evaluations import read_header
-from robustqa.sweep import store, workers
-from robustqa.sweep.jobs import Job
-from robustqa.sweep.runner import Progress, run_jobs
-from robustqa.sweep.store import Product
 
 FAMILY = """
 baseline = "given"

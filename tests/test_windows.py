@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robustqa.data.records import Answer, Example
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError
-from robustqa.inference.logits import blank_logits
+from robustqa.results.logits import blank_logits
 
 FAMILIES = ["distilbert", "bert", "roberta", "xlm-roberta"]
-ENCODERS = {family: Encoder(tiny.tokenizer(family)) for family in FAMILIES}
+ENCODERS = {family: PairTokenizer(tiny.tokenizer(family)) for family in FAMILIES}
 
 
 def labelled_text(context, answer, start, family="distilbert", question="where", **settings):

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from runs import eval_f1, manifest, questions, training
 
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.data.writer import write_squad
 from robustqa.training import views, xtune
 
-ENCODER = Encoder(tiny.tokenizer("bert"))
+ENCODER = PairTokenizer(tiny.tokenizer("bert"))
 WORDS = {word: ["large barn", "x"] for word in ["market", "busy", "lives", "where", "oslo"]}
 
 

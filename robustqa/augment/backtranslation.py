@@ -66,7 +66,7 @@ def _routes(engine: str, languages: Sequence[str] | None, models: Sequence[str] 
 
         return local_routes(models, languages)
     if engine == "textaugment":
-        from robustqa.augment.library import translation_routes
+        from robustqa.augment.textaugment_engine import translation_routes
 
         return translation_routes(languages)
     from robustqa.augment.google import google_routes

@@ -94,11 +94,11 @@ def _augmenter(settings: Settings) -> Augmenter:
 
         vectors = load_vectors(settings.model, settings.vectors)
     if settings.engine == "textaugment":
-        from robustqa.augment import library
+        from robustqa.augment import textaugment_engine
 
         if vectors is not None:
-            return library.word2vec(vectors)
-        return library.eda if settings.method == "eda" else library.wordnet
+            return textaugment_engine.word2vec(vectors)
+        return textaugment_engine.eda if settings.method == "eda" else textaugment_engine.wordnet
     if vectors is not None:
         from robustqa.augment.vectors import neighbours
 

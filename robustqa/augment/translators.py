@@ -10,7 +10,7 @@ import transformers
 
 from robustqa.augment.round_trips import Leg, Route
 from robustqa.errors import UserError, first_line
-from robustqa.hardware import choose_hardware
+from robustqa.models.hardware import choose_hardware
 from robustqa.models.loading import _NO_REMOTE_CODE
 from robustqa.models.sources import ModelSource, find_model
 

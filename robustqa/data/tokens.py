@@ -51,7 +51,7 @@ class Template:
         return len(self.before) + len(self.between) + len(self.after)
 
 
-class Encoder:
+class PairTokenizer:
     """A tokenizer that never truncates or pads, and that reads a "[SEP]" in a user's text as text."""
 
     def __init__(self, tokenizer: Any) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from robustqa.data.records import Example
-from robustqa.data.tokens import Encoder, Template, Tokens
+from robustqa.data.tokens import PairTokenizer, Template, Tokens
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -75,7 +75,11 @@ def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def make_windows(
-    examples: Sequence[Example], encoder: Encoder, settings: WindowSettings, cache: bool = True, recompute: bool = False
+    examples: Sequence[Example],
+    encoder: PairTokenizer,
+    settings: WindowSettings,
+    cache: bool = True,
+    recompute: bool = False,
 ) -> Windows:
     numbers: dict[str, int] = {}
     passage = np.array([numbers.setdefault(example.context, len(numbers)) for example in examples], np.int64)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from robustqa.errors import UserError
-from robustqa.inference.decode import Spans
-from robustqa.inference.logits import Logits
 from robustqa.inference.members import Member
 from robustqa.results import _rules
+from robustqa.results.decode import Spans
 from robustqa.results.evaluations import Evaluation, System, from_logits
+from robustqa.results.logits import Logits
 
 
 def vote(members: Sequence[Member]) -> Evaluation:

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from robustqa.data.records import Example
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, make_windows
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
-from robustqa.inference.decode import Decoding
 from robustqa.inference.predict import predict
+from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length, load_trained
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations
+from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import Evaluation, System
 from robustqa.storage import digest
 
@@ -53,7 +53,7 @@ class Evaluator:
     def windows(self, source: ModelSource, loaded: Loaded, examples: Sequence[Example]) -> Windows:
         settings = window_settings(source, self.window_changes)
         check_length(loaded, settings.max_length)
-        return make_windows(examples, Encoder(loaded.tokenizer), settings, recompute=self.recompute)
+        return make_windows(examples, PairTokenizer(loaded.tokenizer), settings, recompute=self.recompute)
 
     def evaluate(self, source: ModelSource, examples: Sequence[Example], save_dir: Path) -> Evaluation:
         """The model's evaluation: one saved earlier, or else a new one, which is saved in `save_dir`."""

@@ -14,11 +14,11 @@ from transformers import PreTrainedModel
 from robustqa.data.batches import Batch, cut_into_pieces, window_batch
 from robustqa.data.windows import Windows
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
-from robustqa.inference.logits import Logits, blank_logits
 from robustqa.models.forward import span_logits
+from robustqa.models.hardware import Hardware
 from robustqa.models.packing import packs
 from robustqa.progress import progress_bar
+from robustqa.results.logits import Logits, blank_logits
 from robustqa.storage import digest, read_arrays, write_arrays
 
 log = logging.getLogger(__name__)

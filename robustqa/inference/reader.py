@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from robustqa.data.records import Example
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import make_windows
 from robustqa.errors import UserError
-from robustqa.hardware import choose_hardware
-from robustqa.inference.decode import N_BEST, Decoding, Prediction, decode
 from robustqa.inference.evaluate import window_settings
 from robustqa.inference.predict import predict
+from robustqa.models.hardware import choose_hardware
 from robustqa.models.loading import check_length, load_trained
 from robustqa.models.sources import find_model
+from robustqa.results.decode import N_BEST, Decoding, Prediction, decode
 
 
 class Reader:
@@ -42,7 +42,7 @@ class Reader:
         self._windows = window_settings(source, windows)
         check_length(loaded, self._windows.max_length)
         self._decoding = Decoding(max_answer_length=max_answer_length)
-        self._encoder = Encoder(loaded.tokenizer)
+        self._encoder = PairTokenizer(loaded.tokenizer)
         self._hardware = choose_hardware(device, precision)
         self.model = self._hardware.prepare(loaded.model)
 

@@ -10,11 +10,11 @@ import numpy as np
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference.combine import aligned_logits, ensemble_system
-from robustqa.inference.decode import decode
-from robustqa.inference.logits import Logits, joined
 from robustqa.inference.members import Member
+from robustqa.results.decode import decode
 from robustqa.results.evaluations import Evaluation, from_logits
 from robustqa.results.intervals import interval
+from robustqa.results.logits import Logits, joined
 from robustqa.results.metrics import marks
 
 FOLDS = 10

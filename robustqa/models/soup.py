@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
+from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, load_trained, save_model
 from robustqa.models.sources import ModelSource, find_model
 from robustqa.results.runs import CHECKPOINT, MANIFEST, Run, manifest_if_readable, start_manifest

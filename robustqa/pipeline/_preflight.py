@@ -13,11 +13,11 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import window_batch
 from robustqa.data.readers import read_datasets
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError, first_line
-from robustqa.hardware import Hardware, choose_hardware
 from robustqa.inference.predict import predict
+from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained, pretrained_ancestor
 from robustqa.models.sources import find_model
 from robustqa.pipeline.plan import DEV, TEST, TRAIN, Plan
@@ -131,7 +131,7 @@ def _device(plan: Plan, loaded: Loaded) -> str:
 def _predict_and_train(model: PreTrainedModel, tokenizer: Tokenizer, hardware: Hardware) -> dict[str, Tensor]:
     """On a long window and a short one, with dropout off, because each device draws its own masks."""
     examples = [read_datasets(SAMPLE / TRAIN, [name])[0] for name in ("race", "relation_extraction")]
-    windows = make_windows(examples, Encoder(tokenizer), WindowSettings())
+    windows = make_windows(examples, PairTokenizer(tokenizer), WindowSettings())
     logits = torch.from_numpy(predict(model, windows, hardware).scores)
 
     batch = window_batch(windows, np.arange(len(windows)), span=label_windows(windows, examples))

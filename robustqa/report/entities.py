@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robustqa.data.conll import entities, kinds
+from robustqa.ner.conll import entities, kinds
+from robustqa.ner.tagging import entity_score, ratio, tally
 from robustqa.report.analysis import Analysis, Scored, missing_names
 from robustqa.report.resampling import RESAMPLES, Estimates, intervals
 from robustqa.report.scores import system_table
 from robustqa.report.systems import Comparison, Row, grouped, with_baseline
 from robustqa.report.tables import Number, Table, Value
-from robustqa.results.tagging import entity_score, ratio, tally
 
 _AT_ONCE = 500  # resamples, which bounds the memory
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.inference.decode import Decoding, Prediction
+from robustqa.ner.tagging import Tags, read_tags
 from robustqa.results import uploads
+from robustqa.results.decode import Decoding, Prediction
 from robustqa.results.evaluations import EVALUATIONS, HEADER, System, read_answers, read_header
 from robustqa.results.runs import CHECKPOINT, MANIFEST, read_manifest
-from robustqa.results.tagging import Tags, read_tags
 from robustqa.storage import digest, read_versioned
 
 SWEEP, SWEEP_VERSION = "sweep.json", 1

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from robustqa.data.records import Answer, Example
-from robustqa.inference.decode import Prediction
 from robustqa.results import metrics
+from robustqa.results.decode import Prediction
 
 KINDS = RIGHT, TOO_LONG, TOO_SHORT, OVERLAPPING, ELSEWHERE = (
     "right",

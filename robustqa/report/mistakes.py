@@ -7,10 +7,10 @@ from itertools import pairwise
 from typing import Any
 
 from robustqa.data.records import Example
-from robustqa.inference.decode import Prediction
 from robustqa.report.analysis import Analysis
 from robustqa.report.grading import KINDS, RIGHT, Grade
 from robustqa.report.tables import Excerpt, Piece, Table, Value
+from robustqa.results.decode import Prediction
 from robustqa.storage import digest
 
 MARGIN = 90  # characters of the passage to keep on each side of an answer

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from robustqa.errors import UserError
-from robustqa.inference.decode import Decoding
 from robustqa.report.folders import Questions, Result, Sweep, Training, last_part
 from robustqa.report.lineage import Ancestry
+from robustqa.results.decode import Decoding
 from robustqa.storage import digest
 
 T = TypeVar("T")

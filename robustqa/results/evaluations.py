@@ -18,10 +18,10 @@ import numpy as np
 from robustqa._parent import LAUNCHER
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
-from robustqa.inference.decode import Decoding, Prediction, Spans, decode
-from robustqa.inference.logits import Logits
 from robustqa.progress import is_first_process
 from robustqa.results import _rules, leaderboard, metrics
+from robustqa.results.decode import Decoding, Prediction, Spans, decode
+from robustqa.results.logits import Logits
 from robustqa.results.runs import provenance
 from robustqa.storage import digest, read_arrays, read_versioned, write_arrays, write_versioned
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import cut_into_pieces
-from robustqa.hardware import Hardware
+from robustqa.models.hardware import Hardware
 from robustqa.models.packing import packs
 from robustqa.training.state import seed_step
 from robustqa.training.task import Task, TrainSettings

@@ -13,7 +13,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
+from robustqa.models.hardware import Hardware
 from robustqa.progress import progress_bar
 from robustqa.results.runs import Run
 from robustqa.storage import disk_usage

@@ -12,11 +12,11 @@ from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, cut_into_pieces, pad
-from robustqa.data.tokens import Encoder, Template
+from robustqa.data.tokens import PairTokenizer, Template
 from robustqa.data.windows import ranges
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
 from robustqa.models.forward import apply_head, encode
+from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Tokenizer
 from robustqa.models.packing import packs
 from robustqa.training.task import Task, Validation
@@ -64,7 +64,7 @@ class Corpus:
 def make_corpus(lines: Sequence[str], tokenizer: Tokenizer, max_length: int, rate: float, seed: int) -> Corpus:
     if tokenizer.mask_token_id is None:
         raise UserError("This model's tokenizer has no mask token, so it cannot be trained on masked text.")
-    encoder = Encoder(tokenizer)
+    encoder = PairTokenizer(tokenizer)
     tokens, template = encoder.cached(lines), encoder.template
     room = max_length - len(template.before) - len(template.after)
     if room < 1:

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, window_batch
 from robustqa.data.records import Example, dataset_numbers
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator, model_system
@@ -121,7 +121,7 @@ def qa_task(
 
     An `objective` brings its own rows, targets and loss.
     """
-    encoder = Encoder(tokenizer)
+    encoder = PairTokenizer(tokenizer)
     windows, dev_windows = (
         make_windows(part, encoder, settings, recompute=evaluator.recompute) for part in (examples, dev)
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from robustqa.data.records import Example
 from robustqa.data.text import read_text
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings
 from robustqa.errors import UserError
 
@@ -57,7 +57,11 @@ def split_rewordings(examples: Sequence[Example]) -> tuple[list[Example], list[E
 
 
 def paraphrased(
-    windows: Windows, examples: Sequence[Example], variants: Sequence[Example], encoder: Encoder, limits: WindowSettings
+    windows: Windows,
+    examples: Sequence[Example],
+    variants: Sequence[Example],
+    encoder: PairTokenizer,
+    limits: WindowSettings,
 ) -> Viewer:
     """The same passage tokens under another wording of the question, if it has one."""
     if not variants:
@@ -98,7 +102,7 @@ def code_switched(
     windows: Windows,
     examples: Sequence[Example],
     words: Mapping[str, list[str]],
-    encoder: Encoder,
+    encoder: PairTokenizer,
     limits: WindowSettings,
 ) -> Viewer:
     """Some words of the question and of the passage are translated, but never those of the answer."""

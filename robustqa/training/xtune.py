@@ -17,11 +17,11 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, pad, transfer
 from robustqa.data.records import Example
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
 from robustqa.models.forward import MASKED, span_logits
+from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, Tokenizer, load_trained
 from robustqa.models.packing import packs
 from robustqa.models.sources import find_model
@@ -127,7 +127,7 @@ def with_xtune(
     loss: XTuneLoss,
 ) -> Task:
     """The QA task on `examples`, with each row paired. In stage 2, row n + i trains on a view of window i."""
-    encoder, settings = Encoder(tokenizer), loss.settings
+    encoder, settings = PairTokenizer(tokenizer), loss.settings
     windows = make_windows(examples, encoder, limits)
     spans, count = label_windows(windows, examples), len(windows)
     original = viewer = views.unchanged(windows)

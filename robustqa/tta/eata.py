@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from robustqa.data.batches import Batch
-from robustqa.tta.subject import Subject, entropy
+from robustqa.tta.adapted_model import AdaptedModel, entropy
 
 
 def weighted_entropy(entropies: Tensor, threshold: float) -> Tensor:
@@ -16,7 +16,7 @@ def weighted_entropy(entropies: Tensor, threshold: float) -> Tensor:
     return (entropies * torch.exp(threshold - entropies.detach())).mean()
 
 
-def fisher_information(subject: Subject) -> list[Tensor]:
+def fisher_information(subject: AdaptedModel) -> list[Tensor]:
     """Each parameter's mean squared batch gradient, with the model's own answers as labels."""
     totals, batches = [torch.zeros_like(parameter) for parameter in subject.trainable], 0
     for batch in subject.calibration():
@@ -30,7 +30,7 @@ def fisher_information(subject: Subject) -> list[Tensor]:
 
 @dataclass
 class EATA:
-    subject: Subject
+    subject: AdaptedModel
     threshold: float = math.log(1000) / 2 - 1
     beta: float = 5e-4
 

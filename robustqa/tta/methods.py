@@ -1,4 +1,4 @@
-"""The adaptation methods by name. Each is called with a `Subject`, and gives a function from a batch to its logits."""
+"""The adaptation methods by name. Each takes an `AdaptedModel`, and gives a function from a batch to its logits."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -10,16 +10,16 @@ from torch import Tensor
 from robustqa.data.batches import Batch
 from robustqa.errors import UserError
 from robustqa.plugins import load_plugin
+from robustqa.tta.adapted_model import AdaptedModel
 from robustqa.tta.eata import EATA
 from robustqa.tta.oil import OIL
 from robustqa.tta.pcl import PCL
-from robustqa.tta.subject import Subject
 from robustqa.tta.tent import Tent
 
 Method = Callable[[Batch], Tensor]
 
 
-def no_adaptation(subject: Subject) -> Method:
+def no_adaptation(subject: AdaptedModel) -> Method:
     return torch.no_grad()(subject.logits)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from robustqa.data.batches import Batch
-from robustqa.tta.subject import Subject
+from robustqa.tta.adapted_model import AdaptedModel
 
 
 def imitation(student: Tensor, teacher: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
@@ -22,7 +22,7 @@ class OIL(nn.Module):
     """A module, so that the teacher is saved with the rest when a run is interrupted."""
 
     def __init__(
-        self, subject: Subject, memory: int = 5, gamma: float = 0.5, alpha: float = 0.99, beta: float = 1.0
+        self, subject: AdaptedModel, memory: int = 5, gamma: float = 0.5, alpha: float = 0.99, beta: float = 1.0
     ) -> None:
         super().__init__()
         self.subject, self.gamma, self.alpha, self.beta = subject, gamma, alpha, beta

@@ -8,19 +8,19 @@ from torch import Tensor
 from robustqa.data.batches import Batch
 from robustqa.models.dropout import dropout
 from robustqa.models.forward import encode
-from robustqa.tta.subject import Subject, cross_entropy, entropy
+from robustqa.tta.adapted_model import AdaptedModel, entropy, soft_cross_entropy
 
 
 def consistency(clean: Tensor, perturbed: Tensor, loss: str = "paper") -> Tensor:
     """The paper's KL(p' || p), or the CE(p, p') that its authors' code minimises. Neither side is detached."""
     if loss == "paper":
-        return (cross_entropy(perturbed, clean) - entropy(perturbed)).mean()
-    return cross_entropy(clean, perturbed).mean()
+        return (soft_cross_entropy(clean, target=perturbed) - entropy(perturbed)).mean()
+    return soft_cross_entropy(perturbed, target=clean).mean()
 
 
 @dataclass
 class PCL:
-    subject: Subject
+    subject: AdaptedModel
     dropout: float = 0.3
     noise: float = 1.0  # the standard deviation
     loss: str = "paper"

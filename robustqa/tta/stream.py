@@ -15,14 +15,14 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
 from robustqa.inference.predict import Outputs
+from robustqa.models.hardware import Hardware
 from robustqa.progress import progress_bar
 from robustqa.training import state
 from robustqa.training.board import Board
 from robustqa.tta import guard
+from robustqa.tta.adapted_model import AdaptedModel, entropy
 from robustqa.tta.methods import find_method
-from robustqa.tta.subject import Subject, entropy
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ class Stream:
 
     def _run_segment(self, batches: list[np.ndarray], saved: dict[str, np.ndarray] | None) -> None:
         at, settings = self._at, self.settings
-        subject = Subject(copy.deepcopy(self.source), settings.lr, settings.parameters, self.hardware.scaler())
+        subject = AdaptedModel(copy.deepcopy(self.source), settings.lr, settings.parameters, self.hardware.scaler())
         subject.calibration = lambda: self._calibration_batches(batches)
         with self.hardware.autocast():
             method = find_method(settings.method)(subject, **settings.options)
@@ -139,7 +139,7 @@ class Stream:
         if fault:
             self._fall_back(subject, batches, fault)
 
-    def _inspect(self, subject: Subject, batch: Batch, logits: Tensor, batches: int) -> str | None:
+    def _inspect(self, subject: AdaptedModel, batch: Batch, logits: Tensor, batches: int) -> str | None:
         """Log the batch's measures, and say what is wrong if the guard finds a fault."""
         at, counted = self._at, subject.counted(logits, batch)
         measures = {name: float(value) for name, value in subject.measures.items()}
@@ -165,7 +165,7 @@ class Stream:
         return fault
 
     @torch.no_grad()
-    def _fall_back(self, subject: Subject, batches: list[np.ndarray], fault: str) -> None:
+    def _fall_back(self, subject: AdaptedModel, batches: list[np.ndarray], fault: str) -> None:
         at = self._at
         message = (
             f"Adaptation collapsed by batch {at.batch} of {len(batches)}: {fault}. "
@@ -190,7 +190,7 @@ class Stream:
             samples.outputs.collate(rows).to(self.hardware.device) for rows in batches[: self.settings.fisher_batches]
         )
 
-    def _save(self, modules: nn.Module, subject: Subject) -> None:
+    def _save(self, modules: nn.Module, subject: AdaptedModel) -> None:
         if self.state_file:
             with state.uninterrupted():
                 notes = {"position": asdict(self._at), "events": self._board.sizes()}

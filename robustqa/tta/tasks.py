@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel
 
-from robustqa.data.conll import Sentence, read_conll
 from robustqa.data.readers import read_file
 from robustqa.data.records import Example, dataset_numbers
 from robustqa.data.windows import Windows
 from robustqa.inference.evaluate import Evaluator
-from robustqa.inference.logits import Logits, blank_logits
 from robustqa.inference.predict import window_outputs
-from robustqa.inference.tagger import Tagger, labels_of, word_outputs
 from robustqa.models.sources import ModelSource
+from robustqa.ner.conll import Sentence, read_conll
+from robustqa.ner.tagger import Tagger, labels_of, word_outputs
+from robustqa.ner.tagging import Tagging
 from robustqa.results.evaluations import Evaluation, System, from_logits
-from robustqa.results.tagging import Tagging
+from robustqa.results.logits import Logits, blank_logits
 from robustqa.tta.stream import Samples
 
 

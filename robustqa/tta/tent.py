@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from robustqa.data.batches import Batch
-from robustqa.tta.subject import Subject, entropy
+from robustqa.tta.adapted_model import AdaptedModel, entropy
 
 
 @dataclass
 class Tent:
-    subject: Subject
+    subject: AdaptedModel
     dropout: float = 0.0  # the PCL paper runs Tent at 0.1, for the prediction too
 
     def __post_init__(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robustqa.data.records import Example
-from robustqa.hardware import Hardware
+from robustqa.models.hardware import Hardware
 from robustqa.models.sources import ModelSource
 from robustqa.results import _rules
 from robustqa.results.origins import origins

@@ -10,13 +10,13 @@ from typing import Any
 from robustqa.augment.methods import Settings
 from robustqa.data.readers import find_dataset
 from robustqa.errors import UserError
+from robustqa.jobs.flags import Parse, checked, script_defaults
+from robustqa.jobs.grid import ANSWERING, Entry, Grid, suggestion
 from robustqa.models.sources import find_model
 from robustqa.pipeline.ledger import content_of
 from robustqa.pipeline.plan import COURSE_INDOMAIN, DEV, TEST, TRAIN
 from robustqa.plugins import plugin_digest
 from robustqa.storage import digest
-from robustqa.sweep.flags import Parse, checked, script_defaults
-from robustqa.sweep.grid import ANSWERING, Entry, Grid, suggestion
 
 TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")
 # The flags that can name another entry as @NAME, and the scripts whose result each can take.

@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from robustqa.data.conll import read_conll
 from robustqa.data.readers import inspect_file
 from robustqa.data.text import read_text
+from robustqa.jobs.job import Job, data_files
+from robustqa.ner.conll import read_conll
 from robustqa.results.runs import MANIFEST, manifest_if_readable
-from robustqa.sweep.jobs import Job, data_files
 
 TRAINING_RATE, PREDICTING_RATE = 400, 1300  # DistilBERT's tokens a second on 2 cores
 START_SECONDS = 6  # importing torch

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from robustqa.errors import UserError
-from robustqa.sweep.grid import suggestion
+from robustqa.jobs.grid import suggestion
 
 # From a script's name and arguments to its settings, or a UserError. The parsers live outside the package.
 Parse = Callable[[str, Sequence[str]], dict[str, Any]]

@@ -11,11 +11,11 @@ from threading import Event
 from filelock import Timeout
 
 from robustqa.errors import UserError
+from robustqa.jobs import store
+from robustqa.jobs.job import Job
+from robustqa.jobs.store import Product
+from robustqa.jobs.workers import Worker
 from robustqa.pipeline.ledger import Command, spell
-from robustqa.sweep import store
-from robustqa.sweep.jobs import Job
-from robustqa.sweep.store import Product
-from robustqa.sweep.workers import Worker
 
 log = logging.getLogger(__name__)
 

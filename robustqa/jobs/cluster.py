@@ -8,8 +8,8 @@ from threading import Event, Lock
 import submitit
 
 from robustqa.errors import UserError, first_line
+from robustqa.jobs.workers import Worker, launch_logged
 from robustqa.pipeline.ledger import Command
-from robustqa.sweep.workers import Worker, launch_logged
 
 # submitit's own limit is 5 minutes, which hardly any training meets.
 DEFAULTS = {

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from robustqa.data.conll import Sentence, conll_text, entities
+from robustqa.ner.conll import Sentence, conll_text, entities
 from robustqa.progress import is_first_process
 from robustqa.results import evaluations
 from robustqa.results.evaluations import ARRAYS, EVALUATION_VERSION, QUESTIONS, System

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from robustqa.columns import aligned
+from robustqa.jobs.grid import Grid
+from robustqa.jobs.job import Cell
+from robustqa.jobs.runner import Progress
 from robustqa.results.evaluations import read_answers, read_header
 from robustqa.results.intervals import paired_gain
 from robustqa.results.metrics import marks
 from robustqa.storage import write_versioned
-from robustqa.sweep.grid import Grid
-from robustqa.sweep.jobs import Cell
-from robustqa.sweep.runner import Progress
 
 SWEEP_VERSION = 1
 

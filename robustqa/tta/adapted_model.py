@@ -11,7 +11,7 @@ from robustqa.errors import UserError
 from robustqa.models.forward import apply_head, encode, span_head
 
 
-class Subject(nn.Module):
+class AdaptedModel(nn.Module):
     """Wraps a QA or token-classification model, and freezes all of it but the `parameters`: "layernorm" or "all".
 
     Logits are [rows, distributions, classes] in fp32: start and end over a window's positions, or each token over tags.
@@ -65,10 +65,10 @@ class Subject(nn.Module):
         torch.clear_autocast_cache()  # it would go on serving casts of the old weights
 
 
-def cross_entropy(target: Tensor, logits: Tensor) -> Tensor:
+def soft_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
     """Each row's -sum p log q in nats, where p and q are the softmaxes of `target` and `logits`."""
     return -(target.softmax(-1) * logits.log_softmax(-1)).sum(-1)
 
 
 def entropy(logits: Tensor) -> Tensor:
-    return cross_entropy(logits, logits)
+    return soft_cross_entropy(logits, logits)

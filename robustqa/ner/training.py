@@ -9,17 +9,17 @@ from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
-from robustqa.data.conll import Sentence, bio, entities, kinds
-from robustqa.data.words import make_rows
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
-from robustqa.inference.tagger import check_tags, labels_of, tag
 from robustqa.models.forward import tag_logits
+from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, load_model, save_model
 from robustqa.models.sources import ModelSource
+from robustqa.ner.conll import Sentence, bio, entities, kinds
+from robustqa.ner.tagger import check_tags, labels_of, tag
+from robustqa.ner.tagging import Tagging
+from robustqa.ner.words import make_rows
 from robustqa.results.evaluations import System
 from robustqa.results.runs import CHECKPOINT
-from robustqa.results.tagging import Tagging
 from robustqa.training.qa import score_tags
 from robustqa.training.task import Task, Validation
 

@@ -15,10 +15,10 @@ from typing import Any
 
 from filelock import FileLock
 
+from robustqa.jobs.flags import program, words
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, data_files
 from robustqa.pipeline.ledger import Command, Ledger
 from robustqa.results.evaluations import QUESTIONS, saved_evaluations
-from robustqa.sweep.flags import program, words
-from robustqa.sweep.jobs import AUGMENTING, TRAINING, Job, data_files
 
 LEDGERS = ".ledger"
 Launcher = Callable[[Command], None]

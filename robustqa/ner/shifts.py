@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from robustqa.augment import wordlists
-from robustqa.data.conll import Entity, Sentence, bio, entities
 from robustqa.errors import UserError
+from robustqa.ner.conll import Entity, Sentence, bio, entities
 
 if TYPE_CHECKING:
-    from robustqa.hardware import Hardware
+    from robustqa.models.hardware import Hardware
     from robustqa.models.loading import Loaded
 
 MOST_WORDS = 3  # replaced in a sentence
@@ -57,9 +57,9 @@ def swap_context(sentences: Sequence[Sentence], masked: "Loaded", hardware: "Har
     import torch
 
     from robustqa.data.batches import cut_into_pieces
-    from robustqa.data.words import make_rows
     from robustqa.models.forward import apply_head, encode
     from robustqa.models.loading import whole_words
+    from robustqa.ner.words import make_rows
     from robustqa.progress import progress_bar
 
     tokenizer, model = masked.tokenizer, hardware.prepare(masked.model)

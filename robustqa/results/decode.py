@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from robustqa.inference.logits import Logits
+from robustqa.results.logits import Logits
 
 N_BEST = 20
 CHUNK = 128  # windows decoded at a time, so that the arrays stay in the processor's cache

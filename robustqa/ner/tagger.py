@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 from transformers import PreTrainedModel
 
-from robustqa.data.conll import Sentence, kinds
-from robustqa.data.words import WordRows, make_rows
 from robustqa.errors import UserError
-from robustqa.hardware import Hardware
 from robustqa.inference.evaluate import Evaluator, find_saved, timing, window_settings
 from robustqa.inference.predict import Outputs, fill_outputs
 from robustqa.models.forward import tag_logits
+from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length, load_model
 from robustqa.models.sources import ModelSource
-from robustqa.results.tagging import Tagging, read_tagging, save_tagging
+from robustqa.ner.conll import Sentence, kinds
+from robustqa.ner.tagging import Tagging, read_tagging, save_tagging
+from robustqa.ner.words import WordRows, make_rows
 
 log = logging.getLogger(__name__)
 

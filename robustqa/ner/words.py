@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from robustqa.data.batches import Batch, pad
-from robustqa.data.conll import Sentence
-from robustqa.data.tokens import Encoder
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import ranges
 from robustqa.errors import UserError
+from robustqa.ner.conll import Sentence
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class WordRows:
 
 
 def make_rows(sentences: Sequence[Sentence], tokenizer: Any, max_length: int) -> WordRows:
-    encoder = Encoder(tokenizer)
+    encoder = PairTokenizer(tokenizer)
     template = encoder.template
     room = max_length - len(template.before) - len(template.after)
     if room < 1:

@@ -1,0 +1,1 @@
+from robustqa.augment.textaugment_engine import *

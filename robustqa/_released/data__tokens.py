@@ -1,0 +1,3 @@
+from robustqa.data.tokens import PairTokenizer
+
+Encoder = PairTokenizer

@@ -1,0 +1,1 @@
+from robustqa.models.hardware import *

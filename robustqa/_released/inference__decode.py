@@ -1,0 +1,1 @@
+from robustqa.results.decode import *

@@ -1,0 +1,1 @@
+from robustqa.results.logits import *

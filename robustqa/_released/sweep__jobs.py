@@ -1,0 +1,1 @@
+from robustqa.jobs.job import *

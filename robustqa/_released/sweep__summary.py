@@ -1,0 +1,1 @@
+from robustqa.jobs.summary import *

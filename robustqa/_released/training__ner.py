@@ -1,0 +1,1 @@
+from robustqa.ner.training import *

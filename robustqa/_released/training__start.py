@@ -1,0 +1,1 @@
+from robustqa.training.identity import *

@@ -1,0 +1,1 @@
+"""Tagging named entities: all that differs from answering questions."""
