@@ -1,0 +1,14 @@
+"""The names of the course's data folders, and where the built-in sample is."""
+
+from pathlib import Path
+
+INDOMAIN_TRAIN = "indomain_train"
+INDOMAIN_VAL = "indomain_val"
+TRAIN = "oodomain_train"
+DEV = "oodomain_val"
+TEST = "oodomain_test"
+
+# The files that the course puts in each of the two in-domain folders.
+COURSE_INDOMAIN = ("squad", "nat_questions", "newsqa")
+
+SAMPLE = Path(__file__).parent / "sample"
