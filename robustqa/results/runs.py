@@ -68,7 +68,7 @@ class Run:
         self._update(status="trained", results=results)
 
     def finish(self) -> None:
-        self._update(status="finished", finished=now())
+        self._update(status="finished", finished=now(), finished_by=this_command())
 
     def _update(self, **changes: Any) -> None:
         write_versioned(self.folder / MANIFEST, RUN_VERSION, read_manifest(self.folder) | changes)
