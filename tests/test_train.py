@@ -128,6 +128,8 @@ def test_the_rate_warms_up_and_decays():
     assert [linear.rate(step, 10) for step in (0, 1, 2, 6, 9)] == [0.5, 1.0, 1.0, 0.5, 0.125]
     assert TrainSettings(lr=1.0, decay="cosine").rate(5, 10) == pytest.approx(0.5)
     assert TrainSettings().rate(9, 10) == 3e-5
+    for decay in ("constant", "linear", "cosine"):
+        assert [TrainSettings(lr=1.0, warmup=0.9, decay=decay).rate(step, 2) for step in (0, 1)] == [0.5, 1.0]
 
 
 def test_one_variant_of_each_question_is_drawn_and_all_get_a_turn():

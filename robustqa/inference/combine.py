@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from robustqa.errors import UserError
 from robustqa.inference.members import Member
@@ -47,7 +48,7 @@ def shares_of(weights: Sequence[float], members: int) -> list[float]:
 
 def rank_weights(scores: Sequence[float]) -> list[float]:
     """1 for the lowest score, up to n for the highest. Equal scores share their ranks."""
-    return [sum(other < score for other in scores) + (scores.count(score) + 1) / 2 for score in scores]
+    return rankdata(scores).tolist()
 
 
 def aligned_logits(members: Sequence[Member]) -> list[Logits]:

@@ -35,7 +35,8 @@ class Reader:
         given = {"max_length": max_length, "overlap": overlap, "max_question_length": max_question_length}
         windows = {name: value for name, value in given.items() if value is not None}
         for name, value in (windows | {"max_answer_length": max_answer_length}).items():
-            if value < (least := int(name != "overlap")):
+            least = 0 if name == "overlap" else 1
+            if value < least:
                 raise UserError(f"{name} must be {least} or more, not {value}.")
         source = find_model(model)
         loaded = load_trained(source)

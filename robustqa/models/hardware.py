@@ -45,7 +45,8 @@ class Hardware:
         return self.rank == 0
 
     def __str__(self) -> str:
-        return f"{self.device.type} in {self.precision}" + (f", {self.processes} processes" * (self.processes > 1))
+        group = f", {self.processes} processes" if self.processes > 1 else ""
+        return f"{self.device.type} in {self.precision}{group}"
 
     def prepare(self, model: PreTrainedModel) -> PreTrainedModel:
         """Move the model here, and switch on the fast paths. None of them changes the mathematics."""

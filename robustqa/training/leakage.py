@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from robustqa.data._layout import DEV, TEST
 from robustqa.data.readers import find_dataset, inspect_file
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 
-HELD_OUT = ("oodomain_val", "oodomain_test")
+HELD_OUT = (DEV, TEST)
 
 
 def overlaps(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, get_scheduler
 
 from robustqa.data.batches import Batch
 from robustqa.plugins import load_plugin
@@ -41,8 +41,7 @@ def with_own_loss(task: Task, reference: str, model: PreTrainedModel, seed: int)
     """Put a user's `(model, batch) -> scalar` in place of the task's. A class is first called with the model."""
     found = load_plugin(reference)
     torch.manual_seed(seed)
-    is_class = inspect.isclass(found)
-    return replace(task, loss=found(model) if is_class else found)
+    return replace(task, loss=found(model) if inspect.isclass(found) else found)
 
 
 @dataclass(frozen=True)
@@ -64,10 +63,11 @@ class TrainSettings:
     def rate(self, step: int, total: int) -> float:
         """The learning rate of a step, counted from 0."""
         rising = round(self.warmup * total)
-        if step < rising:
-            return self.lr * (step + 1) / rising
-        gone = (step - rising) / (total - rising)
-        return self.lr * {"constant": 1.0, "linear": 1 - gone, "cosine": (1 + np.cos(np.pi * gone)) / 2}[self.decay]
+        name = "constant_with_warmup" if self.decay == "constant" else self.decay
+        # A schedule belongs to an optimiser. With one of its own, it has no state to resume.
+        schedule = get_scheduler(name, torch.optim.SGD([torch.zeros(0)]), rising, max(total, rising + 1))
+        # The library's warm-up would waste its first step on a rate of 0, so it is read one step ahead.
+        return self.lr * schedule.lr_lambdas[0](step + 1 if step < rising else step)
 
     def batches(self, task: Task) -> Iterator[tuple[np.ndarray, bool]]:
         """Each step's rows, and whether it ends an epoch. They depend on the seed alone, never on the hardware."""
