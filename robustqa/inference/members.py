@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from robustqa.data.readers import read_datasets
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator, find_saved
-from robustqa.models.sources import ModelSource, find_model
-from robustqa.results.evaluations import Evaluation, System, read_answers, read_evaluation, saved_evaluations
+from robustqa.models.sources import ModelSource, _find_again, find_model
+from robustqa.results import evaluations
+from robustqa.results.evaluations import Evaluation, System, saved_evaluations
 from robustqa.results.runs import CHECKPOINT, MANIFEST
 
 log = logging.getLogger(__name__)
@@ -37,14 +39,9 @@ class Member:
 def load_members(
     names: Sequence[str], examples: Sequence[Example], evaluator: Evaluator, save_dir: Path
 ) -> list[Member]:
-    """Each name is a run, a model, or a folder that an evaluation, an adaptation or another ensemble wrote."""
-    sources = [_model_of(name) for name in names]  # a wrong name should fail before any model has run
-    return [
-        Member(
-            name, _of_model(source, examples, evaluator, save_dir) if source else _of_folder(name, examples, evaluator)
-        )
-        for name, source in zip(names, sources, strict=True)
-    ]
+    """Each name is a run, a model, an evaluation folder, or the --save-dir of any script that wrote one."""
+    sources = {name: _model_of(name) for name in names}  # a wrong name should fail before any model has run
+    return [_load(name, sources[name], examples, examples, evaluator, save_dir) for name in names]
 
 
 def load_for(
@@ -52,29 +49,72 @@ def load_for(
 ) -> Member:
     """A member that is needed for some `datasets` only. Unless it has answered all the `examples`, it reads those."""
     needed = [example for example in examples if example.dataset in datasets]
-    if len(needed) == len(examples):
-        return load_members([name], examples, evaluator, save_dir)[0]
-    if source := _model_of(name):
-        found = _saved(source, examples, evaluator, save_dir)
-    elif found := _saved_in_folder(name, examples, evaluator):
-        return Member(name, found)
-    else:
-        source, evaluator = _model_behind(name, examples, evaluator)
-    return Member(name, found or evaluator.evaluate(source, needed, save_dir / "members" / source.digest))
+    return _load(name, _model_of(name), examples, needed, evaluator, save_dir)
+
+
+def read_dev(names: Sequence[str], folder: Path | None, datasets: Sequence[str], language: str | None) -> list[Example]:
+    """The labelled questions to weigh members on: those in `folder`, or without one those that all have answered."""
+    dev = (
+        read_datasets(folder, datasets, unique_ids=True, language=language) if folder else questions_all_answered(names)
+    )
+    if evaluations.split_of(dev) != "validation":
+        raise UserError("There is no labelled dev set to rank the members on. Set --val-dir, or give --weights.")
+    return dev
 
 
 def questions_all_answered(names: Sequence[str]) -> list[Example]:
     """The latest labelled questions on which every member has a saved evaluation. Empty if there are none."""
-    saved = [saved_evaluations(Path(name).expanduser()) for name in names]
+    paths = [Path(name).expanduser() for name in names]
+    saved = [_evaluations_of_system(path) if _holds_answers_only(path) else saved_evaluations(path) for path in paths]
     shared = set.intersection(*({header["questions"] for header in headers.values()} for headers in saved))
     common = (folder for folder, header in saved[0].items() if header["questions"] in shared and header["scores"])
-    return next((read_answers(folder)[0] for folder in common), [])
+    return next((evaluations.read_answers(folder)[0] for folder in common), [])
+
+
+def _load(
+    name: str,
+    source: ModelSource | None,
+    examples: Sequence[Example],
+    needed: Sequence[Example],
+    evaluator: Evaluator,
+    save_dir: Path,
+) -> Member:
+    """The member's saved answers to all the `examples`, or else its model's answers to those that are `needed`."""
+    if source is None:
+        path = Path(name).expanduser()
+        saved = _evaluations_of_system(path)
+        if found := find_saved(saved, examples, lambda _: True, evaluations.read_evaluation):
+            return Member(name, found.applied_to(examples, evaluator.decoding))
+        header = next(iter(saved.values()))
+        system, home = System(**header["system"]), _save_dir_of(path)
+        if system.kind != "model":
+            raise UserError(
+                f"The system in {name} has not answered these {len(examples):,} questions. "
+                f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."
+            )
+        source = _find_again(system.sources[0], path, "Put it back, or name it in --runs instead.")
+        evaluator = replace(evaluator, window_changes=system.settings["windows"])
+    else:
+        system, home = evaluator.system(source), source.run
+        for folder, header in saved_evaluations(home).items() if home else ():
+            if header["system"]["kind"] == "adapted":
+                log.warning(f"{name} joins as it was trained. For its adapted answers, name {folder} instead.")
+                break
+
+    spare = save_dir / "members" / source.digest
+    found = evaluator.find([home or spare, spare], examples, lambda other: _stands_for(other, system))
+    if not home or not os.access(home, os.W_OK) or len(needed) < len(examples):
+        home = spare
+    return Member(name, found or evaluator.evaluate(source, needed, home))
+
+
+def _holds_answers_only(path: Path) -> bool:
+    holds_model = any((path / part).exists() for part in (CHECKPOINT, MANIFEST, "config.json"))
+    return not holds_model and bool(saved_evaluations(path))
 
 
 def _model_of(name: str) -> ModelSource | None:
-    path = Path(name).expanduser()
-    holds_model = any((path / part).exists() for part in (CHECKPOINT, MANIFEST, "config.json"))
-    return None if not holds_model and saved_evaluations(path) else find_model(name)
+    return None if _holds_answers_only(Path(name).expanduser()) else find_model(name)
 
 
 def _stands_for(saved: System, wanted: System) -> bool:
@@ -83,54 +123,26 @@ def _stands_for(saved: System, wanted: System) -> bool:
     return first.digest == second.digest
 
 
-def _home(source: ModelSource, save_dir: Path) -> Path:
-    return source.run if source.run and os.access(source.run, os.W_OK) else save_dir / "members" / source.digest
+def _save_dir_of(path: Path) -> Path | None:
+    """`path`, or the folder that it was saved in if it is one evaluation. One that was copied out has none."""
+    if not (path / evaluations.HEADER).is_file():
+        return path
+    above = path.resolve().parent
+    return above.parent if above.name == evaluations.EVALUATIONS else None
 
 
-def _saved(source: ModelSource, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation | None:
-    own, wanted = _home(source, save_dir), evaluator.system(source)
-    return evaluator.find([source.run or own, own], examples, lambda saved: _stands_for(saved, wanted))
+def _evaluations_of_system(path: Path) -> dict[Path, dict[str, Any]]:
+    """All that one system has saved in or beside `path`, so that dev and test never mix two systems.
+
+    An evaluation folder stands for its own system, and a --save-dir for the last one that the user ran there.
+    """
+    named = saved_evaluations(path)
+    chosen = min(named.values(), key=_was_run_as_member)  # of equals, this is the newest
+    if chosen["task"] != "qa":
+        raise UserError(f"{path} holds tagged sentences, and the ensembles combine answers to questions.")
+    system, around = System(**chosen["system"]), named | saved_evaluations(_save_dir_of(path) or path)
+    return {folder: header for folder, header in around.items() if _stands_for(System(**header["system"]), system)}
 
 
-def _of_model(source: ModelSource, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation:
-    own = _home(source, save_dir)
-    for folder, header in saved_evaluations(source.run or own).items():
-        if header["system"]["kind"] == "adapted":
-            log.warning(f"{source.name} joins as it was trained. For its adapted answers, name {folder} instead.")
-            break
-    return _saved(source, examples, evaluator, save_dir) or evaluator.evaluate(source, examples, own)
-
-
-def _of_folder(name: str, examples: Sequence[Example], evaluator: Evaluator) -> Evaluation:
-    if found := _saved_in_folder(name, examples, evaluator):
-        return found
-    source, evaluator = _model_behind(name, examples, evaluator)
-    return evaluator.evaluate(source, examples, Path(name).expanduser())
-
-
-def _latest(name: str) -> tuple[Path, dict[str, Any]]:
-    """A folder that several systems have written to stands for the latest, so that dev and test never mix two."""
-    place, header = next(iter(saved_evaluations(Path(name).expanduser()).items()))
-    if header["task"] != "qa":
-        raise UserError(f"{name} holds tagged sentences, and the ensembles combine answers to questions.")
-    return place, header
-
-
-def _saved_in_folder(name: str, examples: Sequence[Example], evaluator: Evaluator) -> Evaluation | None:
-    latest = System(**_latest(name)[1]["system"])
-    found = find_saved([Path(name).expanduser()], examples, lambda saved: _stands_for(saved, latest), read_evaluation)
-    return found and found.applied_to(examples, evaluator.decoding)
-
-
-def _model_behind(name: str, examples: Sequence[Example], evaluator: Evaluator) -> tuple[ModelSource, Evaluator]:
-    """The model that wrote to a folder, and an evaluator with the windows that it had."""
-    place, header = _latest(name)
-    latest = System(**header["system"])
-    if latest.kind == "model" and place != Path(name).expanduser():
-        source = find_model(latest.sources[0]["run"] or latest.sources[0]["name"])
-        if source.digest == latest.sources[0]["digest"]:
-            return source, replace(evaluator, window_changes=latest.settings["windows"])
-    raise UserError(
-        f"The latest system in {name} has not answered these {len(examples):,} questions. "
-        f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."
-    )
+def _was_run_as_member(header: dict[str, Any]) -> bool:
+    return header["system"]["kind"] == "model" and header["command"][0].startswith("ensemble")

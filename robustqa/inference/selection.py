@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import compress
+from pathlib import Path
 
 import numpy as np
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference.combine import aligned_logits, ensemble_system
-from robustqa.inference.members import Member
+from robustqa.inference.evaluate import Evaluator
+from robustqa.inference.members import Member, load_for
 from robustqa.results.decode import decode
 from robustqa.results.evaluations import Evaluation, from_logits
 from robustqa.results.intervals import interval
@@ -36,6 +38,16 @@ class Selection:
             raise UserError(
                 f"The dev set has no labelled questions of {unknown[0]} to choose its members on. Set --val-datasets."
             )
+
+    def evaluate(self, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation:
+        """Answer new questions. Each member's model reads only the datasets that chose it."""
+        self.check(examples)
+        members = {}
+        for number, source in enumerate(self.held_out.system.sources):
+            datasets = self.datasets_of(number)
+            if any(example.dataset in datasets for example in examples):
+                members[number] = load_for(source["name"], datasets, examples, evaluator, save_dir)
+        return self.answer(examples, members)
 
     def answer(self, examples: Sequence[Example], members: Mapping[int, Member]) -> Evaluation:
         """Each of `members` has answered at least the datasets in which it has a weight."""

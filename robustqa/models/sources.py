@@ -2,9 +2,11 @@
 
 import json
 import logging
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from robustqa.errors import UserError, first_line
@@ -83,6 +85,28 @@ def find_model(name: str | Path) -> ModelSource:
             f"{source.run} is unfinished, so this is its best checkpoint so far. Its training command resumes it."
         )
     return source
+
+
+def _find_again(described: Mapping[str, Any], holder: Path, remedy: str) -> ModelSource:
+    """The model that `describe` once put on record in the folder `holder`, even if the project has moved since."""
+    name = described["run"] or described["name"]
+    if _is_absolute(name):
+        # A move changes the start of a path. So each of its endings is tried in each folder above this one.
+        parts, here = PureWindowsPath(name).parts, (holder.resolve(), Path.cwd())
+        starts = [start for folder in here for start in (folder, *folder.parents)]
+        places = [start.joinpath(*parts[cut:]) for cut in range(1, len(parts) + 1) for start in starts]
+        for place in dict.fromkeys([Path(name), *places]):
+            with suppress(UserError, OSError):
+                if _locate(place).digest == described["digest"]:
+                    return find_model(place)
+    elif (on_hub := find_model(name)).digest == described["digest"]:
+        return on_hub
+    raise UserError(f"The model {name}, which {holder} was made with, has moved or changed. {remedy}")
+
+
+def _is_absolute(name: str) -> bool:
+    """On whichever system the name was stored: Windows's rules know both kinds of slash."""
+    return bool(PureWindowsPath(name).anchor)
 
 
 def _locate(name: str | Path) -> ModelSource:
