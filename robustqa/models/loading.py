@@ -1,8 +1,9 @@
 """Load and save ordinary Hugging Face models and their tokenizers."""
 
 import logging
+import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import transformers
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, first_line
-from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, find_model
+from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, _find_again, _is_absolute, find_model
+from robustqa.results.runs import CHECKPOINT
 from robustqa.storage import SCRATCH_SUFFIX, commit
 
 log = logging.getLogger(__name__)
@@ -80,10 +82,22 @@ def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Seq
                 model.classifier.reset_parameters()
     except Exception as error:  # each weight format has errors of its own
         raise UserError(f"The model {source.name} does not load: {first_line(error)}") from error
+    _refuse_dropped(source, model, report["unexpected_keys"])
     fresh = frozenset(report["missing_keys"])
     if lost := sorted(name for name in fresh if name.startswith(f"{model.base_model_prefix}.") and "pool" not in name):
         raise UserError(f"{source.name} lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
     return Loaded(model.eval(), tokenizer, fresh)
+
+
+def _refuse_dropped(source: ModelSource, model: PreTrainedModel, unused: Iterable[str]) -> None:
+    """A published model may carry a pooler, another task's head or old leftovers, but none inside its blocks."""
+    as_trained = source.run and type(model).__name__ in (source.config.get("architectures") or ())
+    in_a_block = re.compile(rf"{model.base_model_prefix}\..*\.\d+\.")
+    if dropped := sorted(name for name in unused if "pooler" not in name and (as_trained or in_a_block.match(name))):
+        raise UserError(
+            f"{source.name} holds weights that a {type(model).__name__} has no place for, such as {dropped[0]}, and "
+            "would answer without them. Merge them into the model's own weights, or train it again without them."
+        )
 
 
 def load_trained(source: ModelSource) -> Loaded:
@@ -94,12 +108,33 @@ def load_trained(source: ModelSource) -> Loaded:
     return loaded
 
 
+def _load_error(run: Path) -> str | None:
+    """Why the checkpoint that we saved in this run does not load, if it does not."""
+    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):  # loading would guess a lost tokenizer
+        if not (run / CHECKPOINT / name).is_file():
+            return f"{run / CHECKPOINT / name} is missing"
+    source = ModelSource(str(run), run / CHECKPOINT, run)
+    try:
+        load_model(source, head="qa" if source.has_qa_head else "none")
+    except UserError as error:
+        return str(error)
+    return None
+
+
 def pretrained_ancestor(source: ModelSource) -> str | None:
     """The pretrained model that `source` was fine-tuned from: on record, or else known by its vocabulary and size."""
+    recorded = source.manifest.get("base_model")
+    if recorded and _is_absolute(recorded) and not Path(recorded, "config.json").exists():
+        # It has moved. Only the first run of the line knows its digest, so go up from parent to parent.
+        while source.run and source.manifest.get("base_model"):
+            source = _find_again(
+                source.manifest["parent"], source.run, "Put it back, or set tapt.py's --mlm-head-from."
+            )
+        return source.absolute_name
     config = source.config
     is_base_size = config.get("dim", config.get("hidden_size")) == 768
     known = BASE_TOKENIZERS.get((config.get("model_type", ""), config.get("vocab_size", 0))) if is_base_size else None
-    return source.manifest.get("base_model") or known
+    return recorded or known
 
 
 def check_length(loaded: Loaded, max_length: int) -> None:

@@ -8,8 +8,8 @@ import torch
 
 from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import Loaded, load_trained, save_model
-from robustqa.models.sources import ModelSource, find_model
+from robustqa.models.loading import Loaded, _load_error, load_trained, save_model
+from robustqa.models.sources import ModelSource, _find_again, find_model
 from robustqa.results.runs import CHECKPOINT, MANIFEST, Run, manifest_if_readable, start_manifest
 from robustqa.storage import digest
 
@@ -17,17 +17,12 @@ log = logging.getLogger(__name__)
 
 
 def parent_of(source: ModelSource) -> ModelSource:
-    """The model that a run was trained from: where it was then, or beside the run if their folder has moved."""
-    parent = source.manifest.get("parent")
-    if not parent or not source.run:
+    """The model that a run was trained from."""
+    if not source.run or not source.manifest.get("parent"):
         raise UserError(f"{source.name} has no parent on record. Name the parent among --runs instead.")
     if source.manifest["settings"].get("reinit_layers"):
         log.warning(f"{source.name} redrew some blocks, so averaging them with its parent's makes little sense.")
-    places = [Path(parent["run"]), source.run.resolve().with_name(Path(parent["run"]).name)] if parent["run"] else []
-    for name in [place for place in places if (place / CHECKPOINT).is_dir()] if places else [parent["name"]]:
-        if (found := find_model(name)).digest == parent["digest"]:
-            return found
-    raise UserError(f"{parent['name']}, the parent of {source.name}, has moved or changed. Name it among --runs.")
+    return _find_again(source.manifest["parent"], source.run, "Name it among --runs instead of --with-parent.")
 
 
 @torch.no_grad()
@@ -62,7 +57,7 @@ def make_soup(sources: Sequence[ModelSource], shares: Sequence[float], folder: P
     is_ours = old.get("fingerprint") == digest(identity)
     if hardware.share(holds_model and not is_ours):
         raise UserError(f"{folder} holds another model, which the average would overwrite. Choose another --save-dir.")
-    if hardware.is_main and (old.get("status") != "finished" or not any((folder / CHECKPOINT).glob("*.safetensors"))):
+    if hardware.is_main and (old.get("status") != "finished" or _load_error(folder)):
         mean = average_weights(sources, shares)
         details = {
             "parent": sources[0].describe(),

@@ -70,10 +70,11 @@ class Run:
     def finish(self) -> None:
         self._update(status="finished", finished=now(), finished_by=this_command())
 
-    def _update(self, **changes: Any) -> None:
-        write_versioned(self.folder / MANIFEST, RUN_VERSION, read_manifest(self.folder) | changes)
-        _delete(_previous(self.state))
-        _delete(self.state)
+    def _update(self, status: str, **changes: Any) -> None:
+        write_versioned(self.folder / MANIFEST, RUN_VERSION, read_manifest(self.folder) | {"status": status, **changes})
+        if status != "unfinished":
+            _delete(_previous(self.state))
+            _delete(self.state)
 
 
 def numbered_runs(save_dir: Path, name: str) -> dict[int, Path]:

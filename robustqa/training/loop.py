@@ -14,10 +14,12 @@ from transformers import PreTrainedModel
 
 from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
+from robustqa.models.loading import _load_error
 from robustqa.progress import progress_bar
 from robustqa.results.runs import Run
 from robustqa.storage import disk_usage
 from robustqa.training import state
+from robustqa.training._saveable import check_saveable
 from robustqa.training.board import Board
 from robustqa.training.learner import Learner
 from robustqa.training.task import Task, TrainSettings
@@ -25,6 +27,7 @@ from robustqa.training.task import Task, TrainSettings
 log = logging.getLogger(__name__)
 
 STEPS_PER_FLUSH = 20  # reading a loss makes the host wait for a GPU, so losses are read in bulk
+EARLY_CHECKS = (1, 10, 100, 1000)  # more than one, since an adapter starts as the identity and may grow slowly
 
 
 @dataclass
@@ -50,16 +53,22 @@ def train(
 ) -> Progress:
     """Train to the end, keep the best checkpoint in `run`, and record the progress and `results` in its manifest."""
     if run.results:
-        log.info("Its training has ended already.")
-        return Progress(**{name: run.results[name] for name in vars(Progress())})
+        if not (lost := _checkpoint_error(run, hardware)):
+            log.info("Its training has ended already.")
+            return Progress(**{name: run.results[name] for name in vars(Progress())})
+        log.warning(f"Its training had ended, but is done again because the checkpoint is lost. {lost}")
+        if hardware.is_main:
+            run._update("unfinished", results=None)
     learner = Learner(model, task, settings, hardware)
     ends_epoch = [last for _, last in settings.batches(task)]
     total = len(ends_epoch)
     journal = Journal(learner, run)
     progress = journal.progress
-    log.info(
-        f"Training for {total:,} steps on {hardware}" + f", resuming after step {progress.step:,}" * journal.resumed
-    )
+    resuming = f", resuming after step {progress.step:,}" if journal.resumed else ""
+    log.info(f"Training for {total:,} steps on {hardware}{resuming}")
+    if progress.best_step and (lost := _checkpoint_error(run, hardware)):
+        log.warning(f"The checkpoint of step {progress.best_step:,} is lost, so the best from here on is kept. {lost}")
+        journal._forget_best()
 
     def evaluate_if_due() -> None:
         step = progress.step
@@ -80,6 +89,8 @@ def train(
                 with state.uninterrupted():
                     learner.update(lr)
                     journal.record(loss, lr, int(task.lengths[rows].sum()))
+                if progress.step in EARLY_CHECKS:
+                    check_saveable(learner)
                 if progress.losses:
                     bar.set_postfix(NLL=f"{progress.losses[-1]:.3f}", refresh=False)
                 bar.update()
@@ -92,12 +103,18 @@ def train(
     finally:
         journal.board.close()
 
+    if lost := _checkpoint_error(run, hardware):  # the state is deleted next, and only it can mend the checkpoint
+        raise UserError(f"The checkpoint was lost in training. Repeat the command, which saves the last step. {lost}")
     if hardware.is_main:
         run.record_training(asdict(progress) | {"hardware": str(hardware), **(results or {})})
         size = disk_usage(run.folder) / 1e6
         log.info(f"Kept the checkpoint of step {progress.best_step:,}. {run.folder} uses {size:,.0f} MB.")
     hardware.share(None)  # nobody goes on to read the run before it is written
     return progress
+
+
+def _checkpoint_error(run: Run, hardware: Hardware) -> str | None:
+    return hardware.share(_load_error(run.folder) if hardware.is_main else None)
 
 
 class Journal:
@@ -157,11 +174,18 @@ class Journal:
             self._saved_step, self.saved_at = self.progress.step, time.monotonic()
         self._clock = time.perf_counter()
 
+    def _forget_best(self) -> None:
+        """The state must say so at once, or a later resume would take the next checkpoint for the lost one."""
+        self.progress.best_step, self.progress.best_score, self.progress.stale = None, None, 0
+        self._saved_step = -1
+        self.save()
+
     def evaluate(self) -> None:
         progress = self.progress
         log.info(f"Evaluating at step {progress.step:,}")
         self.learner.modules.eval()
         self.learner.optimizer.zero_grad()
+        check_saveable(self.learner)
         validation = self.learner.task.validate(self.learner.model)
         if not math.isfinite(validation.score):
             raise self._diverged("validation score")
@@ -176,11 +200,8 @@ class Journal:
         self._clock = time.perf_counter()
 
     def _diverged(self, what: str) -> UserError:
-        kept = (
-            f"The checkpoint of step {self.progress.best_step} is kept"
-            if self.progress.best_step
-            else "Nothing is saved"
-        )
+        best = self.progress.best_step
+        kept = f"The checkpoint of step {best} is kept" if best else "Nothing is saved"
         return UserError(
             f"The {what} stopped being finite by step {self.progress.step}. {kept}. Lower --lr, or add --warmup 0.1, "
             "--max-grad-norm 1 or --precision fp32: each keeps the effective batch."
