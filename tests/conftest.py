@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+from frozen import released  # noqa: F401  (a fixture)
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent.parent
