@@ -12,7 +12,10 @@ import shlex
 
 import args
 import util
-from robustqa.data import archives, audit, public, splitting
+from robustqa.data.archives import is_archive, unpack
+from robustqa.data.audit import audit_data
+from robustqa.data.public import download
+from robustqa.data.splitting import split_file
 
 
 def main() -> None:
@@ -20,21 +23,21 @@ def main() -> None:
     source, folder = flags.source, flags.data_dir
 
     if flags.split:
-        name = splitting.split_file(source, folder, flags.name, flags.shares, flags.seed)
-        audit.report_files([folder / split / f"{name}.json" for split in splitting.TARGET_SPLITS], folder)
+        name = split_file(source, folder, flags.name, flags.shares, flags.seed)
+        audit_data(folder, name)
         if all(flags.shares):
             command = ["robustqa", "run", "--profile", "cpu", "--data-dir", str(folder), "--datasets", name]
             util.log.info(f"Next: {shlex.join(command)}")
     elif flags.download:
         for collection in dict.fromkeys(flags.download):
-            public.download(collection, folder, flags.mirror, flags.seed)
-        audit.report(folder)
-    elif source and archives.is_archive(source):
-        count = archives.unpack(source, folder)
+            download(collection, folder, flags.mirror, flags.seed)
+        audit_data(folder)
+    elif source and is_archive(source):
+        count = unpack(source, folder)
         util.log.info(f"Unpacked {count:,} file(s) into {folder}.")
-        audit.report(folder)
+        audit_data(folder)
     else:
-        audit.report(source or folder)
+        audit_data(source or folder)
 
 
 if __name__ == "__main__":

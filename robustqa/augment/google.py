@@ -50,9 +50,7 @@ def _translate(source: str, target: str, texts: list[str]) -> Iterator[tuple[str
         translation = (await translator.translate(text, src=source, dest=target)).text
         if not translation.strip() or is_echo(text, translation):
             # A name may rightly come back as it went. A plain sentence may not.
-            probed = (await translator.translate(_PROBE, src="en", dest=target if source == "en" else source)).text
-            if not probed.strip() or is_echo(_PROBE, probed):
-                raise ConnectionError("it hands texts back untranslated")
+            await _probe(translator, target if source == "en" else source)
         return translation
 
     async def several(batch: list[str]) -> list[str | BaseException]:
@@ -65,17 +63,21 @@ def _translate(source: str, target: str, texts: list[str]) -> Iterator[tuple[str
             runner.run(translator.client.aclose())
 
 
+async def _probe(translator: googletrans.Translator, language: str) -> None:
+    translation = (await translator.translate(_PROBE, src="en", dest=language)).text
+    if not translation.strip() or is_echo(_PROBE, translation):
+        raise ConnectionError("it hands texts back untranslated")
+
+
 def _try_once() -> None:
     """One request and no retry, so that a refusal shows in seconds."""
 
-    async def probe() -> str:
+    async def probe() -> None:
         async with googletrans.Translator(raise_exception=True) as translator:
-            return (await translator.translate(_PROBE, src="en", dest=PIVOTS[0])).text
+            await _probe(translator, PIVOTS[0])
 
     try:
-        translation = asyncio.run(probe())
-        if not translation.strip() or is_echo(_PROBE, translation):
-            raise ConnectionError("it hands texts back untranslated")
+        asyncio.run(probe())
     except Exception as error:  # googletrans raises a bare Exception for a refusal
         raise UserError(f"Google Translate does not work from here ({first_line(error)}). {_WITHOUT_GOOGLE}") from None
 

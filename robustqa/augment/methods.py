@@ -43,10 +43,14 @@ class Settings:
                 "--engine textaugment runs only the report's four methods, without local models. Leave it out."
             )
 
+    @property
+    def varies_passages(self) -> bool:
+        return self.method in PASSAGE_METHODS
+
 
 def make_variants(texts: Iterable[str], settings: Settings) -> Variants:
     """Up to `num_aug` new, distinct variants of each text. They depend on the text and the seed, not on other texts."""
-    if settings.method in PASSAGE_METHODS:
+    if settings.varies_passages:
         raise UserError(f"{settings.method} varies labelled passages, not questions. Use {', '.join(METHODS)}.")
     distinct = list(dict.fromkeys(texts))
     if settings.method == "backtranslation":

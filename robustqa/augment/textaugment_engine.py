@@ -4,11 +4,11 @@ The library reaches for nltk's data and the global generators by module-level na
 names point at our WordNet, textblob's tagger and the caller's generator.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from random import Random
-from types import SimpleNamespace
-from unittest.mock import patch
+from types import ModuleType, SimpleNamespace
 
 import gensim
 import googletrans
@@ -25,19 +25,31 @@ from robustqa.errors import UserError
 _NLTK = SimpleNamespace(download=lambda name: True, pos_tag=parser.find_tags)
 
 
+@contextmanager
+def _with_names(module: ModuleType, **names: object) -> Iterator[None]:
+    """Give some of a module's global names other values until the block ends."""
+    before = dict(vars(module))
+    vars(module).update(names)
+    try:
+        yield
+    finally:
+        for name in names:
+            delattr(module, name)
+        vars(module).update(before)
+
+
 def eda(text: str, rng: Random) -> str:
     if not text.strip():
         return text
     words = rng.randint(1, max(1, round(0.3 * len(text.split()))))
-    with patch.multiple("textaugment.eda", nltk=_NLTK, wordnet=load_wordnet(), random=Random()):
+    with _with_names(textaugment.eda, nltk=_NLTK, wordnet=load_wordnet(), random=Random()):
         augmenter = textaugment.EDA(stop_words=FUNCTION_WORDS, random_state=rng.getrandbits(32))
         return augmenter.synonym_replacement(text, n=words)
 
 
 def wordnet(text: str, rng: Random) -> str:
     # It picks synonyms by their order in a set, which changes with PYTHONHASHSEED. A dict keeps WordNet's order.
-    names = {"nltk": _NLTK, "wordnet": load_wordnet(), "np": _numpy(rng), "set": dict.fromkeys}
-    with patch.dict(vars(textaugment.wordnet), names):
+    with _with_names(textaugment.wordnet, nltk=_NLTK, wordnet=load_wordnet(), np=_numpy(rng), set=dict.fromkeys):
         return textaugment.Wordnet(v=True, n=True, p=_rate(rng)).augment(text)
 
 
@@ -46,7 +58,7 @@ def word2vec(vectors: gensim.models.KeyedVectors) -> Callable[[str, Random], str
     model.wv = vectors
 
     def augment(text: str, rng: Random) -> str:
-        with patch.multiple("textaugment.word2vec", np=_numpy(rng), random=rng):
+        with _with_names(textaugment.word2vec, np=_numpy(rng), random=rng):
             try:
                 return textaugment.Word2vec(model=model, p=_rate(rng)).augment(text)
             except (ValueError, IndexError):  # it weights neighbours by similarity, and a word may have none above 0
@@ -69,7 +81,7 @@ def translation_routes(languages: Sequence[str] | None) -> list[Route]:
 def _translate(pivot: str, texts: list[str]) -> list[str | BaseException]:
     results: list[str | BaseException] = []
     # Left as it is, a throttled second half would give the foreign text as the English one.
-    with patch("textaugment.translate.Translator", partial(googletrans.Translator, raise_exception=True)):
+    with _with_names(textaugment.translate, Translator=partial(googletrans.Translator, raise_exception=True)):
         for text in texts:
             try:
                 results.append(textaugment.Translate(src="en", to=pivot).augment(text))

@@ -7,6 +7,8 @@ INDOMAIN_VAL = "indomain_val"
 TRAIN = "oodomain_train"
 DEV = "oodomain_val"
 TEST = "oodomain_test"
+TARGET_SPLITS = (TRAIN, DEV, TEST)
+SPLITS = (INDOMAIN_TRAIN, TRAIN, INDOMAIN_VAL, DEV, TEST)  # in the order train, dev, test
 
 # The files that the course puts in each of the two in-domain folders.
 COURSE_INDOMAIN = ("squad", "nat_questions", "newsqa")

@@ -1,4 +1,7 @@
-"""Unpack zip and tar archives: plain files only, within limits, and never outside the folder."""
+"""Unpack zip and tar archives: plain files only, within limits, and never outside the folder.
+
+The files are copied out one by one, because tarfile's data filter is missing from Debian 12's Python 3.11.2.
+"""
 
 import gzip
 import lzma
@@ -15,7 +18,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, cast
 
 from robustqa.data import limits
-from robustqa.data.audit import SPLITS
+from robustqa.data._layout import SPLITS
 from robustqa.data.staging import staged
 from robustqa.errors import UserError, first_line
 

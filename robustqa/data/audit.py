@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from tabulate import simple_separated_format, tabulate
 from tqdm import tqdm
 
-from robustqa.columns import aligned
+from robustqa.data._layout import SPLITS, TARGET_SPLITS
 from robustqa.data.fields import shown
 from robustqa.data.readers import inspect_file
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
 
-SPLITS = ("indomain_train", "oodomain_train", "indomain_val", "oodomain_val", "oodomain_test")
 _DATA_SUFFIXES = ("", ".json", ".jsonl", ".gz", ".csv", ".tsv")
 _NOT_DATA = re.compile(r"^(readme|licen[cs]e|copying|notice)\b|\.tar\.gz$", re.IGNORECASE)
 
@@ -34,9 +34,12 @@ class Audit:
     passages: set[int]
 
 
-def report(source: Path) -> None:
-    """Log the audit of a file, or of every question file in a folder. Nothing is written."""
+def audit_data(source: Path, dataset: str | None = None) -> None:
+    """Log the audit of a file, of every question file in a folder, or of the `dataset` that was split into one."""
     root = source if source.is_dir() else source.parent
+    if dataset:
+        parts = [source / split / f"{dataset}.json" for split in TARGET_SPLITS]
+        return _log([audit_file(path) for path in parts if path.exists()], root)
     audits, others, errors = _audit_folder(source) if source.is_dir() else ([audit_file(source)], [], [])
     _log(audits, root)
     if audits and others:
@@ -51,11 +54,6 @@ def report(source: Path) -> None:
         raise fatal
     if not audits:
         raise UserError(f"{source} holds no question files. Give prepare.py the course's archive, or --download mrqa.")
-
-
-def report_files(paths: Sequence[Path], root: Path) -> None:
-    """Log the audit of those of `paths` that exist."""
-    _log([audit_file(path) for path in paths if path.exists()], root)
 
 
 def _log(audits: Sequence[Audit], root: Path) -> None:
@@ -122,7 +120,8 @@ def table(audits: Sequence[Audit], root: Path) -> str:
     headings = [("", *name.split())[-2:] for name in audits[0].figures]
     rows = [["", *(upper for upper, _ in headings)], ["file", *(lower for _, lower in headings)]]
     rows += [[_label(audit, root), *(f"{figure:,}" for figure in audit.figures.values())] for audit in audits]
-    return "\n".join(aligned(rows, gap=1))
+    alignment = ["left", *("right" for _ in headings)]
+    return tabulate(rows, tablefmt=simple_separated_format(" "), colalign=alignment, disable_numparse=True)
 
 
 def overlaps(audits: Sequence[Audit], root: Path) -> Iterator[str]:

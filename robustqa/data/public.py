@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robustqa.data import archives, downloads
+from robustqa.data._layout import INDOMAIN_TRAIN, INDOMAIN_VAL, TARGET_SPLITS
 from robustqa.data.readers import read_file
 from robustqa.data.records import Example
-from robustqa.data.splitting import TARGET_SPLITS, by_passage, deal
+from robustqa.data.splitting import by_passage, deal
 from robustqa.data.staging import staged
 from robustqa.data.writer import write_squad
 from robustqa.errors import UserError
@@ -42,12 +43,12 @@ MRQA = (
     MrqaFile("dev", "RACE", "ba8063647955bbb3ba63e9b17d82e815", "race", None),
     MrqaFile("dev", "RelationExtraction", "266be75954fcb31b9dbfa9be7a61f088", "relation_extraction", None),
     MrqaFile("dev", "DuoRC.ParaphraseRC", "b325c0ad2fa10e699136561ee70c5ddd", "duorc", None),
-    MrqaFile("dev", "SQuAD", "05f3f16c5c31ba8e46ff5fa80647ac46", "squad", "indomain_val"),
-    MrqaFile("dev", "NewsQA", "5c188c92a84ddffe2ab590ac7598bde2", "newsqa", "indomain_val"),
-    MrqaFile("dev", "NaturalQuestionsShort", "c0347eebbca02d10d1b07b9a64efe61d", "nat_questions", "indomain_val"),
-    MrqaFile("train", "SQuAD", "efd6a551d2697c20a694e933210489f8", "squad", "indomain_train"),
-    MrqaFile("train", "NewsQA", "182f4e977b849cb1dbfb796030b91444", "newsqa", "indomain_train"),
-    MrqaFile("train", "NaturalQuestionsShort", "e27d27bf7c49eb5ead43cef3f41de6be", "nat_questions", "indomain_train"),
+    MrqaFile("dev", "SQuAD", "05f3f16c5c31ba8e46ff5fa80647ac46", "squad", INDOMAIN_VAL),
+    MrqaFile("dev", "NewsQA", "5c188c92a84ddffe2ab590ac7598bde2", "newsqa", INDOMAIN_VAL),
+    MrqaFile("dev", "NaturalQuestionsShort", "c0347eebbca02d10d1b07b9a64efe61d", "nat_questions", INDOMAIN_VAL),
+    MrqaFile("train", "SQuAD", "efd6a551d2697c20a694e933210489f8", "squad", INDOMAIN_TRAIN),
+    MrqaFile("train", "NewsQA", "182f4e977b849cb1dbfb796030b91444", "newsqa", INDOMAIN_TRAIN),
+    MrqaFile("train", "NaturalQuestionsShort", "e27d27bf7c49eb5ead43cef3f41de6be", "nat_questions", INDOMAIN_TRAIN),
 )
 # Each is a zip file, with the names to take from it. None has a published checksum, but zip checks each file's CRC.
 ZIPS = {

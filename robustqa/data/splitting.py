@@ -9,13 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from robustqa import storage
+from robustqa.data._layout import TARGET_SPLITS
 from robustqa.data.readers import dataset_name, one_per_id, read_file
 from robustqa.data.records import Example
 from robustqa.data.staging import staged
 from robustqa.data.writer import write_squad
 from robustqa.errors import UserError
-
-TARGET_SPLITS = ("oodomain_train", "oodomain_val", "oodomain_test")
 
 
 def split_file(path: Path, folder: Path, name: str | None, shares: Sequence[float], seed: int) -> str:
