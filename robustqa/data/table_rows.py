@@ -6,29 +6,17 @@ import json
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
 from typing import Any, TextIO
 
-from robustqa.data import limits
+from robustqa.data._tables import HEADER_CHARS, Header, find_header, rows_under
 from robustqa.data.fields import Malformed, Row, field_name, named, shown, spelling
+from robustqa.data.text import opening
 
-_SEPARATORS = ",\t;|"
-_HEADER_CHARS = 10_000
 _LITERAL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d+(?:\.\d*)?"""
 _NUMPY = re.compile(rf"({_LITERAL})(\s+(?=['\"\d-]))?|array\(|,\s*dtype=[^)]{{1,20}}\)|\)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    cells: list[str]
-    separator: str
-    spaced: bool  # "a, b": only then is a space after the separator no part of a passage
-
-
 def table_rows(file: TextIO) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), 4 * limits.MAX_PASSAGE_CHARS))
     header = _find_header(file)
     columns = named({cell: index for index, cell in enumerate(header.cells)})
     needed = max(columns["question"], columns["context"]) + 1
@@ -54,54 +42,30 @@ def table_rows(file: TextIO) -> Iterator[Row]:
         yield f"line {line}", fields
 
 
-def _find_header(file: TextIO) -> _Header:
-    first = ""
-    for number in range(1, limits.MAX_TITLE_LINES + 2):
-        line = file.readline(_HEADER_CHARS)
-        first = first or line.strip()
-        for separator in _SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            if {"question", "context"} <= {field_name(cell) for cell in cells}:
-                spelled = [spelling(cell) for cell in cells]
-                for name in spelled:
-                    if spelled.count(name) > 1 and field_name(name) in ("question", "context", "id", "answers"):
-                        raise Malformed(f"line {number}: two columns are called `{name}`. Rename or remove one.")
-                spaced = separator != "\t" and line.count(separator + " ") == len(cells) - 1
-                return _Header(number, cells, separator, spaced)
-        if len(line) == _HEADER_CHARS:
-            break
-    raise Malformed(
-        f"at its start ({shown(first)}): neither JSON nor a table with the columns `question` and `context`. "
-        "Give SQuAD JSON, JSON Lines, or CSV with such a header."
-    )
+def _find_header(file: TextIO) -> Header:
+    first = opening(file).splitlines()[0].strip()
+    lines = iter(lambda: file.readline(HEADER_CHARS), "")  # a file that is no table may be one huge line
+    header = find_header(lines, lambda cells: {"question", "context"} <= set(map(field_name, cells)))
+    if header is None:
+        raise Malformed(
+            f"at its start ({shown(first)}): neither JSON nor a table with the columns `question` and `context`. "
+            "Give SQuAD JSON, JSON Lines, or CSV with such a header."
+        )
+    spelled = [spelling(cell) for cell in header.cells]
+    for name in spelled:
+        if spelled.count(name) > 1 and field_name(name) in ("question", "context", "id", "answers"):
+            raise Malformed(f"line {header.line}: two columns are called `{name}`. Rename or remove one.")
+    return header
 
 
-def _records(file: TextIO, header: _Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
-    """The rows under the header, each with the line on which it starts."""
+def _records(file: TextIO, header: Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+    # Only under a header such as "a, b" is a space after the separator no part of a passage.
+    spaced = header.separator != "\t" and header.text.count(header.separator + " ") == len(header.cells) - 1
     file.seek(0)
-    reader = csv.reader(
-        islice(file, header.line, None),
-        delimiter=header.separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=header.spaced,
-        strict=True,
-    )
-    line = header.line + 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = header.line + reader.line_num + 1
-    except csv.Error as error:
-        if "field limit" in str(error):
-            cause = f"a cell is over {limits.MAX_PASSAGE_CHARS:,} characters, the limit. Cut it, or close its quote."
-        elif "end of data" in str(error):
-            cause = "a quote is never closed, so the file may be cut off. Close it, or write the file again."
-        else:
-            cause = 'text follows a closing quote. Inside a quoted cell, write each " twice.'
-        raise Malformed(f"line {line}: {cause}") from None
+    return rows_under(header, file, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE, skipinitialspace=spaced)
 
 
-def _follows_quoting(file: TextIO, header: _Header) -> bool:
+def _follows_quoting(file: TextIO, header: Header) -> bool:
     """Spreadsheets quote TSV as they do CSV. Scripts just join with tabs, and then a quote is a letter like others."""
     if all(len(cells) in (0, len(header.cells)) for _, cells in _records(file, header, False)):
         try:

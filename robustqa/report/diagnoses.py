@@ -1,11 +1,12 @@
 """The one file of the report that the student writes in: a diagnosis for each sampled error. None is ever dropped."""
 
-import csv
 import io
 import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+from robustqa.data._tables import find_header, rows_under
+from robustqa.data.fields import Malformed
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
 from robustqa.report.mistakes import Mistake
@@ -22,7 +23,7 @@ def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> dict[str, str]:
     """Add a row for each error that has none, and give the diagnoses by key."""
     try:
         header, *rows = _read(path) if path.exists() else [COLUMNS]
-    except (UserError, csv.Error) as error:
+    except (UserError, Malformed) as error:
         log.warning(f"{path} is left as it is, and its diagnoses are not shown: {error}")
         return {}
     key, diagnosis = header.index("Key"), header.index("Diagnosis")
@@ -44,9 +45,8 @@ def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> dict[str, str]:
 
 
 def _read(path: Path) -> list[list[str]]:
-    text = read_text(path)
-    for separator in ",;\t":  # as a spreadsheet may have saved it
-        rows = list(csv.reader(io.StringIO(text, newline=""), delimiter=separator))
-        if rows and {"Key", "Diagnosis"} <= set(rows[0]):
-            return rows
-    raise UserError("its first line must name the columns Key and Diagnosis.")
+    lines = io.StringIO(read_text(path), newline="").readlines()
+    header = find_header(lines[:1], lambda cells: {"Key", "Diagnosis"} <= set(cells))
+    if header is None:
+        raise UserError("its first line must name the columns Key and Diagnosis.")
+    return [header.cells, *(cells for _, cells in rows_under(header, lines))]

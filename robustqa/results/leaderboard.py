@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustqa import storage
+from robustqa.data._tables import SEPARATORS, find_header, rows_under
+from robustqa.data.fields import Malformed
 from robustqa.data.records import Example
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
 
 HEADER = ["Id", "Predicted"]
-_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
-_HEADER_WITHIN = 50  # lines
+_DAMAGED = "the file is cut off, or a quote is out of place ({}). Evaluate again."
 _NUMBER = re.compile(r"\d+([.,]\d+)?E[+-]\d+|\d+[.,]0+")
 
 
@@ -113,15 +114,25 @@ def _doubts(examples: Sequence[Example], answers: Mapping[tuple[str, str], str])
 def _read_table(path: Path) -> _Table:
     text = read_text(path)
     lines = io.StringIO(text, newline="").readlines()
-    start, separator, header = _find_header(path, lines)
-    names = [cell.strip().lower() for cell in header]
+    header = find_header(lines, _is_header)
+    if header is None:
+        first = text.strip().splitlines()[0][:40]
+        raise UserError(
+            f"{path} starts with {first!r}, but a leaderboard file starts with Id,Predicted. "
+            "Give the CSV from --sub-file."
+        )
+    try:
+        records = list(rows_under(header, lines, lambda error: _DAMAGED.format(error)))
+    except Malformed as fault:
+        raise UserError(f"{path}, {fault}") from None
+    separator, names = header.separator, [cell.strip().lower() for cell in header.cells]
     id_at, answer_at = names.index("id"), names.index("predicted")
     width = 1 + max(at for at, name in enumerate(names) if name)
 
     rows, ragged = [], False
-    for line, cells in _records(path, lines, start + 1, separator):
+    for line, cells in records:
         blank = not "".join(cells).strip()
-        ragged |= blank or len(cells) != len(header)
+        ragged |= blank or len(cells) != len(names)
         if blank:
             continue
         if len(cells) == 1 and separator in cells[0]:  # a spreadsheet that expects semicolons quotes such a row whole
@@ -129,31 +140,24 @@ def _read_table(path: Path) -> _Table:
         if "".join(cells[width:]).strip():
             raise UserError(
                 f"{path}, line {line}: the row has more cells than the header. "
-                f"Put double quotes around answers that hold {_SEPARATORS[separator]}."
+                f"Put double quotes around answers that hold {SEPARATORS[separator]}."
             )
         cells += [""] * (width - len(cells))
         rows.append((cells[id_at], cells[answer_at]))
 
     needs = {
-        f"commas between the cells, not {_SEPARATORS[separator]}": separator != ",",
+        f"commas between the cells, not {SEPARATORS[separator]}": separator != ",",
         "plain UTF-8 with no byte-order mark": path.is_file() and path.read_bytes() != text.encode("utf-8", "replace"),
-        "Id,Predicted as its first line, and no other column": start > 0 or header != HEADER,
+        "Id,Predicted as its first line, and no other column": header.line > 1
+        or _cells(header.text, separator) != HEADER,
         "two cells in every row, and no blank rows": ragged,
     }
     return _Table(rows, [need for need, unmet in needs.items() if unmet])
 
 
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    """The header's line, separator and cells. Answers are full of punctuation, so only the header can be trusted."""
-    for start, line in enumerate(lines[:_HEADER_WITHIN]):
-        for separator in _SEPARATORS:
-            cells = _cells(line, separator)
-            names = Counter(cell.strip().lower() for cell in cells)
-            if names["id"] == names["predicted"] == 1:
-                return start, separator, cells
-    first = next((line.strip() for line in lines if line.strip()), "")
-    found = f"starts with {first[:40]!r}" if first else "is empty"
-    raise UserError(f"{path} {found}, but a leaderboard file starts with Id,Predicted. Give the CSV from --sub-file.")
+def _is_header(cells: list[str]) -> bool:
+    names = [cell.strip().lower() for cell in cells]
+    return names.count("id") == names.count("predicted") == 1
 
 
 def _cells(row: str, separator: str) -> list[str]:
@@ -161,20 +165,6 @@ def _cells(row: str, separator: str) -> list[str]:
         return next(csv.reader([row], delimiter=separator))
     except csv.Error:
         return [row]
-
-
-def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row from `lines[start]` on, with the number of the line on which it begins."""
-    reader = csv.reader(lines[start:], delimiter=separator, strict=True)
-    line = start + 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f"{path}, line {line}: the file is cut off, or a quote is out of place ({error}). Evaluate again."
-        ) from None
 
 
 def _repeated(ids: Sequence[str]) -> list[str]:
