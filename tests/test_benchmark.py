@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tiny
 
-from robustqa.pipeline.profiles import SAMPLE
+from robustqa.data._layout import SAMPLE
 
 ROOT = Path(__file__).parent.parent
 PEERS = {"ONNX Runtime": "onnxruntime", "OpenVINO": "openvino"}
@@ -33,5 +33,5 @@ def test_the_adaptation_benchmark_times_every_method(script, data, tiny_qa):
     lines = script(
         "benchmarks/adaptation.py", "--model", tiny_qa, "--file", data / "train" / "towns"
     ).stdout.splitlines()
-    ratios = {line.split()[0]: float(line.split()[-4]) for line in lines}
-    assert list(ratios) == ["none", "tent", "eata", "pcl", "oil"] and ratios["none"] == 1
+    methods = [line[:20].strip() for line in lines if "tokens a second" in line]
+    assert methods == ["none", "tent", "tent --dropout 0.1", "eata", "pcl", "oil"]

@@ -40,8 +40,9 @@ def adversarial(tiny_qa):
 
 
 def test_the_page_shows_the_files_as_they_are():
-    files = [path.read_text(encoding="utf-8") for path in (ROOT / "examples").iterdir() if path.is_file()]
-    assert sorted(blocks("python", "toml")) == sorted(files)
+    """Only the files that the page names: a student may keep others in examples/."""
+    files = [(ROOT / name).read_text(encoding="utf-8") for name in set(re.findall(r"examples/\w+\.\w+", PAGE))]
+    assert files and sorted(blocks("python", "toml")) == sorted(files)
 
 
 def test_the_discriminator_descends_its_loss_and_the_encoder_climbs_it(adversarial):
