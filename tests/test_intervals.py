@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from robustqa.results.intervals import Interval, interval
+from robustqa.data.records import Example
+from robustqa.results.intervals import Interval, interval, paired_gain
 
 VALUES = np.random.default_rng(0).normal(50, 10, 400)
 
@@ -28,6 +29,17 @@ def test_strata_are_resampled_apart_and_can_be_weighted():
     data = [1, 1, 1, 0], "abcd", ["race", "race", "race", "duorc"]
     assert interval(*data) == Interval(0.75, 0.75, 0.75)
     assert interval(*data, {"race": 1, "duorc": 3}) == Interval(0.25, 0.25, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "enough"),
+    [([1], False), ([9], False), ([10], True), ([1] * 12, False), ([40, 1], False), ([40, 2], False), ([7, 3], True)],
+)
+def test_a_gain_has_an_interval_only_with_enough_passages_in_all_and_in_each_dataset(sizes, enough):
+    passages = [(str(dataset), str(passage)) for dataset, size in enumerate(sizes) for passage in range(size)]
+    examples = [Example("", "?", passage, (), dataset) for dataset, passage in passages for _ in range(7)]
+    found = paired_gain([100, 0, 0, 0, 0, 0, 0] * len(passages), np.zeros(len(examples)), examples)
+    assert found == ("+14.29 (+14.3 to +14.3)" if enough else "+14.29 (too few passages for an interval)")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """What goes into which table, and the numbers in it."""
 
+import csv
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -10,19 +11,22 @@ from synthetic import answers, edit, evaluate, member, model, questions, sweep, 
 
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
-from robustqa.report import mistakes, scores
+from robustqa.ner.conll import Sentence
+from robustqa.ner.tagging import Tagging, save_tagging
+from robustqa.report import mistakes, score_figures, scores
 from robustqa.report.analysis import analyse, auroc, calibration_error
 from robustqa.report.answer_figures import word_counts
 from robustqa.report.diagnoses import update_diagnoses
 from robustqa.report.folders import read_save_dir
 from robustqa.report.grading import grade
+from robustqa.report.latex import latex
 from robustqa.report.lineage import Ancestry, lineages
-from robustqa.report.resampling import estimates
 from robustqa.report.score_figures import line_name, lines_along
 from robustqa.report.systems import check_name, comparisons
+from robustqa.report.tables import markdown, spreadsheet
 from robustqa.results.decode import Prediction
 from robustqa.results.evaluations import System
-from robustqa.results.intervals import interval
+from robustqa.results.intervals import interval, paired_gain
 
 DEV = questions()
 HALF, THIRD, ALL = (answers(DEV, lambda at, every=every: at % every == 0) for every in (2, 3, 1))
@@ -45,15 +49,64 @@ def cells(table):
     return {row[0]: dict(zip(table.columns, row, strict=True)) for row in table.rows}
 
 
-def test_the_batched_bootstrap_gives_the_projects_own_intervals():
-    examples = questions(14)
-    values = np.random.default_rng(1).choice([0, 100 / 3, 40, 100], (3, len(examples)))
+def test_the_page_and_the_terminal_give_the_same_intervals(tmp_path):
+    examples = questions(32)
+    train(tmp_path, "baseline", examples, answers(examples, lambda at: at % 5 == 0))
+    train(tmp_path, "new", examples, answers(examples, lambda at: at % 7 < 3), lr=1)
+    old, new = analysis_of(tmp_path).systems
     passages, datasets = [item.context for item in examples], [item.dataset for item in examples]
-    weights = {"race": 1, "relation_extraction": 6, "duorc": 3}
-    for row, ours in zip(values, estimates(values, examples, weights), strict=True):
-        assert vars(ours.overall) == pytest.approx(vars(interval(row, passages, datasets)))
-        assert vars(ours.weighted) == pytest.approx(vars(interval(row, passages, datasets, weights)))
-        assert vars(ours.datasets["duorc"]) == pytest.approx(vars(interval(row[28:], passages[28:])))
+    weights = {"race": 419, "relation_extraction": 2693, "duorc": 1248}
+    assert new.f1.overall == interval(new.f1s[0], passages, datasets)
+    assert new.f1.weighted == interval(new.f1s[0], passages, datasets, weights)
+    assert new.f1.datasets["duorc"] == interval(new.f1s[0, 64:], passages[64:])
+    gain = new.f1_gain.overall
+    assert paired_gain(new.f1s[0], old.f1s[0], examples) == f"{gain.mean:+.2f} ({gain.low:+.1f} to {gain.high:+.1f})"
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_passage_gets_no_interval_and_a_note_in_every_format(tmp_path):
+    dev = questions(3, ["aa"])
+    train(tmp_path, "baseline", dev, answers(dev, lambda at: at < 1))
+    train(tmp_path, "new", dev, answers(dev, lambda at: at < 2), reinit_layers=1)
+    analysis = analysis_of(tmp_path)
+    table = scores.score_table(analysis)
+    gain = cells(table)["new-01"]["F1 gain"]
+    assert (str(gain), gain.bounds, gain.noise) == ("+33.33", "", None)
+    figures = [score_figures.gains(analysis), score_figures.by_dataset(analysis)]
+    notes = [
+        block.note for block in (*figures, *score_figures.against_settings(analysis), *scores.detail_tables(analysis))
+    ]
+    assert len(notes) == 4
+    for text in (*notes, markdown(table), latex(table)):
+        assert "too few passages" in text and "95" not in text and "nan" not in text
+    row = list(csv.DictReader(spreadsheet(table).splitlines()))[1]
+    assert row["F1 gain interval"] == "too few passages" and not {"F1 gain low", "F1 gain within noise"} & set(row)
+
+
+def test_a_dataset_of_one_passage_takes_the_overall_interval_but_not_the_other_datasets(tmp_path):
+    dev = questions(30, ["many"]) + questions(3, ["one"])
+    train(tmp_path, "baseline", dev, answers(dev, lambda at: at % 2))
+    analysis = analysis_of(tmp_path)
+    (by_dataset,) = scores.detail_tables(analysis)
+    row = cells(by_dataset)["baseline-01"]
+    assert row["many F1"].bounds and not row["one F1"].bounds and not analysis.baseline.f1.overall.known
+    assert "95% intervals" in by_dataset.note and "too few passages" in by_dataset.note
+
+
+def test_a_taggers_f1_is_a_ratio_of_sums_for_each_seed_and_its_gain_is_paired(tmp_path):
+    sentences = [Sentence(("a", str(number)), ("B-A", "O"), "news", str(number)) for number in range(40)]
+    for name, seed, count in (("baseline", 1, 20), ("same", 1, 20), ("two", 1, 10), ("two", 2, 40)):
+        logits = np.array([[[0, 1] if number < count else [1, 0], [1, 0]] for number in range(40)], np.float32)
+        system = model(name, settings={"seed": seed})
+        save_tagging(Tagging(system, sentences, ["O", "B-A"], logits.reshape(-1, 2)), tmp_path / name)
+    analysis = analysis_of(tmp_path)
+    baseline, same, two = analysis.systems
+    # The share p of the entities that is found has the interval 0.35 to 0.65, and F1 is 2p / (1 + p).
+    assert astuple(baseline.f1.overall) == pytest.approx((200 / 3, 70 / 1.35, 130 / 1.65))
+    assert astuple(same.f1_gain.overall) == (0, 0, 0)
+    gain = two.f1_gain.overall
+    assert two.f1.overall.mean == pytest.approx((40 + 100) / 2) and gain.low < 0 < gain.mean < gain.high < 20
+    assert gain.mean == pytest.approx(70 - 200 / 3) and "over 40 sentences" in scores.score_table(analysis).note
 
 
 def test_seeds_gains_noise_marks_speed_and_the_test_mix(tmp_path):

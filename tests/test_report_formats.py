@@ -10,6 +10,7 @@ import subprocess
 import pytest
 from markdown import markdown as render_markdown
 
+from robustqa.columns import aligned
 from robustqa.report import drawing
 from robustqa.report.latex import escape, latex
 from robustqa.report.tables import Number, Piece, Table, markdown, spreadsheet
@@ -34,6 +35,16 @@ def test_markdown_renders_to_the_same_text():
     assert set(re.findall(r"<(\w+)", page)) == {"p", "strong", "table", "thead", "tbody", "tr", "th", "td"}
     marked = Table("t", "T", ["P"], [[(Piece("a\n|"), Piece("<i>", True, True))]])
     assert r"| a \|<b><u>&lt;i&gt;</u></b> |" in markdown(marked)
+
+
+def test_text_that_looks_like_a_number_stays_as_it_is_and_an_empty_table_keeps_its_head():
+    assert aligned([["", "F1", "id"], ["1e3", "7.50", "007"], ["a\nb", "", ""]], gap=1) == [
+        "      F1  id",
+        "1e3 7.50 007",
+        "a b         ",
+    ]
+    assert "| 007 |" in markdown(Table("t", "T", ["A"], [["007"]]))
+    assert "<th>B</th>" in render_markdown(markdown(Table("t", "T", ["A", "B"], [])), extensions=["tables"])
 
 
 def test_a_spreadsheet_gets_no_formula_and_numbers_it_can_use():

@@ -21,7 +21,7 @@ DEV = [*questions(), ODD]
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    """The report of a small sweep, made in a process of its own, and the modules that this imported."""
+    """The results page of a small sweep, made in a process of its own, and the modules that this imported."""
     save = tmp_path_factory.mktemp("save")
     odd = (CONTEXT.index("=SUM"), CONTEXT.index("Oslo") + 4)
     cells = []

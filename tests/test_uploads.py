@@ -7,7 +7,7 @@ import pytest
 from synthetic import answers, edit, evaluate, model, questions
 
 from robustqa.data.writer import write_squad
-from robustqa.results import evaluations, uploads
+from robustqa.results import uploads
 from robustqa.results.leaderboard import write_submission
 
 DEV = questions(6, ["race"])
@@ -37,7 +37,6 @@ def test_the_answers_tell_which_system_made_the_file(submit, save):
     (entry,) = uploads.read_ledger(save / "run")
     assert (entry.file, entry.rows, entry.f1, entry.maker.folder) == ("s.csv", 6, 100, ".")
     assert entry.maker.sources == ["org/old"] and entry.maker.public_checkpoint == "org/old"
-    assert uploads.EVALUATION_VERSION == evaluations.EVALUATION_VERSION
 
 
 def test_a_second_check_adds_only_its_note_and_a_new_file_adds_an_entry(submit, save):

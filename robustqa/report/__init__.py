@@ -1,1 +1,1 @@
-"""From a save folder to the report: its tables, its figures and its page."""
+"""From a save folder to the results page, with its tables and figures."""

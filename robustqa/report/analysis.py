@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustqa.report.folders import Questions
-from robustqa.report.grading import RIGHT, Grade, grade
-from robustqa.report.resampling import Estimates, estimates
+from robustqa.report.grading import Grade
 from robustqa.report.systems import Comparison, Row, Trial, rows_named, wanted_by_sweep, with_baseline
-from robustqa.results.intervals import Interval
+from robustqa.results.intervals import _FEWEST_IN_ALL, _FEWEST_IN_EACH, Estimates, Interval, _bootstrap, _Ratios
 
 COURSE_TEST_SIZES = {"race": 419, "relation_extraction": 2693, "duorc": 1248}
 CONFIDENCE_BINS = 10
@@ -42,7 +41,7 @@ class Scored:
         return 100 * sum(grade.kind == kind for grades in self.grades for grade in grades) / self.f1s.size
 
     def name_of(self, trial: Trial) -> str:
-        return self.row.label + f", seed {trial.seed}" * (len(self.row.trials) > 1)
+        return f"{self.row.label}, seed {trial.seed}" if len(self.row.trials) > 1 else self.row.label
 
 
 @dataclass(frozen=True)
@@ -68,24 +67,26 @@ def within_noise(gain: Interval) -> bool:
     return round(gain.low, 9) <= 0 <= round(gain.high, 9)
 
 
+def _interval_note(analysis: Analysis, shown: Sequence[Interval], explanation: str) -> str:
+    """Explain the intervals that a table or a figure has, and say why it lacks the others."""
+    sentences = [explanation] if any(each.known for each in shown) else []
+    if not all(each.known for each in shown):
+        sentences.append(
+            f"Where no interval is given, there are too few {analysis.comparison.questions.task.passage}s, and any "
+            f"difference may be noise. An interval needs {_FEWEST_IN_ALL}, and {_FEWEST_IN_EACH} in each dataset."
+        )
+    return " ".join(sentences)
+
+
 def analyse(comparison: Comparison, found: Sequence[Comparison], baseline: str | None, subject: str | None) -> Analysis:
     comparison, reference = with_baseline(comparison, found, baseline)
-    rows, examples = comparison.rows, comparison.questions.examples
-    known: dict[tuple[int, int, int], Grade] = {}  # systems mostly agree
-
-    def grades_of(trial: Trial) -> list[Grade]:
-        keys = [(index, answer.start, answer.end) for index, answer in enumerate(trial.result.predictions)]
-        for key, example, answer in zip(keys, examples, trial.result.predictions, strict=True):
-            if key not in known:
-                known[key] = grade(example, answer)
-        return [known[key] for key in keys]
-
-    grades = [[grades_of(trial) for trial in row.trials] for row in rows]
-    f1s = [np.array([[grade.f1 for grade in seed] for seed in seeds]) for seeds in grades]
-    right = [np.array([[grade.kind == RIGHT for grade in seed] for seed in seeds]) for seeds in grades]
-    f1, em = np.array([each.mean(axis=0) for each in f1s]), np.array([100 * each.mean(axis=0) for each in right])
-    at, weights = rows.index(reference), _test_sizes(comparison.questions, found)
-    columns = [estimates(values, examples, weights) for values in (f1, em, f1 - f1[at], em - em[at])]
+    rows, questions = comparison.rows, comparison.questions
+    marks = questions.task.mark(questions.examples, [[trial.result for trial in row.trials] for row in rows])
+    grades, f1s, right, f1 = zip(*marks, strict=True)
+    em = [_Ratios.mean_of(100 * seeds.mean(axis=0)) for seeds in right]
+    at, weights = rows.index(reference), _test_sizes(questions, found)
+    gains = [[score - scores[at] for score in scores] for scores in (f1, em)]
+    columns = [_bootstrap(scores, questions.places, weights) for scores in (f1, em, *gains)]
     systems = [Scored(*parts) for parts in zip(rows, grades, f1s, right, *columns, strict=True)]
 
     named = rows_named(rows, subject) if subject else []
@@ -108,6 +109,8 @@ def missing_names(
 
 def _test_sizes(questions: Questions, found: Sequence[Comparison]) -> dict[str, int] | None:
     """The course's sizes for the course's datasets. For others, those of an unlabelled set that was answered."""
+    if not questions.task.has_answers:
+        return None
     unlabelled = [other.questions.examples for other in found if not other.questions.labelled]
     options = [COURSE_TEST_SIZES, *(Counter(example.dataset for example in examples) for examples in unlabelled)]
     return next((dict(sizes) for sizes in options if len(sizes) > 1 and set(sizes) == set(questions.datasets)), None)

@@ -58,8 +58,9 @@ def lengths(analysis: Analysis) -> Picture:
         for at, (colour, (_, counts)) in enumerate(bars.items()):
             places = np.arange(len(names)) + (at - (len(bars) - 1) / 2) * width
             handles.append(third.bar(places, [counts[:, datasets == n].mean() for n in names], width, color=colour))
-        ticks = [label(name, 20).replace("_", "_\n", len(names) <= 3) for name in names]
-        third.set_xticks(range(len(names)), ticks, fontsize=8, rotation=90 * (len(names) > 3))
+        crowded = len(names) > 3
+        ticks = [label(name, 20) if crowded else label(name, 20).replace("_", "_\n", 1) for name in names]
+        third.set_xticks(range(len(names)), ticks, fontsize=8, rotation=90 if crowded else 0)
         third.set(title="Length by dataset", ylabel="mean words")
         third.grid(axis="x", visible=False)
         legend(figure, handles, [name for name, _ in bars.values()])
@@ -75,7 +76,7 @@ def kinds(analysis: Analysis) -> Picture:
             shares = np.array([system.share(kind) for system in systems])
             handles.append(axes.barh(range(len(systems)), shares, 0.75, left, color=colour))
             left = left + shares
-            numbers = [f"{share:.0f}" * (share >= 1.5) for share in shares.tolist()]
+            numbers = [f"{share:.0f}" if share >= 1.5 else "" for share in shares.tolist()]
             axes.bar_label(handles[-1], numbers, label_type="center", fontsize=7)
         axes.set_yticks(range(len(systems)), [label(system.row.title) for system in systems])
         axes.set(ylim=(len(systems) - 0.5, -0.5), xlim=(0, max(1, 1.03 * left.max())), xlabel="percent of all answers")

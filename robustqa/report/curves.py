@@ -46,13 +46,16 @@ def _draw(contents: Contents, runs: Sequence[Training], stage: str, tag: str, na
             first.plot(*points, "-" if len(parts) > 1 else "o", color=colour, zorder=layer, linewidth=1)
             rows = [row for row in run.validations if tag in row]
             line = second.plot([row["step"] for row in rows], [row[tag] for row in rows], "o-", c=colour, zorder=layer)
-            handles += line * (run in named)
+            if run in named:
+                handles += line
         first.set(title="Training", xlabel="step", ylabel="loss")
         first.set_xlim(left=0)
         first.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         second.set(title="Validation", xlabel="step", ylabel=label(tag.removeprefix("val/").replace("_", " ")))
         legend(figure, handles, [contents.place(run.folder) for run in named])
-        note = "These runs were validated on the same data." * (len(runs) > 1)
-        note += f" A long run's loss is averaged into {POINTS} points." * any(len(run.losses) > POINTS for run in runs)
-        note += f" The best {len(named)} of {len(runs)} are named, and the rest are grey." * (len(named) < len(runs))
+        note = "These runs were validated on the same data." if len(runs) > 1 else ""
+        if any(len(run.losses) > POINTS for run in runs):
+            note += f" A long run's loss is averaged into {POINTS} points."
+        if len(named) < len(runs):
+            note += f" The best {len(named)} of {len(runs)} are named, and the rest are grey."
         return finish(figure, name, f"{stage.upper()} training", note)

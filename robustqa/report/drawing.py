@@ -73,6 +73,6 @@ def legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None
 
 
 def some_of(shown: int, total: int, noun: str = "systems") -> str:
-    return f" Only {shown} of the {total} {noun} are drawn, the best among them. The tables have them all." * (
-        shown < total
-    )
+    if shown >= total:
+        return ""
+    return f" Only {shown} of the {total} {noun} are drawn, the best among them. The tables have them all."

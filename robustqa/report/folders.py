@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,29 +10,14 @@ from typing import Any
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.ner.tagging import Tags, read_tags
+from robustqa.ner.tagging import Tags
+from robustqa.report._tasks import TASKS, Task
 from robustqa.results import uploads
-from robustqa.results.decode import Decoding, Prediction
-from robustqa.results.evaluations import EVALUATIONS, HEADER, System, read_answers, read_header
-from robustqa.results.runs import CHECKPOINT, MANIFEST, read_manifest
-from robustqa.storage import digest, read_versioned
-
-SWEEP, SWEEP_VERSION = "sweep.json", 1
-# Whatever else a manifest holds decides the weights.
-_BOOKKEEPING = {
-    "name",
-    "status",
-    "fingerprint",
-    "command",
-    "data_commands",
-    "data_rules",
-    "created",
-    "finished",
-    "versions",
-    "parent",
-    "sources",
-    "results",
-}
+from robustqa.results._evaluation_files import EVALUATIONS, HEADER, Decoding, Prediction, System, parse_header
+from robustqa.results._manifests import Training, read_training
+from robustqa.results._sweeps import SWEEP, Sweep, read_sweep_file
+from robustqa.results.runs import CHECKPOINT, MANIFEST
+from robustqa.storage import digest
 
 
 @dataclass(frozen=True)
@@ -43,30 +28,21 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
-    """A run, as its manifest tells it."""
-
-    folder: Path
-    name: str
-    status: str
-    created: str
-    commands: list[tuple[str, ...]]  # those that made its data, then its own
-    recipe: dict[str, Any]  # what decides its weights, apart from the seed
-    seed: int | None
-    parent: dict[str, Any]
-    versions: dict[str, str]
-    losses: list[float]
-    validations: list[dict[str, float]]
-    sources: list[dict[str, Any]]  # the models whose weights it starts from: its parent, or a soup's members
-
-
-@dataclass(frozen=True, eq=False)
 class Questions:
     """One set of questions with one set of labels. The evaluations of such a set share this object."""
 
     key: str
     examples: list[Example]  # the labelled ones, if any is
     tagged: bool = False  # whether they are sentences for a tagger
+
+    @property
+    def task(self) -> Task:
+        return TASKS["ner" if self.tagged else "qa"]
+
+    @property
+    def places(self) -> list[tuple[str, str]]:
+        """Each one's dataset and passage, by which the bootstrap groups them."""
+        return [(example.dataset, self.task.passage_of(example)) for example in self.examples]
 
     @property
     def labelled(self) -> bool:
@@ -103,24 +79,6 @@ class Result:
     def helper(self) -> bool:
         """Whether an adaptation or an ensemble made it on the way to its own result."""
         return self.holder.name == "source" or self.holder.parent.name == "members"
-
-
-@dataclass(frozen=True)
-class Cell:
-    label: str
-    axes: dict[str, Any]
-    seed: int | None
-    folder: Path | None
-    evaluation: Path | None  # which of the folder's evaluations it is, if the sweep says so
-    status: str
-
-
-@dataclass(frozen=True, eq=False)
-class Sweep:
-    folder: Path
-    title: str
-    baseline: str | None
-    cells: list[Cell]
 
 
 @dataclass(frozen=True)
@@ -200,25 +158,7 @@ def _read_folder(contents: Contents, folder: Path, sets: dict[str, Questions]) -
 
 
 def _add_run(contents: Contents, folder: Path) -> Training:
-    manifest = read_manifest(folder)
-    settings, results = dict(manifest["settings"]), manifest.get("results") or {}
-    seed = settings.pop("seed", None)
-    run = Training(
-        folder,
-        str(manifest["name"]),
-        str(manifest["status"]),
-        str(manifest["created"]),
-        [_words(command) for command in (*manifest.get("data_commands", ()), manifest["command"])],
-        {key: value for key, value in manifest.items() if key not in _BOOKKEEPING} | {"settings": settings},
-        seed,
-        dict(manifest.get("parent") or {}),
-        dict(manifest.get("versions") or {}),
-        [float(loss) for loss in results.get("losses", ())],
-        [{tag: float(row[tag]) for tag in ("step", *row)} for row in results.get("validations", ())],
-        [dict(source) for source in manifest.get("sources") or [manifest.get("parent") or {}]],
-    )
-    if "loss_before" in results:
-        run.validations.insert(0, {"step": 0, "val/MLM_loss": float(results["loss_before"])})
+    run = read_training(folder)
     contents.runs.append(run)
     if run.status == "unfinished":
         contents.note(folder, "unfinished", "It is still training, or it stopped. Its command goes on from there.")
@@ -231,79 +171,46 @@ def _add_result(contents: Contents, folder: Path, sets: dict[str, Questions]) ->
     if not (folder / HEADER).exists():
         contents.note(folder, "unfinished", "This evaluation is still running, or it stopped.")
         return
-    header = read_header(folder)
-    if header["task"] not in ("qa", "ner"):
-        contents.note(folder, "skipped", f"Its task is {header['task']!r}, and the report knows only 'qa' and 'ner'.")
+    header = parse_header(folder)
+    if header.task not in TASKS:
+        contents.note(folder, "skipped", f"Its task is {header.task!r}, and the page knows only 'qa' and 'ner'.")
         return
-    tagged = header["task"] == "ner"
-    examples, predictions = ([], []) if tagged else read_answers(folder)
-    answers = {example.key: answer for example, answer in zip(examples, predictions, strict=True)}
-    for example, answer in zip(examples, predictions, strict=True):
-        if example.context[answer.start : answer.end] != answer.text or not 0 <= answer.probability <= 1:
-            raise UserError(f"The answer to {example.id!r} is not as it was decoded. Evaluate again.")
-    tags = {}
-    for sentence, predicted in zip(*read_tags(folder), strict=True) if tagged else ():
-        examples.append(sentence.example)
-        tags[sentence.example.key] = sentence.tags or (), [str(tag) for tag in predicted]
-    system, notes = System(**header["system"]), header["notes"]
-    if not examples or not system.sources:
+    examples, answers, tags = TASKS[header.task].read(folder)
+    if not examples or not header.system.sources:
         raise UserError("It names no questions, or no model. Evaluate again.")
     labelled = [example for example in examples if example.answers is not None]
     golds = sorted((*example.key, [gold.text.strip() for gold in example.answers or ()]) for example in labelled)
     languages = sorted({(example.dataset, example.language) for example in labelled if example.language})
-    key = digest(header["questions"], golds, *languages, *sorted((key, pair[0]) for key, pair in tags.items()))
-    questions = sets.get(key) or Questions(key, labelled or examples, tagged)
-    sources = [{**source, "name": str(source["name"])} for source in system.sources]
+    key = digest(header.questions, golds, *languages, *sorted((key, pair[0]) for key, pair in tags.items()))
+    questions, notes = sets.get(key) or Questions(key, labelled or examples, bool(tags)), header.notes
     result = Result(
         folder,
-        System(str(system.kind), dict(system.settings), sources, system.public_checkpoint, system.transductive),
-        system.digest,
-        Decoding()
-        if tagged
-        else Decoding(str(header["decoding"]["decoder"]), int(header["decoding"]["max_answer_length"])),
+        header.system,
+        header.system.digest,
+        header.decoding,
         questions,
-        [] if tagged else [answers[example.key] for example in questions.examples],
-        str(header["created"]),
-        _words(header["command"]),
+        [answers[example.key] for example in questions.examples] if answers else [],
+        header.created,
+        header.command,
         notes["samples"] / notes["seconds"] if notes.get("samples") and notes.get("seconds") else None,
         str(notes.get("hardware", "")),
         bool(notes.get("collapses")),
-        [tags[example.key] for example in questions.examples] if tagged else [],
+        [tags[example.key] for example in questions.examples] if tags else [],
     )
     sets[key] = questions
     contents.results.append(result)
 
 
 def _add_sweep(contents: Contents, folder: Path) -> Sweep:
-    saved = read_versioned(folder / SWEEP, SWEEP_VERSION)
-    cells = [
-        Cell(
-            str(cell["label"]),
-            dict(cell["axes"]),
-            cell["seed"],
-            _from(folder, cell["folder"]),
-            _from(folder, cell.get("evaluation")),
-            str(cell["status"]),
-        )
-        for cell in saved["cells"]
-    ]
-    sweep = Sweep(folder, str(saved["title"] or saved["name"]), saved["baseline"], cells)
+    sweep = read_sweep_file(folder)
     contents.sweeps.append(sweep)
-    for cell in cells:
-        what = f"The cell {cell.label}" + f", seed {cell.seed}," * (cell.seed is not None)
+    for cell in sweep.cells:
+        what = f"The cell {cell.label}" if cell.seed is None else f"The cell {cell.label}, seed {cell.seed},"
         if cell.status != "finished":
             contents.note(cell.folder or folder, cell.status, f"{what} has no result. Run the sweep again.")
         elif not (cell.folder and (cell.evaluation or cell.folder).is_dir()):
             contents.note(cell.folder or folder, "damaged", f"{what} has lost its folder. Run the sweep again.")
     return sweep
-
-
-def _from(folder: Path, relative: str | None) -> Path | None:
-    return None if relative is None else Path(os.path.normpath(folder / relative))
-
-
-def _words(command: Sequence[Any]) -> tuple[str, ...]:
-    return tuple(map(str, command))
 
 
 def last_part(path: Any) -> str:

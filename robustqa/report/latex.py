@@ -48,7 +48,7 @@ def _piece(piece: Piece) -> str:
 def _cell(value: Value) -> str:
     if not isinstance(value, Number):
         return spell(value, escape, _piece)
-    noise = r"\rlap{$^\sim$}" * bool(value.noise)
+    noise = r"\rlap{$^\sim$}" if value.noise else ""
     return f"${value}$" + (rf" {{\scriptsize ${value.bounds}$}}" if value.bounds else "") + noise
 
 

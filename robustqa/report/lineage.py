@@ -106,7 +106,7 @@ def lineages(ancestry: Ancestry) -> list[Lineage]:
     for run in contents.runs:
         names = ancestry.chain(run.parent)
         stage = str(run.recipe.get("stage", "qa"))
-        kind = _STAGES.get(stage, f"{stage} training") + ", unfinished" * (run.status != "finished")
+        kind = _STAGES.get(stage, f"{stage} training") + ("" if run.status == "finished" else ", unfinished")
         commands = spelled(run, held.pop(run.folder, []))
         versions = ", ".join(f"{name} {version}" for name, version in run.versions.items())
         found.append((run.created, Lineage(contents.place(run.folder), kind, " → ".join(names), commands, versions)))

@@ -54,12 +54,13 @@ def excerpt(mistake: Mistake) -> Excerpt:
     predicted = range(mistake.prediction.start, mistake.prediction.end)
     pieces, shown = [], 0
     for low, high in _surroundings(context, [span for span in (gold, predicted) if span] or [range(0)]):
-        pieces += [Piece(" … " if shown else "… ")] * (low > shown)
+        if low > shown:
+            pieces.append(Piece(" … " if shown else "… "))
         ends = (gold.start, gold.stop, predicted.start, predicted.stop)
         cuts = sorted({low, high, *(cut for cut in ends if low < cut < high)})
         pieces += [Piece(context[start:end], start in gold, start in predicted) for start, end in pairwise(cuts)]
         shown = high
-    return (*pieces, *[Piece(" …")] * (shown < len(context)))
+    return (*pieces, Piece(" …")) if shown < len(context) else tuple(pieces)
 
 
 def _surroundings(context: str, spans: Iterable[range]) -> list[tuple[int, int]]:

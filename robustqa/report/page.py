@@ -1,4 +1,4 @@
-"""Write the report: one page that needs no other file, and beside it every table and figure on its own."""
+"""Write the results page, which needs no other file, and beside it every table and figure on its own."""
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
@@ -39,7 +39,7 @@ class Section:
 
 
 def write_report(folder: Path, title: str, sections: Sequence[Section]) -> dict[str, bytes]:
-    """Write every file, and delete those of the last report that this one lacks. Gives the files by name."""
+    """Write every file, and delete those of the last page that this one lacks. Gives the files by name."""
     files = dict(_exports(sections)) | {PAGE: _page(title, sections).encode("utf-8", "replace")}
     earlier: set[str] = set()
     with suppress(UserError, OSError, KeyError, TypeError):

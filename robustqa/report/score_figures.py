@@ -8,19 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from robustqa.report.analysis import Analysis, Scored, within_noise
+from robustqa.report.analysis import Analysis, Scored, _interval_note, within_noise
 from robustqa.report.drawing import COLOURS, GREY, Picture, canvas, finish, label, legend, some_of
 from robustqa.report.systems import FAMILY, grouped, slug
-from robustqa.results.intervals import Interval
 
 MOST_ROWS = 25
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 _BAR_NUMBER: dict[str, Any] = {"ha": "center", "size": 7, "bbox": {"fc": "white", "lw": 0, "pad": 0.8, "alpha": 0.85}}
 _AXIS_NAMES = {"reinit_layers": "re-initialised blocks", "num_epochs": "epochs", "lr": "learning rate"}
-
-
-def _whiskers(found: list[Interval]) -> np.ndarray:
-    return np.maximum(0, [[each.mean - each.low for each in found], [each.high - each.mean for each in found]])
 
 
 def by_dataset(analysis: Analysis) -> Picture:
@@ -33,17 +28,18 @@ def by_dataset(analysis: Analysis) -> Picture:
             found = [*(system.f1.datasets[name] for name in datasets), system.f1.overall][: len(names)]
             places = np.arange(len(names)) + (at - (len(systems) - 1) / 2) * width
             colour = {analysis.subject: COLOURS[0], analysis.baseline: "#aaaaaa"}.get(system) or next(colours)
-            means, thin = [each.mean for each in found], {"linewidth": 0.8}
-            bars.append(axes.bar(places, means, width * 0.92, color=colour, yerr=_whiskers(found), error_kw=thin))
+            means = [each.mean for each in found]
+            bars.append(axes.bar(places, means, width * 0.92, color=colour))
+            axes.vlines(places, [each.low for each in found], [each.high for each in found], "black", linewidth=0.8)
             for place, mean in zip(places, means, strict=True) if len(systems) * len(names) <= 32 else ():
                 axes.annotate(f"{mean:.0f}", (place, 0), (0, 5), textcoords="offset points", **_BAR_NUMBER)
-        axes.set_xticks(range(len(names)), [label(name, 24) for name in names], rotation=30 * (len(names) > 6))
+        axes.set_xticks(range(len(names)), [label(name, 24) for name in names], rotation=30 if len(names) > 6 else 0)
         axes.set(ylabel="F1", xlim=(-0.5, len(names) - 0.5))
         axes.set_ylim(0, max(1, axes.get_ylim()[1]))
         axes.grid(axis="x", visible=False)
         legend(figure, bars, [system.row.title for system in systems])
-        note = "Lines are 95% intervals. Two can overlap while the paired gain is real."
-        note += some_of(len(systems), len(analysis.systems))
+        explanation = "Lines are 95% intervals. Two can overlap while the paired gain is real."
+        note = _interval_note(analysis, found, explanation) + some_of(len(systems), len(analysis.systems))
         return finish(figure, f"{analysis.comparison.slug}-datasets", "F1 by dataset", note)
 
 
@@ -54,12 +50,14 @@ def gains(analysis: Analysis) -> Picture:
         axes.axvline(0, color=GREY, linewidth=1)
         for at, system in enumerate(systems):
             gain = system.f1_gain.overall
-            colour = GREY if within_noise(gain) else COLOURS[0] if gain.mean > 0 else COLOURS[5]
+            doubtful = within_noise(gain) or not gain.known
+            colour = GREY if doubtful else COLOURS[0] if gain.mean > 0 else COLOURS[5]
             axes.plot([gain.low, gain.high], [at, at], color=colour)
-            axes.plot(gain.mean, at, "o", color=colour, markersize=6, mfc="white" if within_noise(gain) else colour)
+            axes.plot(gain.mean, at, "o", color=colour, markersize=6, mfc="white" if doubtful else colour)
         axes.set_yticks(range(len(systems)), [label(system.row.title) for system in systems])
         axes.set(ylim=(len(systems) - 0.4, -0.6), xlabel=f"F1 gain over {label(analysis.baseline.row.label)}")
-        note = "Lines are 95% intervals of the paired difference. A hollow grey dot is within noise."
+        explanation = "Lines are 95% intervals of the paired difference. A hollow grey dot is within noise."
+        note = _interval_note(analysis, [analysis.baseline.f1.overall], explanation)
         note += some_of(len(systems) + 1, len(analysis.systems))
         return finish(figure, f"{analysis.comparison.slug}-gains", "Gain over the baseline", note)
 
@@ -79,7 +77,7 @@ def against_settings(analysis: Analysis) -> Iterator[Picture]:
     for axis in axes:
         if lines := lines_along(analysis.systems, axis):
             name = slug(axis) or "setting"
-            name += f"-{len(names)}" * (name in names)
+            name = f"{name}-{len(names)}" if name in names else name
             names.add(name)
             yield _against(analysis, axis, lines, f"{analysis.comparison.slug}-against-{name}")
 
@@ -132,8 +130,9 @@ def _against(analysis: Analysis, axis: str, found: list[list[Scored]], name: str
         base = axes.axhline(analysis.baseline.f1.overall.mean, color=GREY, linestyle=":", zorder=1)
         ticks = values[:: -(-len(values) // 12)]
         axes.set_xticks([place[value] for value in ticks], [f"{value:g}" for value in ticks])
-        axes.set(xlabel=label(_axis_name(axis)) + " (log scale)" * logarithmic, ylabel="F1")
+        axes.set(xlabel=label(_axis_name(axis)) + (" (log scale)" if logarithmic else ""), ylabel="F1")
         names = [f"{line_name(line, axis)} {line[0].row.marks}".rstrip() for line in lines]
         legend(figure, [*handles, base], [*names, f"baseline: {analysis.baseline.row.title}"])
-        note = "Vertical lines are 95% intervals, set a little apart." + some_of(len(lines), len(found), "lines")
+        note = _interval_note(analysis, f1s, "Vertical lines are 95% intervals, set a little apart.")
+        note += some_of(len(lines), len(found), "lines")
         return finish(figure, name, f"F1 against {_axis_name(axis)}", note)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 
-from robustqa.report.analysis import Analysis, Scored, auroc, calibration_error, within_noise
+from robustqa.report.analysis import Analysis, Scored, _interval_note, auroc, calibration_error, within_noise
 from robustqa.report.folders import Contents
 from robustqa.report.grading import KINDS
 from robustqa.report.systems import Comparison, Row
@@ -17,14 +17,16 @@ MARKS = {
 }
 
 
-def _estimate(found: Interval | None) -> Number | None:
-    return Number(found.mean, interval=found) if found else None
+def _estimate(analysis: Analysis, found: Interval | None, gain: bool = False) -> Number | None:
+    if found is None:
+        return None
+    if not found.known:
+        return Number(found.mean, signed=gain, caveat=f"too few {analysis.comparison.questions.task.passage}s")
+    return Number(found.mean, interval=found, noise=within_noise(found) if gain else None)
 
 
 def _gain(analysis: Analysis, system: Scored, found: Interval | None) -> Number | None:
-    if found is None or system is analysis.baseline:
-        return None
-    return Number(found.mean, interval=found, noise=within_noise(found))
+    return None if system is analysis.baseline else _estimate(analysis, found, gain=True)
 
 
 def _number(value: float | None, digits: int = 2) -> Number | None:
@@ -62,27 +64,31 @@ def _weights_note(analysis: Analysis) -> str:
 
 
 def score_table(analysis: Analysis) -> Table:
-    systems, examples = analysis.systems, analysis.comparison.questions.examples
+    systems, questions = analysis.systems, analysis.comparison.questions
     seeds = any(system.spread is not None for system in systems)
     timed = sorted({t.result.hardware for s in systems for t in s.row.trials if t.result.speed and t.result.hardware})
 
     def cells(system: Scored) -> dict[str, Value]:
         return {
             "Seeds": Number(len(system.row.trials), 0) if seeds else None,
-            "F1": _estimate(system.f1.overall),
+            "F1": _estimate(analysis, system.f1.overall),
             "F1 SD": _number(system.spread),
             "F1 gain": _gain(analysis, system, system.f1_gain.overall),
-            "EM": _estimate(system.em.overall),
-            "F1, test mix": _estimate(system.f1.weighted),
+            "EM": _estimate(analysis, system.em.overall),
+            "F1, test mix": _estimate(analysis, system.f1.weighted),
             "Samples/s": _speed(system.row),
         }
 
-    passages = len({(example.dataset, example.context) for example in examples})
-    unit = "sentence" if analysis.comparison.questions.tagged else "passage"
-    note = f"Brackets hold 95% intervals, by bootstrap over {passages:,} {unit}s. "
-    note += "Scores are means over seeds, and SD is their standard deviation. " * seeds
-    note += _gain_note(analysis) * (len(systems) > 1) + _weights_note(analysis)
-    note += f"Speeds are on {' or '.join(timed)}." * bool(timed)
+    passages = len(set(questions.places))
+    explanation = f"Brackets hold 95% intervals, by bootstrap over {passages:,} {questions.task.passage}s."
+    note = _interval_note(analysis, [analysis.baseline.f1.overall], explanation) + " "
+    if seeds:
+        note += "Scores are means over seeds, and SD is their standard deviation. "
+    if len(systems) > 1:
+        note += _gain_note(analysis)
+    note += _weights_note(analysis)
+    if timed:
+        note += f"Speeds are on {' or '.join(timed)}."
     return system_table(analysis, "scores", "Overall scores", note.strip(), cells)
 
 
@@ -90,7 +96,7 @@ def detail_tables(analysis: Analysis) -> Iterator[Table]:
     datasets, systems = analysis.comparison.questions.datasets, analysis.systems
 
     def by_dataset(system: Scored) -> dict[str, Value]:
-        cells: dict[str, Value] = {f"{name} F1": _estimate(system.f1.datasets[name]) for name in datasets}
+        cells: dict[str, Value] = {f"{name} F1": _estimate(analysis, system.f1.datasets[name]) for name in datasets}
         return cells | {f"{name} EM": Number(system.em.datasets[name].mean) for name in datasets}
 
     def gains(system: Scored) -> dict[str, Value]:
@@ -98,10 +104,13 @@ def detail_tables(analysis: Analysis) -> Iterator[Table]:
         found = {**parts, "F1, test mix": system.f1_gain.weighted, "EM overall": system.em_gain.overall}
         return {name: _gain(analysis, system, gain) for name, gain in found.items()}
 
+    f1, brackets = analysis.baseline.f1, "Brackets hold 95% intervals."
     if len(datasets) > 1:
-        yield system_table(analysis, "datasets", "Scores by dataset", "Brackets hold 95% intervals.", by_dataset)
+        note = _interval_note(analysis, list(f1.datasets.values()), brackets)
+        yield system_table(analysis, "datasets", "Scores by dataset", note, by_dataset)
     if len(systems) > 1:
-        note = f"{_gain_note(analysis)}{_weights_note(analysis)}Brackets hold 95% intervals."
+        note = _gain_note(analysis) + _weights_note(analysis)
+        note += _interval_note(analysis, [f1.overall, *f1.datasets.values()], brackets)
         yield system_table(analysis, "gains", "Gains by dataset", note, gains)
     if any(system.spread is not None for system in systems):
         rows: list[dict[str, Value]] = [

@@ -47,11 +47,12 @@ class Row:
     @property
     def marks(self) -> str:
         results = [trial.result for trial in self.trials]
-        return (
-            "†" * any(result.system.public_checkpoint for result in results)
-            + "‡" * any(result.system.transductive for result in results)
-            + "§" * any(result.collapsed for result in results)
-        )
+        earned = {
+            "†": any(result.system.public_checkpoint for result in results),
+            "‡": any(result.system.transductive for result in results),
+            "§": any(result.collapsed for result in results),
+        }
+        return "".join(mark for mark in earned if earned[mark])
 
     @property
     def title(self) -> str:
@@ -68,15 +69,13 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        limit, questions = self.decoding.max_answer_length, self.questions
-        unit, decoder = "questions", f"; {self.decoding.decoder} decoder"
-        if questions.tagged:
-            unit, decoder = "sentences", ""
-        return (
-            (f"{self.sweep.title}: " if self.sweep else "")
-            + f"{len(questions.examples):,} {unit} of {', '.join(questions.datasets)}{decoder}"
-            + f", at most {limit} tokens" * (limit != Decoding().max_answer_length)
-        )
+        questions, limit = self.questions, self.decoding.max_answer_length
+        title = f"{len(questions.examples):,} {questions.task.unit}s of {', '.join(questions.datasets)}"
+        if questions.task.has_answers:
+            title += f"; {self.decoding.decoder} decoder"
+        if limit != Decoding().max_answer_length:
+            title += f", at most {limit} tokens"
+        return f"{self.sweep.title}: {title}" if self.sweep else title
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -115,9 +114,10 @@ def comparisons(ancestry: Ancestry) -> list[Comparison]:
             rows = [Row(label, seeds, seeds[0].axes) for label, seeds in by_label.items()]
             parts = [sweep.folder.name if sweep else "dev" if questions.labelled else "test"]
             parts += [questions.key[:6], decoding.decoder]
-            parts += [str(decoding.max_answer_length)] * (decoding.max_answer_length != Decoding().max_answer_length)
+            if decoding.max_answer_length != Decoding().max_answer_length:
+                parts.append(str(decoding.max_answer_length))
             name = "-".join(filter(None, map(slug, parts)))
-            name += f"-{len(found)}" * (name in found)
+            name = f"{name}-{len(found)}" if name in found else name
             found[name] = Comparison(name, sweep, questions, decoding, rows)
     return list(found.values())
 
@@ -254,7 +254,7 @@ def check_name(found: Sequence[Comparison], name: str, flag: str) -> None:
     matches = max((rows_named(comparison.rows, name) for comparison in found), key=len, default=[])
     if len(matches) != 1:
         labels = list(dict.fromkeys(row.label for row in matches or [r for each in found for r in each.rows]))
-        choices = ", ".join(map(repr, labels[:12])) + ", ..." * (len(labels) > 12)
+        choices = ", ".join(map(repr, labels[:12])) + (", ..." if len(labels) > 12 else "")
         remedy = f"Name one of {choices}." if labels else "Evaluate on labelled questions first."
         raise UserError(f"{flag} {name!r} names {'several systems' if matches else 'no scored system'}. {remedy}")
 

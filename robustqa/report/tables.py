@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tabulate import tabulate
+
 from robustqa.results.intervals import Interval
 
 NOISE = "~"
@@ -19,6 +21,8 @@ class Number:
     digits: int = 2
     interval: Interval | None = None
     noise: bool | None = None  # set only for a difference: whether its interval includes 0
+    signed: bool = False  # whether it is a difference, even if it has no interval
+    caveat: str = ""  # why it has no interval
 
     def __str__(self) -> str:
         return self._spell(self.value, self.digits)
@@ -29,7 +33,7 @@ class Number:
         return f"[{self._spell(found.low, 1)}, {self._spell(found.high, 1)}]" if found else ""
 
     def _spell(self, value: float, digits: int) -> str:
-        return f"{value:{'' if self.noise is None else '+'}z.{digits}f}"
+        return f"{value:{'+' if self.signed or self.noise is not None else ''}z.{digits}f}"
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ def printable(text: str) -> str:
 
 def spell(value: Value, escape: Callable[[str], str], highlight: Callable[[Piece], str]) -> str:
     if isinstance(value, Number):
-        return escape(f"{value} {value.bounds}".rstrip() + f" {NOISE}" * bool(value.noise))
+        return escape(f"{value} {value.bounds} {NOISE if value.noise else ''}".rstrip())
     return "".join(map(highlight, value)) if isinstance(value, tuple) else escape(value or "")
 
 
@@ -91,9 +95,9 @@ def markdown(table: Table) -> str:
     def cell(value: Value) -> str:
         return spell(value, str if isinstance(value, Number) else _markdown_text, _markdown_piece)
 
-    rule = ["---:" if table.numeric(at) else "---" for at in range(len(table.columns))]
-    rows = [list(map(cell, table.columns)), rule, *(list(map(cell, row)) for row in table.rows)]
-    body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    sides = ["right" if table.numeric(at) else None for at in range(len(table.columns))] if table.rows else None
+    rows = [list(map(cell, row)) for row in table.rows]
+    body = tabulate(rows, list(map(cell, table.columns)), "pipe", colalign=sides, disable_numparse=True)
     return "\n\n".join(filter(None, [f"**{_markdown_text(table.title)}**", body, _markdown_text(table.note)])) + "\n"
 
 
@@ -122,6 +126,8 @@ def spreadsheet(table: Table) -> str:
         if any(number.noise is not None for number in numbers):
             verdicts = {True: "yes", False: "no", None: ""}
             columns.append([inert(f"{name} within noise"), *(verdicts[number.noise] for number in numbers)])
+        if any(number.caveat for number in numbers):
+            columns.append([inert(f"{name} interval"), *(number.caveat for number in numbers)])
     return csv_text(list(zip(*columns, strict=True)))
 
 

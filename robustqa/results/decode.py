@@ -7,26 +7,11 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from robustqa.results._evaluation_files import Decoding, Prediction
 from robustqa.results.logits import Logits
 
 N_BEST = 20
 CHUNK = 128  # windows decoded at a time, so that the arrays stay in the processor's cache
-
-
-@dataclass(frozen=True)
-class Decoding:
-    decoder: str = "exact"  # or "starter", the course's rules
-    max_answer_length: int = 30  # in tokens
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """`context[start:end] == text`. The probability is a softmax over the question's 20 best spans."""
-
-    text: str
-    start: int
-    end: int
-    probability: float
 
 
 @dataclass(frozen=True)

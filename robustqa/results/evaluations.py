@@ -16,35 +16,27 @@ from typing import Any
 import numpy as np
 
 from robustqa._parent import LAUNCHER
-from robustqa.data.records import Answer, Example
+from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.progress import is_first_process
 from robustqa.results import _rules, leaderboard, metrics
+from robustqa.results._evaluation_files import (
+    ARRAYS,
+    EVALUATION_VERSION,
+    EVALUATIONS,
+    HEADER,
+    QUESTIONS,
+    System,
+    parse_header,
+    read_answers,
+    read_header,
+)
 from robustqa.results.decode import Decoding, Prediction, Spans, decode
 from robustqa.results.logits import Logits
 from robustqa.results.runs import provenance
-from robustqa.storage import digest, read_arrays, read_versioned, write_arrays, write_versioned
+from robustqa.storage import digest, read_arrays, write_arrays, write_versioned
 
 log = logging.getLogger(__name__)
-
-EVALUATION_VERSION = 1
-EVALUATIONS = "evaluations"
-HEADER, QUESTIONS, ARRAYS = "evaluation.json", "questions.json", "arrays.safetensors"
-
-
-@dataclass(frozen=True)
-class System:
-    """Whatever turns questions into logits or spans."""
-
-    kind: str  # model, adapted, vote or weighted
-    settings: dict[str, Any]  # everything that decides its output
-    sources: list[dict[str, Any]]  # the model, or the members: name, run and digest of each
-    public_checkpoint: str | None = None
-    transductive: bool = False  # whether it learnt from the text of the questions that it answers
-
-    @property
-    def digest(self) -> str:
-        return digest(self.kind, self.settings, [source["digest"] for source in self.sources])
 
 
 def split_of(examples: Sequence[Example]) -> str:
@@ -138,34 +130,12 @@ def write_header(
     write_versioned(folder / HEADER, EVALUATION_VERSION, {**details, **header, **provenance()})
 
 
-def read_header(folder: Path) -> dict[str, Any]:
-    return read_versioned(folder / HEADER, EVALUATION_VERSION)
-
-
-def read_answers(folder: Path) -> tuple[list[Example], list[Prediction]]:
-    """The questions and their predictions, without the cost of the logits."""
-    content = read_versioned(folder / QUESTIONS, EVALUATION_VERSION)
-    examples = [
-        Example(
-            row["id"],
-            row["question"],
-            content["passages"][row["passage"]],
-            None if row["gold"] is None else tuple(Answer(*gold) for gold in row["gold"]),
-            row["dataset"],
-            language=row.get("language"),
-        )
-        for row in content["questions"]
-    ]
-    return examples, [Prediction(**row["prediction"]) for row in content["questions"]]
-
-
 def read_evaluation(folder: Path) -> Evaluation:
-    header = read_header(folder)
+    header = parse_header(folder)
     arrays, _ = read_arrays(folder / ARRAYS, EVALUATION_VERSION)
     spans = Spans(arrays.pop("span_chars"), arrays.pop("span_scores"))
-    system, decoding = System(**header["system"]), Decoding(**header["decoding"])
     logits = Logits(**arrays) if arrays else None
-    return Evaluation(system, read_answers(folder)[0], decoding, spans, logits, header["notes"])
+    return Evaluation(header.system, read_answers(folder)[0], header.decoding, spans, logits, header.notes)
 
 
 def saved_evaluations(place: Path) -> dict[Path, dict[str, Any]]:

@@ -1,11 +1,11 @@
-"""95% intervals for a mean score, by the percentile bootstrap over passages.
+"""95% intervals for scores and gains, by the percentile bootstrap over passages.
 
 Questions about one passage tend to be right or wrong together, so resampling single questions would give intervals
 that are too narrow.
 """
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from robustqa.data.records import Example
 
+RESAMPLES = 10_000
+# Resampling n passages sees only (n - 1) / n of their variance: none of it for one passage, and half for two.
+# Datasets are resampled apart, so each needs some passages, however many the others have.
+_FEWEST_IN_ALL, _FEWEST_IN_EACH = 10, 3
 _DRAWS_AT_ONCE = 2**20  # bounds the memory, however many passages there are
 
 
@@ -21,8 +25,41 @@ class Interval:
     """The observed mean and its 95% interval, in the units of the values."""
 
     mean: float
-    low: float
+    low: float  # NaN, like `high`, where there were too few passages for an interval
     high: float
+
+    @property
+    def known(self) -> bool:
+        return not math.isnan(self.low)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One system's mean, with its interval, over each part of the questions."""
+
+    overall: Interval
+    datasets: dict[str, Interval]
+    weighted: Interval | None
+
+
+@dataclass(frozen=True)
+class _Ratios:
+    """A score that adds up ratios of sums over the questions. Both arrays are shaped (ratios, questions).
+
+    A mean is one ratio, with ones below. Entity F1 has entities below, so it needs a ratio for each seed.
+    """
+
+    above: np.ndarray
+    below: np.ndarray
+
+    @classmethod
+    def mean_of(cls, values: np.ndarray) -> "_Ratios":
+        return cls(values[None], np.ones((1, len(values))))
+
+    def __sub__(self, other: "_Ratios") -> "_Ratios":
+        if np.array_equal(self.below, other.below):
+            return _Ratios(self.above - other.above, self.below)
+        return _Ratios(np.vstack([self.above, -other.above]), np.vstack([self.below, other.below]))
 
 
 def interval(
@@ -31,7 +68,7 @@ def interval(
     strata: Sequence[str] | None = None,
     weights: Mapping[str, float] | None = None,
     *,
-    resamples: int = 10_000,
+    resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> Interval:
     """The mean of one value per question, with its interval. `passages` holds each question's passage, or a key to it.
@@ -39,45 +76,78 @@ def interval(
     To compare two systems, pass their differences question by question. `strata` names each question's dataset, and
     each is then resampled on its own. The mean is over all questions, unless `weights` gives each stratum's share (on
     any scale): then it is the weighted mean of the strata's means.
+
+    It gives ends for any number of passages, though they mean little for a few. `paired_gain` withholds those.
     """
     numbers = np.asarray(values, dtype=np.float64)
     if numbers.ndim != 1 or not numbers.size or not np.isfinite(numbers).all():
         raise ValueError("an interval needs one finite value per question, and at least one question")
     if weights is not None and strata is None:
         raise ValueError("weights need strata")
-    groups: dict[str, dict[Hashable, list[float]]] = defaultdict(lambda: defaultdict(list))
     names = [""] * numbers.size if strata is None else strata
-    for number, passage, name in zip(numbers.tolist(), passages, names, strict=True):
-        groups[name][passage].append(number)
-
-    rng = np.random.default_rng(seed)
-    order = sorted(groups)
-    sums, counts = np.stack([_resample(list(groups[name].values()), resamples, rng) for name in order], axis=1)
-    if weights is None:
-        means = sums.sum(axis=0) / counts.sum(axis=0)
-    else:
-        means = np.average(sums / counts, axis=0, weights=_shares(order, weights))
-    low, high = np.percentile(means[1:], [2.5, 97.5])
-    return Interval(float(means[0]), float(low), float(high))
+    places = list(zip(names, passages, strict=True))
+    (found,) = _bootstrap([_Ratios.mean_of(numbers)], places, weights, resamples, seed, withhold=False)
+    return found.weighted or found.overall
 
 
 def paired_gain(after: ArrayLike, before: ArrayLike, examples: Sequence[Example]) -> str:
     """The mean difference between two systems' marks on these questions, with its interval, for a table."""
-    passages, datasets = [example.context for example in examples], [example.dataset for example in examples]
-    gain = interval(np.asarray(after) - np.asarray(before), passages, datasets)
-    return f"{gain.mean:+.2f} ({gain.low:+.1f} to {gain.high:+.1f})"
+    places = [(example.dataset, example.context) for example in examples]
+    gain = _bootstrap([_Ratios.mean_of(np.subtract(after, before))], places)[0].overall
+    ends = f"{gain.low:+.1f} to {gain.high:+.1f}" if gain.known else "too few passages for an interval"
+    return f"{gain.mean:+.2f} ({ends})"
 
 
-def _resample(passages: list[list[float]], resamples: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    """The sum and the count of the values, shaped (2, 1 + resamples). Column 0 is the data as observed."""
-    # Sorted, so that the order of the questions does not change the draws.
-    totals = np.array(sorted((sum(sorted(values)), len(values)) for values in passages)).T
+def _bootstrap(
+    scores: Sequence[_Ratios],
+    places: Sequence[tuple[str, Hashable]],
+    weights: Mapping[str, float] | None = None,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    withhold: bool = True,  # the ends that would come from too few passages
+) -> list[Estimates]:
+    """Many scores at once, because they can share the draws. `places` holds each question's stratum and passage."""
+    strata: dict[str, dict[Hashable, list[int]]] = {name: {} for name in sorted({name for name, _ in places})}
+    for number, (name, passage) in zip(range(scores[0].above.shape[1]), places, strict=True):
+        strata[name].setdefault(passage, []).append(number)
+
+    def summary(values: np.ndarray, *names: str) -> Interval:
+        sizes = [len(strata[name]) for name in names]
+        if withhold and (sum(sizes) < _FEWEST_IN_ALL or min(sizes) < _FEWEST_IN_EACH):
+            return Interval(float(values[0]), math.nan, math.nan)
+        return Interval(float(values[0]), *np.percentile(values[1:], [2.5, 97.5]).tolist())
+
+    def value(sums: np.ndarray) -> np.ndarray:
+        above, below = np.split(sums, 2)
+        return (above / np.maximum(below, 1)).sum(axis=0)  # with no entity to count, F1 is 0
+
+    rng, found = np.random.default_rng(seed), []
+    shares = None if weights is None else _shares(list(strata), weights)
+    for sums in zip(*(_resample(scores, part.values(), resamples, rng) for part in strata.values()), strict=True):
+        means = [value(stratum) for stratum in sums]
+        datasets = {name: summary(mean, name) for name, mean in zip(strata, means, strict=True)}
+        weighted = None if shares is None else summary(np.average(means, axis=0, weights=shares), *strata)
+        found.append(Estimates(summary(value(np.sum(sums, axis=0)), *strata), datasets, weighted))
+    return found
+
+
+def _resample(
+    scores: Sequence[_Ratios], passages: Collection[list[int]], resamples: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Each score's sums, above and then below, shaped (2 * ratios, 1 + resamples). Column 0 is the data as observed."""
+    each = []
+    for score in scores:
+        rows = [*score.above.tolist(), *score.below.tolist()]
+        # Sorted, so that the order of the questions does not change the draws.
+        each.append(sorted([sum(sorted(row[at] for at in passage)) for row in rows] for passage in passages))
+    totals, size = np.hstack(each).T, len(passages)
     columns = [totals.sum(axis=1, keepdims=True)]
-    step = max(1, _DRAWS_AT_ONCE // len(passages))
+    step = max(1, _DRAWS_AT_ONCE // size)
     for done in range(0, resamples, step):
-        drawn = rng.integers(len(passages), size=(min(step, resamples - done), len(passages)))
-        columns.append(totals.take(drawn, axis=1).sum(axis=2))
-    return np.concatenate(columns, axis=1)
+        drawn = rng.integers(size, size=(min(step, resamples - done), size))
+        times = np.array([np.bincount(draw, minlength=size) for draw in drawn], np.float64)
+        columns.append(totals @ times.T)
+    return np.split(np.hstack(columns), np.cumsum([2 * len(score.above) for score in scores[:-1]], dtype=int))
 
 
 def _shares(strata: Sequence[str], weights: Mapping[str, float]) -> NDArray[np.float64]:

@@ -1,26 +1,27 @@
-"""The ledger of leaderboard files: which run made each one that submit.py accepted.
+"""The ledger of leaderboard files: which run made each one that submit.py accepted."""
 
-It reads evaluations as plain JSON, because `results.evaluations` imports numpy and a check should not wait for that.
-"""
-
+import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
+from robustqa._parent import LAUNCHER
 from robustqa.errors import UserError
 from robustqa.results import _rules
+from robustqa.results._evaluation_files import EVALUATIONS, HEADER, Header, parse_header, read_answers
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import now
 from robustqa.storage import file_digest, read_versioned, write_versioned
 
+log = logging.getLogger(__name__)
+
 LEDGER, LEDGER_VERSION = "uploads.json", 1
-EVALUATION_VERSION = 1  # the newest that this module can read
-_DAMAGE = (UserError, OSError, LookupError, TypeError, AttributeError)
+_DAMAGE = (UserError, OSError, LookupError, TypeError, ValueError, AttributeError)
+_Answers = Mapping[tuple[str, str], str]
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,35 @@ def read_ledger(folder: Path) -> list[Upload]:
         raise UserError(f"{path} is damaged. Restore it or move it away.") from None
 
 
-def describe(
-    csv: Path, answers: Mapping[tuple[str, str], str], scores: Scores | None, save_dir: Path | None, note: str
-) -> Upload:
+def trace_upload(
+    csv: Path, answers: _Answers, scores: Scores | None, save_dir: Path | None, note: str = "", ledger: bool = True
+) -> None:
+    """Say which run made a checked file and which of the course's rules it touches, and record it in the ledger."""
+    if save_dir and not save_dir.is_dir():
+        raise UserError(f"{save_dir} is not a folder. Set --save-dir to the folder that holds your runs.")
+    if not LAUNCHER:  # a pipeline says so once, at its end
+        _log_rules(csv, answers, save_dir)
+    if not ledger or not csv.is_file():  # a pipe cannot be uploaded
+        return
+    folder, upload = save_dir or csv.parent, describe(csv, answers, scores, save_dir, note)
+    if maker := upload.maker:
+        log.info(f"Made by {os.path.normpath(folder / maker.folder)}, with the {maker.decoder} decoder.")
+    else:
+        hint = "" if save_dir else " If the file was moved, --save-dir says where to look."
+        log.info(f"No evaluation in {folder} gave these answers, so their run is unknown.{hint}")
+    try:
+        record(folder, upload)
+        log.info(f"Recorded in {folder / LEDGER}.")
+    except UserError as error:
+        log.warning(f"The file passed, but is not in the ledger: {error}")
+
+
+def describe(csv: Path, answers: _Answers, scores: Scores | None, save_dir: Path | None, note: str) -> Upload:
     """The entry for a checked file. Its answers tell which run made it, so it may have been renamed or saved again."""
     folder = save_dir or csv.parent
     f1, em = (round(scores.overall.f1, 2), round(scores.overall.em, 2)) if scores else (None, None)
-    maker = _find_maker(answers, csv.parent, save_dir)
+    found = _find_evaluation(answers, csv.parent, save_dir)
+    maker = _maker(*found, folder) if found else None
     split = "validation" if scores else "test"
     return Upload(now(), _relative(csv, folder), file_digest(csv), len(answers), split, f1, em, maker, note)
 
@@ -88,47 +111,42 @@ def record(folder: Path, upload: Upload) -> None:
         raise UserError(f"{folder} cannot be written ({cause}). --save-dir names another place.") from None
 
 
-def _find_maker(answers: Mapping[tuple[str, str], str], beside: Path, save_dir: Path | None) -> Maker | None:
-    datasets = {dataset for dataset, _ in answers}
-    for folder, header in _candidates(beside, save_dir):
+def _log_rules(csv: Path, answers: _Answers, save_dir: Path | None) -> None:
+    """Say which of the course's rules the system that gave these answers touches."""
+    if found := _find_evaluation(answers, csv.parent, save_dir):
+        _, header = found
         with suppress(*_DAMAGE):
-            if set(header["datasets"]) != datasets:
-                continue
-            rows = read_versioned(folder / "questions.json", EVALUATION_VERSION)["questions"]
-            if {(row["dataset"], row["id"]): row["prediction"]["text"] for row in rows} == answers:
-                system = header["system"]
-                return Maker(
-                    _relative(folder.parent.parent, save_dir or beside),
-                    folder.name,
-                    system["kind"],
-                    [source["name"] for source in system["sources"]],
-                    header["decoding"]["decoder"],
-                    system["public_checkpoint"],
-                    system["transductive"],
-                    header["command"],
-                )
+            _rules.log_notice(asdict(header.system), header.split, answers)
+
+
+def _find_evaluation(answers: _Answers, beside: Path, save_dir: Path | None) -> tuple[Path, Header] | None:
+    """Look beside the file and then everywhere, newest first, because two systems can give the same answers."""
+    datasets, pattern = {dataset for dataset, _ in answers}, f"{EVALUATIONS}/*/{HEADER}"
+    for paths in (beside.glob(pattern), save_dir.rglob(pattern) if save_dir else ()):
+        headers = {}
+        for path in paths:
+            with suppress(*_DAMAGE):
+                headers[path.parent] = parse_header(path.parent)
+        for folder in sorted(headers, key=lambda folder: (headers[folder].created, folder), reverse=True):
+            with suppress(*_DAMAGE):
+                if headers[folder].datasets == datasets:
+                    pairs = zip(*read_answers(folder), strict=True)
+                    if {example.key: answer.text for example, answer in pairs} == answers:
+                        return folder, headers[folder]
     return None
 
 
-def _log_rules(csv: Path, answers: Mapping[tuple[str, str], str], save_dir: Path | None) -> None:
-    """Say which of the course's rules the system that gave these answers touches."""
-    if maker := _find_maker(answers, csv.parent, save_dir):
-        folder = (save_dir or csv.parent) / maker.folder / "evaluations" / maker.evaluation
-        with suppress(*_DAMAGE):
-            header = read_versioned(folder / "evaluation.json", EVALUATION_VERSION)
-            _rules.log_notice(header["system"], header["split"], answers)
-
-
-def _candidates(beside: Path, save_dir: Path | None) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Evaluations beside the file and then all others, newest first: two systems can give the same answers."""
-    pattern = "evaluations/*/evaluation.json"
-    for paths in (beside.glob(pattern), save_dir.rglob(pattern) if save_dir else ()):
-        found = []
-        for path in paths:
-            with suppress(*_DAMAGE):
-                header = read_versioned(path, EVALUATION_VERSION)
-                found.append((str(header["created"]), path.parent, header))
-        yield from ((folder, header) for _, folder, header in sorted(found, key=lambda item: item[:2], reverse=True))
+def _maker(evaluation: Path, header: Header, ledger_folder: Path) -> Maker:
+    return Maker(
+        _relative(evaluation.parent.parent, ledger_folder),
+        evaluation.name,
+        header.system.kind,
+        [source["name"] for source in header.system.sources],
+        header.decoding.decoder,
+        header.system.public_checkpoint,
+        header.system.transductive,
+        list(header.command),
+    )
 
 
 def _relative(path: Path, folder: Path) -> str:

@@ -1,0 +1,1 @@
+from robustqa.results._sweeps import SWEEP, SWEEP_VERSION, Cell

@@ -1,0 +1,1 @@
+from robustqa.results._evaluation_files import EVALUATION_VERSION
