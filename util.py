@@ -17,10 +17,9 @@ from robustqa.progress import is_first_process
 
 if TYPE_CHECKING:
     from robustqa.data.records import Example
+    from robustqa.inference._task_kind import Result, TaskKind
     from robustqa.inference.evaluate import Evaluator
     from robustqa.models.hardware import Hardware
-    from robustqa.ner.tagging import Tagging
-    from robustqa.results.evaluations import Evaluation
 
 log = logging.getLogger("robustqa")
 
@@ -57,44 +56,40 @@ def hardware(flags: argparse.Namespace) -> "Hardware":
     return choose_hardware(flags.device, flags.precision, flags.piece_tokens, flags.compile)
 
 
+def _task_kinds() -> dict[str, "TaskKind"]:
+    """What --task chooses from. The rest of the code knows a task only by its record."""
+    from robustqa.inference._task_kind import QUESTIONS
+    from robustqa.ner.recipe import TAGGING
+
+    return {"qa": QUESTIONS, "ner": TAGGING}
+
+
 def evaluator(flags: argparse.Namespace) -> "Evaluator":
     from robustqa.inference.evaluate import Evaluator
     from robustqa.results.decode import Decoding
 
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
-    return Evaluator(hardware(flags), args.settings(flags, Decoding), windows, flags.recompute_features)
+    kind = _task_kinds()[getattr(flags, "task", "qa")]
+    return Evaluator(hardware(flags), args.settings(flags, Decoding), windows, flags.recompute_features, kind)
 
 
 def questions_to_answer(flags: argparse.Namespace) -> list["Example"]:
     """--eval-datasets, refused now and not after the work if they cannot share the --sub-file."""
-    from robustqa.data.readers import read_datasets
-    from robustqa.results.leaderboard import check_ids
-
-    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, language=flags.language)
-    if flags.sub_file:
-        check_ids(examples)
-    return examples
+    return _task_kinds()["qa"].read_to_answer(flags)
 
 
 def data_to_answer(flags: argparse.Namespace) -> list[Any]:
-    """Questions, or with --task ner sentences."""
-    from robustqa.ner.conll import read_sentences
-
-    return read_sentences(flags.eval_dir, flags.eval_datasets) if flags.task == "ner" else questions_to_answer(flags)
+    """--eval-datasets, as the items of --task."""
+    return _task_kinds()[flags.task].read_to_answer(flags)
 
 
-def publish(result: "Evaluation | Tagging", save_dir: Path, sub_file: str, remarks: Iterable[object] = ()) -> None:
+def publish(result: "Result", save_dir: Path, sub_file: str, remarks: Iterable[object] = ()) -> None:
     """Save a result and its --sub-file, and put its scores, after any `remarks`, in the split's log."""
-    from robustqa.ner import tagging
-    from robustqa.results import evaluations
-
     log_to(save_dir / f"log_{'validation' if result.scores else 'test'}.txt")
     for remark in remarks:
         log.info(remark)
-    if isinstance(result, tagging.Tagging):
-        tagging.publish_tagging(result, save_dir, sub_file)
-    else:
-        evaluations.publish(result, save_dir, sub_file)
+    (kind,) = (kind for kind in _task_kinds().values() if isinstance(result, kind.result))
+    kind.publish(result, save_dir, sub_file)
 
 
 def run(main: Callable[[], object]) -> None:

@@ -13,15 +13,15 @@ from pathlib import Path
 
 import numpy as np
 
-from robustqa.data.readers import read_file
+from robustqa.inference._task_kind import QUESTIONS
 from robustqa.inference.evaluate import Evaluator
 from robustqa.models.hardware import choose_hardware
 from robustqa.models.sources import find_model
-from robustqa.ner.conll import read_conll
-from robustqa.tta import tasks
+from robustqa.ner.recipe import TAGGING
+from robustqa.tta.adaptation import stream_settings
 from robustqa.tta.adapted_model import AdaptedModel
-from robustqa.tta.methods import METHODS, method_options
-from robustqa.tta.stream import NER_SETTINGS, StreamSettings, segments
+from robustqa.tta.methods import METHODS
+from robustqa.tta.stream import segments
 
 WAYS = [("none", {}), ("tent", {}), ("tent", {"dropout": 0.1}), ("eata", {}), ("pcl", {}), ("oil", {})]
 
@@ -33,20 +33,20 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=12, help="how many to time; OIL takes every sixth")
     flags = parser.parse_args()
 
-    source, evaluator = find_model(flags.model), Evaluator(choose_hardware("cpu"))
-    if source.has_tag_head:
-        task, target = "ner", tasks.sentences(evaluator, source, read_conll(flags.file))
-    else:
-        task, target = "qa", tasks.questions(evaluator, source, read_file(flags.file))
-    settings = StreamSettings(**NER_SETTINGS) if task == "ner" else StreamSettings()  # type: ignore[arg-type]
-    (stream,) = segments(np.zeros_like(target.samples.dataset), settings)
-    batches = [target.samples.outputs.collate(rows) for rows in stream]
+    source = find_model(flags.model)
+    kind = TAGGING if source.has_tag_head else QUESTIONS
+    evaluator, items = Evaluator(choose_hardware("cpu"), kind=kind), kind.read_file(flags.file)
+    loaded, rows = evaluator.load(source, items)
+    work = kind.work(items, loaded, rows, evaluator.decoding)
+    (stream,) = segments(np.zeros_like(work.item), stream_settings(evaluator, {}, {}))
+    batches = [work.outputs.collate(some) for some in stream]
 
     methods = {}
     for name, options in WAYS:
-        subject = AdaptedModel(copy.deepcopy(target.model), settings.lr)
+        settings = stream_settings(evaluator, {"method": name}, options)
+        subject = AdaptedModel(copy.deepcopy(loaded.model), settings.lr)
         label = name + "".join(f" --{option} {value}" for option, value in options.items())
-        methods[label] = method = METHODS[name](subject, **method_options(name, task, options))
+        methods[label] = method = METHODS[name](subject, **settings.options)
         if name == "oil":
             method.memory.extend(batches)  # type: ignore[attr-defined]
         else:

@@ -1,4 +1,4 @@
-"""Evaluate a model on some questions, without running it if its logits for them are already saved."""
+"""Evaluate a model on some questions or other items, without running it if its logits for them are already saved."""
 
 import logging
 import shutil
@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from robustqa.data.records import Example
-from robustqa.data.tokens import PairTokenizer
-from robustqa.data.windows import Windows, WindowSettings, make_windows
+from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
-from robustqa.inference.predict import predict
+from robustqa.inference._task_kind import QUESTIONS, Items, Result, Rows, TaskKind, Work
+from robustqa.inference.predict import fill_outputs
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import Loaded, check_length, load_trained
+from robustqa.models.loading import Loaded, check_length
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations
 from robustqa.results.decode import Decoding
-from robustqa.results.evaluations import Evaluation, System
+from robustqa.results.evaluations import System
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)
@@ -37,45 +37,65 @@ def model_system(source: ModelSource, windows: WindowSettings, precision: str) -
 
 @dataclass(frozen=True)
 class Evaluator:
+    """It takes the items of its `kind` of task as `examples`, and gives that kind's results."""
+
     hardware: Hardware
     decoding: Decoding = field(default_factory=Decoding)
     window_changes: Mapping[str, int] = field(default_factory=dict)
     recompute: bool = False
+    kind: TaskKind = QUESTIONS
 
     def system(self, source: ModelSource) -> System:
         return model_system(source, window_settings(source, self.window_changes), self.hardware.precision)
 
-    def load(self, source: ModelSource, examples: Sequence[Example]) -> tuple[Loaded, Windows]:
-        loaded = load_trained(source)
+    def window_settings(self, source: ModelSource, loaded: Loaded) -> WindowSettings:
+        """The windows for this model, which are refused if it has too few positions for them."""
+        settings = window_settings(source, self.window_changes)
+        check_length(loaded, settings.max_length)
+        return settings
+
+    def load(self, source: ModelSource, examples: Items) -> tuple[Loaded, Rows]:
+        loaded = self.kind.load(source, examples)
         self.hardware.prepare(loaded.model)
         return loaded, self.windows(source, loaded, examples)
 
-    def windows(self, source: ModelSource, loaded: Loaded, examples: Sequence[Example]) -> Windows:
-        settings = window_settings(source, self.window_changes)
-        check_length(loaded, settings.max_length)
-        return make_windows(examples, PairTokenizer(loaded.tokenizer), settings, recompute=self.recompute)
+    def windows(self, source: ModelSource, loaded: Loaded, examples: Items) -> Rows:
+        return self.kind.rows(examples, loaded, self.window_settings(source, loaded), self.recompute)
 
-    def evaluate(self, source: ModelSource, examples: Sequence[Example], save_dir: Path) -> Evaluation:
+    def evaluate(self, source: ModelSource, examples: Items, save_dir: Path) -> Result:
         """The model's evaluation: one saved earlier, or else a new one, which is saved in `save_dir`."""
         system = self.system(source)
-        places = [save_dir, *([source.run] if source.run else [])]
+        places = [save_dir, source.run] if source.run else [save_dir]
         if found := self.find(places, examples, lambda saved: saved.digest == system.digest):
             return replace(found, system=system)
 
-        loaded, windows = self.load(source, examples)
-        shards = self.scratch(system, examples, save_dir)
-        resumed, start = shards.exists(), time.perf_counter()
-        logits = predict(loaded.model, windows, self.hardware, shards)
-        notes = {} if resumed else timing(start, len(windows), self.hardware)
-        return self.keep(evaluations.from_logits(system, examples, self.decoding, logits, notes), save_dir)
+        loaded, rows = self.load(source, examples)
+        work = self.kind.work(examples, loaded, rows, self.decoding)
 
-    def find(
-        self, places: Iterable[Path], examples: Sequence[Example], accept: Callable[[System], bool]
-    ) -> Evaluation | None:
-        """The newest saved evaluation of these questions by a system that `accept`s."""
+        def predict(scratch: Path) -> dict[str, Any]:
+            fill_outputs(loaded.model, work.outputs, self.hardware, scratch)
+            return {}
+
+        return self._complete(work, predict, system, examples, save_dir)
+
+    def _complete(
+        self, work: Work, fill: Callable[[Path], dict[str, Any]], system: System, examples: Items, save_dir: Path
+    ) -> Result:
+        """Time the work, and save its result. `fill` does it, with a folder for its progress, and gives notes on it."""
+        scratch = self.scratch(system, self.kind.examples(examples), save_dir)
+        resumed, start = scratch.exists(), time.perf_counter()
+        notes = fill(scratch)
+        if not resumed:
+            notes |= timing(start, len(work.item), self.hardware)
+        return self.keep(work.result(system, notes), save_dir)
+
+    def find(self, places: Iterable[Path], examples: Items, accept: Callable[[System], bool]) -> Result | None:
+        """The newest saved evaluation of these items by a system that `accept`s."""
         if self.recompute:
             return None
-        found = find_saved(places, examples, accept, evaluations.read_evaluation) if self.hardware.is_main else None
+        found = None
+        if self.hardware.is_main:
+            found = find_saved(places, self.kind.examples(examples), accept, self.kind.read_result)
         found = self.hardware.share(found)
         return found and found.applied_to(examples, self.decoding)
 
@@ -84,9 +104,9 @@ class Evaluator:
         key = digest(system.digest, evaluations.questions_digest(examples), [example.key for example in examples])
         return save_dir / evaluations.EVALUATIONS / f".progress-{key}"
 
-    def keep(self, evaluation: Evaluation, save_dir: Path) -> Evaluation:
+    def keep(self, evaluation: Result, save_dir: Path) -> Result:
         if self.hardware.is_main:
-            evaluation = replace(evaluation, folder=evaluations.save_evaluation(evaluation, save_dir))
+            evaluation = replace(evaluation, folder=self.kind.save(evaluation, save_dir))
             self.drop_scratch(evaluation.system, evaluation.examples, save_dir)
         return evaluation
 

@@ -47,11 +47,6 @@ def span_logits(model: PreTrainedModel, batch: Batch) -> Tensor:
     return span_head(model, encode(model, batch), batch) if packs(model) else _stacked(model(**batch.inputs), batch)
 
 
-def tag_logits(model: PreTrainedModel, batch: Batch) -> Tensor:
-    """A token classifier's logits: [rows, width, tags] in fp32."""
-    return apply_head(model, encode(model, batch)).logits.float()
-
-
 def _stacked(output: Any, batch: Batch) -> Tensor:
     logits = torch.stack([output.start_logits, output.end_logits], dim=1).float()
     return logits.masked_fill(~batch.mask[:, None], MASKED)

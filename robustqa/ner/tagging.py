@@ -6,14 +6,16 @@ The folder has the three files of any other, with sentences in place of question
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from robustqa.ner.conll import Sentence, conll_text, entities
+from robustqa.data.records import Example
+from robustqa.errors import UserError
+from robustqa.ner.conll import Sentence, conll_text, entities, kinds
 from robustqa.progress import is_first_process
 from robustqa.results import evaluations
 from robustqa.results.evaluations import ARRAYS, EVALUATION_VERSION, QUESTIONS, System
@@ -23,7 +25,19 @@ from robustqa.storage import read_arrays, read_versioned, write_arrays, write_te
 log = logging.getLogger(__name__)
 
 TAGGED = "tagged.txt"
+REMEDY = "Rename the tags, or train a model on them."
 Tags = Sequence[str]
+
+
+def check_tags(labels: Sequence[str], sentences: Sequence[Sentence], model: str, remedy: str) -> None:
+    known, wanted = kinds(labels), kinds(tag for sentence in sentences for tag in sentence.tags or ())
+    if foreign := [kind for kind in wanted if kind not in known]:
+        raise UserError(
+            f"The tag sets differ: the data has {', '.join(foreign)}, but {model} tags "
+            f"{', '.join(known) or ', '.join(labels)}. {remedy}"
+        )
+    if wanted and (unused := [kind for kind in known if kind not in wanted]):
+        log.warning(f"{model} also tags {', '.join(unused)}, which the data lacks. Any that it finds count as errors.")
 
 
 def tally(gold: Tags, predicted: Tags, kind: str | None = None) -> tuple[int, int]:
@@ -50,6 +64,18 @@ class Tagging:
     labels: Sequence[str]
     logits: np.ndarray  # [words, labels]
     notes: dict[str, Any] = field(default_factory=dict)
+    folder: Path | None = None  # if it has just been saved
+
+    @property
+    def examples(self) -> list[Example]:
+        return [sentence.example for sentence in self.sentences]
+
+    def applied_to(self, sentences: Sequence[Sentence], decoding: object) -> "Tagging | None":
+        """The same output with these sentences' tags, if they have its words in its order. A tagger has no decoder."""
+        if [item.words for item in self.sentences] != [item.words for item in sentences]:
+            return None
+        check_tags(self.labels, sentences, self.system.sources[0]["name"], REMEDY)
+        return replace(self, sentences=sentences)
 
     @cached_property
     def predictions(self) -> list[list[str]]:
@@ -76,7 +102,7 @@ class Tagging:
     def text(self) -> str:
         """The word, its gold tag if it has one, and its predicted tag, as conlleval reads them."""
         both = zip(self.sentences, self.predictions, strict=True)
-        return conll_text([item.words, *filter(None, [item.tags]), tags] for item, tags in both)
+        return conll_text([item.words, item.tags, tags] if item.tags else [item.words, tags] for item, tags in both)
 
     def log_scores(self) -> None:
         for kind, result in self.by_kind.items():
@@ -86,7 +112,7 @@ class Tagging:
 
 
 def save_tagging(tagging: Tagging, save_dir: Path) -> Path:
-    examples = [sentence.example for sentence in tagging.sentences]
+    examples = tagging.examples
     folder = evaluations.folder_for(tagging.system, examples, {}, save_dir)
     write_arrays(folder / ARRAYS, EVALUATION_VERSION, {"scores": tagging.logits}, list(tagging.labels))
     both = zip(tagging.sentences, tagging.predictions, strict=True)
@@ -114,7 +140,8 @@ def read_tagging(folder: Path) -> Tagging:
 def publish_tagging(tagging: Tagging, save_dir: Path, sub_file: str = "") -> None:
     if not is_first_process():
         return
-    log.info(f"Tagged {len(tagging.sentences):,} sentences: {save_tagging(tagging, save_dir) / TAGGED}")
+    folder = tagging.folder or save_tagging(tagging, save_dir)
+    log.info(f"Tagged {len(tagging.sentences):,} sentences: {folder / TAGGED}")
     evaluations.log_caveats(tagging.system)
     tagging.log_scores()
     if sub_file:

@@ -1,6 +1,7 @@
 """Named-entity recognition as a task for the loop."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,12 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
 from robustqa.errors import UserError
-from robustqa.models.forward import tag_logits
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, load_model, save_model
 from robustqa.models.sources import ModelSource
 from robustqa.ner.conll import Sentence, bio, entities, kinds
-from robustqa.ner.tagger import check_tags, labels_of, tag
-from robustqa.ner.tagging import Tagging
+from robustqa.ner.tagger import labels_of, tag, tag_logits
+from robustqa.ner.tagging import Tagging, check_tags
 from robustqa.ner.words import make_rows
 from robustqa.results.evaluations import System
 from robustqa.results.runs import CHECKPOINT
@@ -40,7 +40,8 @@ def load_for_tagging(parent: ModelSource, sentences: Sequence[Sentence], new_hea
     found = kinds(tag for sentence in sentences for tag in sentence.tags or ())
     if not found:
         raise UserError("Every tag is O, so there is nothing to learn.")
-    return load_model(parent, "ner", seed, ["O", *(f"{prefix}-{kind}" for kind in found for prefix in "BI")])
+    loaded = load_model(parent, "ner", seed, ["O", *(f"{prefix}-{kind}" for kind in found for prefix in "BI")])
+    return replace(loaded, fresh=loaded.fresh | {"classifier.weight", "classifier.bias"})  # even if the parent had one
 
 
 def ner_task(
@@ -49,9 +50,8 @@ def ner_task(
     """A row is a sentence. Whatever the file's scheme, the model learns BIO."""
     rows, dev_rows = (make_rows(part, loaded.tokenizer, max_length) for part in (sentences, dev))
     labels = labels_of(loaded.model)
-    numbers = {
-        f"B{label[1:]}": number for number, label in enumerate(labels) if label.startswith("I-")
-    }  # if it has no B-
+    # A model that has no B- tag for a type begins its entities with the I- tag.
+    numbers = {f"B{label[1:]}": number for number, label in enumerate(labels) if label.startswith("I-")}
     numbers |= {label: number for number, label in enumerate(labels)}
     gold = [tag for item in sentences for tag in bio(entities(item.tags or ()), len(item.words))]
     if missing := sorted(set(gold) - numbers.keys()):

@@ -34,6 +34,7 @@ class AdaptedModel(nn.Module):
             raise UserError(f"A {model.config.model_type} model has no LayerNorm to adapt. Use --parameters all.")
         self.optimizer = torch.optim.Adam(self.trainable, lr, fused=True)
         self.scaler = scaler or torch.amp.GradScaler(enabled=False)  # needed only under fp16
+        # A method may be given a bare model, with no kind of task, so here the model's own class decides.
         self.tags = "TokenClassification" in type(model).__name__
         self.measures: dict[str, Tensor] = {}  # of the latest batch, for TensorBoard and the guard
         self.calibration: Callable[[], Iterable[Batch]] = list  # text for methods that measure the model first

@@ -24,18 +24,16 @@ def no_adaptation(subject: AdaptedModel) -> Method:
 
 
 METHODS: dict[str, Callable[..., Method]] = {"none": no_adaptation, "pcl": PCL, "tent": Tent, "eata": EATA, "oil": OIL}
-# Where the PCL paper's settings for NER differ from those for QA.
-NER_OPTIONS: dict[str, dict[str, Any]] = {"pcl": {"dropout": 0.1}, "oil": {"memory": 16}}
 
 
 def find_method(name: str) -> Callable[..., Method]:
     return METHODS.get(name) or load_plugin(name)
 
 
-def method_options(name: str, task: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def _all_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """All of a method's options, defaults included, so that a saved result says what made it."""
     parameters = list(inspect.signature(find_method(name)).parameters.values())[1:]
     defaults = {parameter.name: parameter.default for parameter in parameters}
     if foreign := [option for option in given if option not in defaults]:
         raise UserError(f"--{foreign[0]} is not an option of --method {name}.")
-    return defaults | (NER_OPTIONS.get(name, {}) if task == "ner" else {}) | dict(given)
+    return defaults | dict(given)

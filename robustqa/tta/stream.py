@@ -26,8 +26,6 @@ from robustqa.tta.methods import find_method
 
 log = logging.getLogger(__name__)
 
-NER_SETTINGS = {"lr": 5e-5, "batch_size": 16}  # where the PCL paper's differ from those for QA
-
 
 @dataclass(frozen=True)
 class StreamSettings:
@@ -46,7 +44,7 @@ class StreamSettings:
 
 @dataclass(frozen=True)
 class Samples:
-    """Windows or sentences, as the stream needs them. Their labels are not here, so no method can see them."""
+    """A task's rows, as the stream needs them. Their labels are not here, so no method can see them."""
 
     dataset: np.ndarray  # each sample's, as a number
     outputs: Outputs
@@ -94,13 +92,10 @@ class Stream:
             log.info(f"Resuming after batch {self._step:,}.")
         self._board = Board(self.board_folder, self._step, saved and saved[1]["events"])
         self._saved_at = time.monotonic()
-        try:
-            with progress_bar("Adapting", sum(map(len, plan)), "batch", self._step) as self._bar:
-                for batches in plan[at.segment :]:
-                    self._run_segment(batches, saved[0] if saved else None)
-                    at.segment, at.batch, at.trusted, at.agreement, saved = at.segment + 1, 0, 0, (0, 0), None
-        finally:
-            self._board.close()
+        with progress_bar("Adapting", sum(map(len, plan)), "batch", self._step) as self._bar:
+            for batches in plan[at.segment :]:
+                self._run_segment(batches, saved[0] if saved else None)
+                at.segment, at.batch, at.trusted, at.agreement, saved = at.segment + 1, 0, 0, (0, 0), None
         order = " ".join(str(row) for batches in plan for rows in batches for row in rows)
         return {"collapses": at.collapses, "order": order}
 
@@ -110,7 +105,7 @@ class Stream:
         subject.calibration = lambda: self._calibration_batches(batches)
         with self.hardware.autocast():
             method = find_method(settings.method)(subject, **settings.options)
-        modules = nn.ModuleList([subject, *([method] if isinstance(method, nn.Module) else [])])
+        modules = nn.ModuleList([subject, method] if isinstance(method, nn.Module) else [subject])
         if saved:
             state.restore_state(saved, modules, subject.optimizer)
             if (memory := getattr(method, "memory", None)) is not None:  # a method's replayed batches

@@ -1,0 +1,1 @@
+from robustqa.ner.tagger import tag_logits

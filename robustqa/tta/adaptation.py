@@ -1,0 +1,81 @@
+"""Adapt a model to the items that it is to answer, of any kind of task, and save what it answered."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from robustqa.data.records import dataset_numbers
+from robustqa.errors import UserError
+from robustqa.inference._task_kind import Items, Result, Rows, Work
+from robustqa.inference.evaluate import Evaluator
+from robustqa.models.sources import ModelSource
+from robustqa.plugins import plugin_digest
+from robustqa.results.evaluations import System, split_of
+from robustqa.storage import file_digest
+from robustqa.training.state import SAVE_SECONDS
+from robustqa.tta.methods import METHODS, _all_options
+from robustqa.tta.stream import Samples, Stream, StreamSettings
+
+
+def stream_settings(evaluator: Evaluator, flags: Mapping[str, Any], options: Mapping[str, Any]) -> StreamSettings:
+    """The `flags` that name a setting, and the method's `options`, over the defaults of the evaluator's task."""
+    given = {field.name: flags[field.name] for field in fields(StreamSettings) if flags.get(field.name) is not None}
+    settings = StreamSettings(**{**evaluator.kind.stream_defaults, **given})
+    defaults = evaluator.kind.method_defaults.get(settings.method, {})
+    return replace(settings, options=_all_options(settings.method, {**defaults, **options}))
+
+
+class Adaptation:
+    """Loads the model and the data at once, so that a mistake is found before anything is written."""
+
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        source: ModelSource,
+        items: Items,
+        settings: StreamSettings,
+        fisher_data: Path | None = None,
+    ) -> None:
+        if evaluator.hardware.processes > 1:
+            raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
+        self._evaluator, self._source, self._items, self._settings = evaluator, source, items, settings
+        self._loaded, rows = evaluator.load(source, items)
+        self._work, self._samples = self._as_stream(items, rows)
+        self._calibration = self._samples_in(fisher_data) if fisher_data else None
+        self.split = split_of(evaluator.kind.examples(items))
+
+        plain = evaluator.system(source)
+        code = None if settings.method in METHODS else plugin_digest(settings.method)
+        how = (
+            plain.settings | asdict(settings) | {"fisher_data": fisher_data and file_digest(fisher_data), "code": code}
+        )
+        self._system = System("adapted", how, plain.sources, plain.public_checkpoint, settings.method != "none")
+
+    def run(self, save_dir: Path, save_seconds: float = SAVE_SECONDS) -> Result:
+        """Go on from any progress in `save_dir`, and save the result there."""
+
+        def adapt(scratch: Path) -> dict[str, Any]:
+            return Stream(
+                self._loaded.model,
+                self._samples,
+                self._settings,
+                self._evaluator.hardware,
+                self._calibration,
+                state_file=scratch / "state.safetensors",
+                board_folder=save_dir / "tensorboard" / f"{self.split}-{scratch.name[-6:]}",
+                save_seconds=save_seconds,
+            ).run()
+
+        return self._evaluator._complete(self._work, adapt, self._system, self._items, save_dir)
+
+    def _as_stream(self, items: Items, rows: Rows) -> tuple[Work, Samples]:
+        kind = self._evaluator.kind
+        work = kind.work(items, self._loaded, rows, self._evaluator.decoding)
+        return work, Samples(np.array(dataset_numbers(kind.examples(items)))[work.item], work.outputs)
+
+    def _samples_in(self, path: Path) -> Samples:
+        items = self._evaluator.kind.read_file(path)
+        return self._as_stream(items, self._evaluator.windows(self._source, self._loaded, items))[1]
