@@ -1,16 +1,19 @@
 """Plumbing that every script shares: logging, errors as one line, and what the common flags mean."""
 
 import argparse
+import errno
 import io
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import args
+from robustqa import _interruptions
 from robustqa._parent import end_with_launcher
 from robustqa.errors import UserError, is_out_of_memory
 from robustqa.progress import is_first_process
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from robustqa.models.hardware import Hardware
 
 log = logging.getLogger("robustqa")
+_interruptions.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
 
 
 class _Console(logging.Handler):
@@ -37,6 +41,16 @@ class _Console(logging.Handler):
         stream.flush()
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A log that cannot be written ends the script, where logging would print a traceback for every message."""
+        if isinstance(error := sys.exception(), OSError):
+            with suppress(OSError):  # closing tries once more to write what is left
+                self.close()
+            raise OSError(error.errno, error.strerror, self.baseFilename) from error
+        super().handleError(record)
+
+
 def log_to(path: Path) -> None:
     """Append all further messages to `path`, instead of to any earlier log file."""
     if not is_first_process():
@@ -45,7 +59,7 @@ def log_to(path: Path) -> None:
         log.removeHandler(old)
         old.close()
     path.parent.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s", "%m.%d.%y %H:%M:%S"))
     log.addHandler(handler)
 
@@ -102,23 +116,34 @@ def run(main: Callable[[], object]) -> None:
     log.handlers = [_Console()]
     log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.propagate = False
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _interruptions.interrupt)
     try:
         end_with_launcher()
         main()
+        sys.stdout.flush()  # here, where a failure still gets its one line
     except UserError as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))
     except BrokenPipeError:  # the output was piped into a reader that has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"error: {place}{error.strerror or error}")
+        remedy = ". Free some space, and run the same command." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        try:
+            sys.stdout.flush()
+        except OSError:  # the output goes to that disk too
+            _discard_output()
+        sys.exit(f"error: {place}{error.strerror or error}{remedy}")
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
         sys.exit("error: Out of memory. Close other programs, or use --device cpu: either keeps the effective batch.")
     except KeyboardInterrupt:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a launcher may pass the same interruption on again
-        print("Interrupted. Run the same command to go on.", file=sys.stderr)
-        sys.exit(130)
+        print(_interruptions.MESSAGE, file=sys.stderr)
+        sys.exit(_interruptions.STATUS)
+
+
+def _discard_output() -> None:
+    """Otherwise Python tries to write it again when it exits, and complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

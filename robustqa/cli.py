@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import robustqa
+from robustqa._interruptions import handle_ctrl_c
 
 NOT_COMMANDS = {"args", "util"}
 
@@ -30,6 +31,7 @@ def headline(script: Path) -> str:
 
 
 def main() -> None:
+    handle_ctrl_c()
     name, *arguments = sys.argv[1:] or ["--help"]
     if name == "--version":
         print(f"robustqa {robustqa.__version__}")

@@ -12,6 +12,7 @@ from robustqa.ner.conll import Entity, Sentence, bio, entities, read_conll
 from robustqa.ner.tagging import Tagging, entity_score, read_tagging, save_tagging
 from robustqa.ner.words import make_rows
 from robustqa.results.evaluations import System, saved_evaluations
+from robustqa.storage import file_digest
 
 TOKENIZERS = {family: tiny.tokenizer(family) for family in ("bert", "roberta", "xlm-roberta")}
 TAGS = st.lists(st.sampled_from(["O", "B-A", "I-A", "E-A", "S-A", "B-B", "I-B"]), max_size=12)
@@ -148,12 +149,37 @@ def test_every_method_adapts_a_tagger(script, folder, tmp_path, method):
     assert "collapsed" in collapsed.stderr and fallen.logits == pytest.approx(plain, abs=1e-4)
 
 
+def test_saved_tags_are_reused_only_for_the_same_words(script, refusal, folder, tmp_path):
+    def evaluate(text, run=script):
+        (tmp_path / "dev").write_text(text)
+        return run("train.py", "--do-eval", *tagging(folder, tmp_path), "--eval-dir", tmp_path)
+
+    first, relabelled = (evaluate(f"Ines\t{tag}\nlives\tO\nin\tO\n").stdout for tag in ("B-PER", "B-LOC"))
+    assert "Reusing" not in first and eval_f1(first) == 100
+    assert "Reusing" in relabelled and eval_f1(relabelled) == 0
+    assert "the data has person" in evaluate("Ines\tB-person\nlives\tO\nin\tO\n", refusal)
+    assert "Reusing" not in evaluate("Ines\tB-PER\nlives in\tO\n").stdout  # the same text, cut into other words
+
+
+def test_flags_override_the_defaults_for_tagging(script, folder, tmp_path):
+    def settings(*flags):
+        script("adapt.py", *tagging(folder, tmp_path), *flags)
+        return next(iter(saved_evaluations(tmp_path).values()))["system"]["settings"]
+
+    assert settings()["options"] == {"dropout": 0.1, "noise": 1.0, "loss": "paper"}
+    given = settings("--dropout", "0", "--batch-size", "20")
+    assert (given["options"]["dropout"], given["batch_size"], given["lr"]) == (0, 20, 5e-5)
+    eata = settings("--method", "eata", "--fisher-data", folder / "train.conll")
+    assert eata["fisher_data"] == file_digest(folder / "train.conll")
+
+
 def test_tag_sets_that_differ_get_a_clear_message(script, refusal, folder, tiny_qa, tmp_path):
     (folder / "other").write_text("Ines B-person\nsells O\ntea B-product\n")
     assert "the data has person, product, but" in refusal("adapt.py", *tagging(folder, tmp_path, "other"))
     flags = learning(folder, folder / "run-01", tmp_path, "other")
     assert "--new-head" in refusal("train.py", *flags)
-    assert "product" in script("train.py", *flags, "--new-head", "--max-steps", "1").stdout
+    output = script("train.py", *flags, "--new-head", "--max-steps", "1").stdout
+    assert "product" in output and "with a fresh NER head" in output
     assert "no trained tagging head" in refusal("adapt.py", *tagging(folder, tmp_path), "--model", tiny_qa)
 
 

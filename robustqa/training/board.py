@@ -2,11 +2,14 @@
 
 import os
 import textwrap
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torch.utils.tensorboard import SummaryWriter, summary
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
 
 EVENT_FILES = "events.out.tfevents.*"
 
@@ -19,42 +22,44 @@ class Board:
     """
 
     def __init__(self, folder: Path | None, step: int = 0, kept: Mapping[str, int] | None = None) -> None:
-        self._folder = folder
-        self._writer = None
+        self._file = folder and folder / f"events.out.tfevents.{int(time.time())}.{step:09}"
         if folder is None:
             return
+        folder.mkdir(parents=True, exist_ok=True)
         for path in list(folder.glob(EVENT_FILES)):
             if kept and path.name in kept:
                 os.truncate(path, min(kept[path.name], path.stat().st_size))
             else:
                 path.unlink()
-        # purge_step tells a TensorBoard that is already open to forget those steps too.
-        self._writer = SummaryWriter(str(folder), purge_step=step or None, flush_secs=10, filename_suffix=f".{step}")
+        self._write(step, file_version="brain.Event:2")
+        if step:  # this tells a TensorBoard that is already open to forget the later steps too
+            self._write(step, session_log=SessionLog(status=SessionLog.START))
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
         for tag, value in values.items():
-            if self._writer:
-                self._writer.add_scalar(tag, value, step)
+            self._write(step, summary=summary.scalar(tag, value))
 
     def texts(self, values: Mapping[str, str], step: int) -> None:
-        for tag, text in values.items():
-            if self._writer:  # TensorBoard renders Markdown, in which only an indented block stays as written
-                plain = "\n".join(text.splitlines()).encode(errors="backslashreplace").decode()
-                self._writer.add_text(tag, textwrap.indent(plain, "    ", lambda line: True), step)
+        for tag, text in values.items():  # TensorBoard renders Markdown, in which only an indented block stays as it is
+            plain = "\n".join(text.splitlines()).encode(errors="backslashreplace").decode()
+            self._write(step, summary=summary.text(tag, textwrap.indent(plain, "    ", lambda line: True)))
 
     def hyperparameters(self, values: Mapping[str, Any], metric: str) -> None:
-        """Unlike `add_hparams`, this opens no second run in the sidebar."""
-        if self._writer and self._writer.file_writer:
-            plain = {name: value if isinstance(value, int | float) else str(value) for name, value in values.items()}
-            for part in summary.hparams(plain, {metric: 0})[:2]:
-                self._writer.file_writer.add_summary(part)
+        plain = {name: value if isinstance(value, int | float) else str(value) for name, value in values.items()}
+        for part in summary.hparams(plain, {metric: 0})[:2]:
+            self._write(0, summary=part)
 
     def sizes(self) -> dict[str, int]:
-        if not (self._writer and self._folder):
-            return {}
-        self._writer.flush()
-        return {path.name: path.stat().st_size for path in self._folder.glob(EVENT_FILES)}
+        return {path.name: path.stat().st_size for path in self._file.parent.glob(EVENT_FILES)} if self._file else {}
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+        """Nothing is left to do, because each event is written at once."""
+
+    def _write(self, step: int, **content: Any) -> None:
+        """torch's SummaryWriter would write in a thread of its own, which a full disk ends with a traceback."""
+        if self._file:
+            try:
+                with self._file.open("ab") as file:
+                    RecordWriter(file).write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(self._file)) from error
