@@ -158,7 +158,8 @@ def test_saved_tags_are_reused_only_for_the_same_words(script, refusal, folder, 
     assert "Reusing" not in first and eval_f1(first) == 100
     assert "Reusing" in relabelled and eval_f1(relabelled) == 0
     assert "the data has person" in evaluate("Ines\tB-person\nlives\tO\nin\tO\n", refusal)
-    assert "Reusing" not in evaluate("Ines\tB-PER\nlives in\tO\n").stdout  # the same text, cut into other words
+    evaluate("Ines lives\tB-PER\nin\tO\n")  # the same text, cut into other words
+    assert len(read_tagging(next(iter(saved_evaluations(tmp_path)))).logits) == 2
 
 
 def test_flags_override_the_defaults_for_tagging(script, folder, tmp_path):
