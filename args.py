@@ -2,10 +2,13 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
+
+from robustqa.errors import UserError
 
 T = TypeVar("T")
 
@@ -25,10 +28,18 @@ class _Help(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, description: str | None) -> None:
+    """It reads the command line. Given `argv`, it reads that instead, and raises a mistake as a UserError."""
+
+    def __init__(self, description: str | None, argv: Sequence[str] | None = None) -> None:
         super().__init__(description=description, formatter_class=_Help)
+        self.argv = argv
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        return super().parse_args(self.argv if args is None else args, namespace)
 
     def error(self, message: str) -> NoReturn:
+        if self.argv is not None:
+            raise UserError(f"{message}.")
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
     def group(self, title: str = "") -> Callable[..., object]:
@@ -75,6 +86,17 @@ def given(flags: argparse.Namespace, *wanted: str) -> dict[str, Any]:
 def settings(flags: argparse.Namespace, kind: type[T], **extra: Any) -> T:
     """One of the package's settings classes, filled from the flags of the same names."""
     return kind(**given(flags, *(field.name for field in fields(kind))) | extra)  # type: ignore[arg-type]
+
+
+def parse(script: str, arguments: Sequence[str]) -> dict[str, Any]:
+    """What a script would make of these arguments, so that a mistake in the last job shows before the first runs."""
+    return _parse(script, *arguments)
+
+
+@cache
+def _parse(script: str, *arguments: str) -> dict[str, Any]:
+    parsers = (train, tapt, aug, aug_context, adapt, ensemble, ensemble_weighted)
+    return vars({parser.__name__: parser for parser in parsers}[script](None, arguments))
 
 
 def _file_name(text: str) -> str:
@@ -177,8 +199,8 @@ def _save_every(add: Callable[..., object]) -> None:
     add("--save-seconds", type=amount, default=300.0, help="time between saves of the state to resume from")
 
 
-def train(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
+def train(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = Parser(description, argv)
     add = parser.group()
     add("--do-train", action="store_true", help="train, or resume the unfinished run of this name and settings")
     add("--do-eval", action="store_true", help="answer --eval-datasets")
@@ -234,8 +256,8 @@ def train(description: str | None) -> argparse.Namespace:
     return flags
 
 
-def tapt(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
+def tapt(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = Parser(description, argv)
     add = parser.group()
     add("--corpus", type=path, required=True, help="plain text, an item a line, such as aug_context.py writes")
     add("--model", default=BASE_MODEL, help="a hub name, model folder or run; a QA head is put back afterwards")
@@ -247,8 +269,8 @@ def tapt(description: str | None) -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _ensemble(description: str | None) -> Parser:
-    parser = Parser(description)
+def _ensemble(description: str | None, argv: Sequence[str] | None) -> Parser:
+    parser = Parser(description, argv)
     add = parser.group()
     add("--runs", nargs="+", required=True, metavar="RUN", help="runs, models, or folders that adapt.py wrote")
     add("--save-dir", type=path, required=True, help="where to write")
@@ -256,12 +278,12 @@ def _ensemble(description: str | None) -> Parser:
     return parser
 
 
-def ensemble(description: str | None) -> argparse.Namespace:
-    return _ensemble(description).parse_args()
+def ensemble(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    return _ensemble(description, argv).parse_args()
 
 
-def ensemble_weighted(description: str | None) -> argparse.Namespace:
-    parser = _ensemble(description)
+def ensemble_weighted(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = _ensemble(description, argv)
     add = parser.group("weights")
     add("--weights", type=amount, nargs="+", help="one for each run (default: the rank of its dev F1)")
     add(
@@ -285,8 +307,8 @@ def ensemble_weighted(description: str | None) -> argparse.Namespace:
 ADAPTATION_OPTIONS = ("dropout", "noise", "loss", "threshold", "beta", "memory", "gamma", "alpha")
 
 
-def adapt(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
+def adapt(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = Parser(description, argv)
     add = parser.group()
     add("--method", default="pcl", help="none, pcl, tent, eata, oil, or FILE.py:NAME for your own")
     add("--model", required=True, help="a hub name, model folder or run; it is never written to")
@@ -307,7 +329,12 @@ def adapt(description: str | None) -> argparse.Namespace:
     add("--dropout", type=share, help="pcl: on the features (default: 0.3; ner: 0.1); tent: in the model (default: 0)")
     add("--noise", type=amount, help="pcl: the standard deviation of the noise on the features (default: 1)")
     add("--threshold", type=amount, help="eata: keep samples with an entropy below this (default: ln(1000)/2 - 1)")
-    add("--beta", type=amount, help="eata: the Fisher term's weight (default: 5e-4); oil: its beta (default: 1)")
+    add(
+        "--beta",
+        type=amount,
+        help="eata: the Fisher term's weight (default: 5e-4); "
+        "oil: the further below 1, the more its answers lean away from the teacher's (default: 1)",
+    )
     add("--fisher-data", type=path, help="eata: a source-domain file for that term (default: the stream's start)")
     add("--fisher-batches", type=positive, default=8, help="eata: batches to estimate it on")
     add("--memory", type=positive, help="oil: batches to replay (default: 5; for ner, 16)")
@@ -350,16 +377,18 @@ def ask(description: str | None) -> argparse.Namespace:
 def pipeline(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     add = parser.group()
-    add("--profile", choices=["demo", "small", "full", "best", "cpu"], default="demo", help="which recipe")
-    add("--data-dir", type=path, help="data in the course's layout (default: datasets; for demo, the built-in sample)")
+    add("--profile", default="demo", help="the recipe: demo, small, full, best, cpu, or a FILE like those in profiles/")
+    add("--print-profile", action="store_true", help="only print the profile's file, to read it or to save a copy")
+    add("--data-dir", type=path, help="data in the course's layout (default: the profile's, usually datasets)")
     add("--save-dir", type=path, help="where everything goes (default: save/PROFILE)")
     add("--datasets", type=names, default=TARGET_DOMAINS, help="the target domains' files")
     add("--indomain-datasets", type=names, help="the in-domain files (default: those of the course's three)")
-    add("--indomain-questions", type=positive, help="train on a seeded sample of them (default: small 8000, full all)")
-    add("--model", help="the model to start from: for small and full a pretrained encoder, else one trained for QA")
+    add("--indomain-questions", type=positive, help="train on a seeded sample of them (default: as the profile says)")
+    add("--model", help="in place of the profile's: for small and full a pretrained encoder, else a QA model")
     add("--max-steps", type=positive, help="cap every training, to try the pipeline out")
     add("--adapt-test", action="store_true", help="also run PCL on the test set")
     add("--dry-run", action="store_true", help="print the commands and run nothing")
+    add("--all-steps", action="store_true", help=argparse.SUPPRESS)  # from run.py: the earlier steps had these flags
     add = parser.group("passed on to the scripts")
     _device(add)
     _precision(add)
@@ -367,7 +396,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
     add(
         "--engine",
         choices=["default", "textaugment"],
-        help="of all augmentation (default: ours, but the report's textaugment for the corpus of small and full)",
+        help="of all augmentation: ours, or the report's textaugment (default: as the profile says)",
     )
     _translation_models(add, can_go_without=True)
     return parser.parse_args()
@@ -440,8 +469,8 @@ def _translation_models(add: Callable[..., object], can_go_without: bool = False
     )
 
 
-def aug(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
+def aug(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = Parser(description, argv)
     add = parser.group()
     add(
         "--method",
@@ -454,8 +483,8 @@ def aug(description: str | None) -> argparse.Namespace:
     return parser.parse_args()
 
 
-def aug_context(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
+def aug_context(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = Parser(description, argv)
     add = parser.group()
     add("--out-file", type=path, required=True, help="the corpus to write, an item a line")
     add("--questions-only", action="store_true", help="leave out the passages and the answers")

@@ -5,6 +5,7 @@
     robustqa run --profile full     the same at the report's size; it needs a GPU
     robustqa run --profile best     the highest score, on a laptop, from the public SQuAD DistilBERT
     robustqa run --profile cpu      the report's stages without the in-domain training, from the same
+    robustqa run --profile FILE     your edited copy of one of those, which are in profiles/
 
 A finished step is skipped and an interrupted one resumes, so it is always right to run the same command again.
 """
@@ -12,17 +13,16 @@ A finished step is skipped and an interrupted one resumes, so it is always right
 import sys
 
 import args
+import robustqa as rq
 import util
 
 
 def main() -> None:
-    args.pipeline(__doc__)
-
-    from robustqa.cli import steps
-    from robustqa.pipeline.ledger import launch
-
-    for step in steps():
-        launch([f"steps/{step.name}", *sys.argv[1:]])
+    flags = args.pipeline(__doc__)
+    if flags.print_profile:
+        return print(rq.profile_text(flags.profile), end="")
+    for step in rq.steps():
+        rq.launch([f"steps/{step.name}", *sys.argv[1:], "--all-steps"])
 
 
 if __name__ == "__main__":

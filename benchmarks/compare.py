@@ -22,7 +22,8 @@ from typing import Any
 
 from robustqa.cli import scripts_folder
 from robustqa.errors import UserError
-from robustqa.pipeline.profiles import PUBLIC_MODEL
+
+PUBLIC_MODEL = "distilbert/distilbert-base-uncased-distilled-squad"
 
 # Each row's title, the contenders' function, batches to time, and passes through the linear layers per token.
 ROWS = {

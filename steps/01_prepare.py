@@ -5,17 +5,19 @@ after hours of training.
 Cost: seconds, and the first time the model's download.
 """
 
-from launcher import DEV, TEST, TRAIN, Plan, start
+from __future__ import annotations
+
+import launcher
+
+import robustqa as rq
 
 
-def step(plan: Plan) -> None:
-    files = [path for split in (TRAIN, DEV, TEST) for path in plan.files(split)]
-    plan.ledger.run("audit", ["prepare.py", plan.data_dir], files)
-    if not plan.ledger.dry_run:
-        from robustqa.pipeline._preflight import check  # here, as it imports torch
-
-        check(plan)
+def check(pipeline: rq.Pipeline) -> None:
+    rq.plan_steps(pipeline)  # every job of the profile, so that a mistake in the last one shows now
+    pipeline.run(["prepare.py", pipeline.data_dir])
+    if not pipeline.flags.dry_run:
+        rq.check_machine(pipeline)
 
 
 if __name__ == "__main__":
-    start(step, __doc__)
+    launcher.main(__doc__, then=check)

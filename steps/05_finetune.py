@@ -1,28 +1,28 @@
 """Fine-tune a second time, on the target-domain questions.
 
-This is the only stage that sees the target domains' labels. On a laptop an epoch draws one variant of each question,
-so ten-fold data costs no more than the originals. `best` trains on the originals: one model on all domains, and an
-expert on each domain that has enough passages.
-Cost: 13 minutes a run on 2 cores; for `best`, under 30 in all.
+This is the only stage that sees the target domains' labels. Each table under [finetune] in the profile's file is a
+model, with its epochs, rate and re-initialised blocks. All of them are candidates for the ensembles.
+Cost: 7 to 13 minutes a run on 2 cores; for `best`, under 30 in all.
 """
 
-from launcher import DEV, TRAIN, Plan, option, start
+from __future__ import annotations
+
+import launcher
+
+import robustqa as rq
 
 
-def step(plan: Plan) -> None:
-    for fine_tune in plan.fine_tunes:
-        parent, files = plan.model_of(fine_tune.parent), plan.files(TRAIN)
-        if fine_tune.method:
-            plan.ledger.finished(f"{fine_tune.method} variants")
-            files = plan.augmented(fine_tune.method)
-        data = ["--train-dir", files[0].parent, "--train-datasets", fine_tune.dataset or plan.names]
-        data += ["--val-dir", plan.data_dir / DEV, *(["--val-datasets", plan.names] if fine_tune.dataset else [])]
-        flags = [*plan.profile.window_flags, *plan.profile.fine_tune_flags, *fine_tune.flags]
-        flags += option("--decoder", plan.decoder)
-        command = ["train.py", "--do-train", "--model", parent, *data, *flags, "--visualize-predictions", *plan.cap()]
-        plan.train(fine_tune.name, command, [parent, *files, *plan.files(DEV)])
-        plan.evaluate(fine_tune.name)
+def jobs(pipeline: rq.Pipeline) -> None:
+    for name, table in pipeline.tables("finetune").items():
+        passages = table.pop("each-dataset-with-passages", None)
+        if passages is None:
+            pipeline.add(name, table, title=f"fine-tune {name}", candidate=True)
+            continue
+        # An expert trains on one dataset, and is scored on all of them like any other candidate.
+        for short_name, dataset in pipeline.datasets_with(passages).items():
+            expert = table | {"train-datasets": dataset, "val-datasets": pipeline.flags.datasets}
+            pipeline.add(f"{name}-{short_name}", expert, title=f"fine-tune {name}-{short_name}", candidate=True)
 
 
 if __name__ == "__main__":
-    start(step, __doc__)
+    launcher.main(__doc__, jobs)

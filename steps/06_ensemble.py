@@ -1,16 +1,22 @@
 """Combine the baseline and the fine-tunes, by vote and by weighted logits.
 
-Models that were trained differently make different mistakes.
+Models that were trained differently make different mistakes. A table under [ensemble] in the profile's file combines
+all the candidates, unless it names its own `runs`.
 Cost: seconds, because the members' dev logits are saved.
 """
 
-from launcher import Plan, start
+from __future__ import annotations
+
+import launcher
+
+import robustqa as rq
 
 
-def step(plan: Plan) -> None:
-    plan.combine("vote", "ensemble.py", plan.candidates)
-    plan.combine("weighted", "ensemble_weighted.py", plan.candidates)
+def jobs(pipeline: rq.Pipeline) -> None:
+    for name, table in pipeline.tables("ensemble").items():
+        table.setdefault("runs", [f"@{candidate}" for candidate in pipeline.candidates])
+        pipeline.add(name, table)
 
 
 if __name__ == "__main__":
-    start(step, __doc__)
+    launcher.main(__doc__, jobs)

@@ -2,22 +2,29 @@
 
 It learns from the unlabelled questions while it answers them, so its result is transductive, and it stays out of the
 final ensemble. The test set gets this pass in `demo`, and otherwise with --adapt-test.
-Cost: 6 minutes on 2 cores; 50 more for the test set.
+Its settings are under [adapt] in the profile's file.
+Cost: 3 to 6 minutes on 2 cores; up to 50 more for the test set.
 """
 
-from launcher import DEV, LEFT_OUT, TEST, Plan, log, start
+from __future__ import annotations
+
+import launcher
+
+import robustqa as rq
 
 
-def step(plan: Plan) -> None:
-    if not (plan.profile.adapts_dev or plan.profile.adapts_test):
-        return log.info(LEFT_OUT)
-    (best,) = plan.best(1)
-    model = plan.model_of(best)
-    for split in (DEV, TEST) if plan.profile.adapts_test else (DEV,):
-        plan.answer(
-            "pcl", ["adapt.py", "--method", "pcl", "--model", model, *plan.profile.window_flags], [model], split
-        )
+def jobs(pipeline: rq.Pipeline) -> None:
+    for name, table in pipeline.tables("adapt").items():
+        if table.pop("only-if-asked", False) and not pipeline.flags.adapt_test:
+            continue
+        if pipeline.flags.adapt_test:
+            table["answer-test"] = True
+        title = name
+        if "model" not in table:
+            (best,) = pipeline.best(1)
+            table["model"], title = f"@{best}", f"{name.upper()} on {best} *"
+        pipeline.add(name, table, title)
 
 
 if __name__ == "__main__":
-    start(step, __doc__)
+    launcher.main(__doc__, jobs)

@@ -1,25 +1,35 @@
 """Answer dev and test with the final ensemble, and check both CSVs.
 
-`full` votes over all three models, as the report does. `small`, `demo` and `cpu` take the two with the best dev F1,
-because each member has to read the whole test set. In `best` each dataset chooses its own members, which read only that
-part.
+The table under [submit] in the profile's file takes the `members` best candidates on dev, or all of them, or the `runs`
+that it names. `full` votes over all three models, as the report does.
 Cost: 8 to 23 minutes on 2 cores for a member that reads the whole test set.
 """
 
-from launcher import DEV, TEST, Plan, start
+from __future__ import annotations
+
+import launcher
+
+import robustqa as rq
 
 
-def step(plan: Plan) -> None:
-    for split in (DEV, TEST):
-        if plan.profile.expert_flags:
-            flags = ["--per-dataset", "--val-dir", plan.data_dir / DEV]
-            plan.combine("final", "ensemble_weighted.py", plan.candidates, split, *flags)
-        else:
-            plan.combine("final", "ensemble.py", plan.best(plan.profile.members), split)
-        csv = plan.csv("final", split)
-        command = ["submit.py", csv, "--eval-dir", plan.data_dir / split, "--eval-datasets", plan.names]
-        plan.ledger.run(f"check on {split}", command, [csv, *plan.files(split)])
+def jobs(pipeline: rq.Pipeline) -> None:
+    for name, table in pipeline.tables("submit").items():
+        title = name
+        if "members" in table:
+            members = pipeline.best(table.pop("members"))
+            table["runs"] = [f"@{member}" for member in members]
+            chosen_on_dev = " *" if len(members) < len(pipeline.candidates) else ""
+            title = f"{name}: {' + '.join(members)}{chosen_on_dev}"
+        elif "model" not in table:
+            table.setdefault("runs", [f"@{candidate}" for candidate in pipeline.candidates])
+        pipeline.add(name, table | {"answer-test": True}, title)
+
+
+def check(pipeline: rq.Pipeline) -> None:
+    for name in pipeline.tables("submit"):
+        for csv, questions in pipeline.leaderboard_files(name).items():
+            pipeline.run(["submit.py", csv, *questions])
 
 
 if __name__ == "__main__":
-    start(step, __doc__)
+    launcher.main(__doc__, jobs, then=check)

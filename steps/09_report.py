@@ -1,36 +1,32 @@
-"""Gather the results: every stage's score, the report, and where to look next.
+"""Gather the results: every stage's score, the results page, and where to look next.
 
 Cost: seconds.
 """
 
-from launcher import TEST, Plan, log, start
+from __future__ import annotations
 
-from robustqa.pipeline import ledger
-from robustqa.pipeline.summary import log_rules, score_table
+import launcher
+
+import robustqa as rq
 
 
-def step(plan: Plan) -> None:
-    command = ["report.py", "--save-dir", plan.save_dir]
-    log.info(f"$ {ledger.spell(command)}")
-    if plan.ledger.dry_run:
+def gather(pipeline: rq.Pipeline) -> None:
+    log, save_dir = launcher.log, pipeline.save_dir
+    pipeline.run(["report.py", "--save-dir", save_dir])
+    if pipeline.flags.dry_run:
         return
-    ledger.launch(command)
-    profile, members = plan.profile, plan.best(plan.profile.members)
-    stages = {"baseline": "baseline"} | ({"tapt": "TAPT"} if profile.tapt else {})
-    stages |= {fine_tune.name: f"fine-tune {fine_tune.name}" for fine_tune in plan.fine_tunes}
-    stages |= {"vote": "simple ensemble", "weighted": "weighted ensemble *"}
-    if profile.adapts_dev or profile.adapts_test:
-        stages["pcl"] = f"PCL on {members[0]} *"
-    voted = f"{' + '.join(members)}{' *' * (len(members) < len(plan.candidates))}"
-    stages["final"] = f"final: {'per dataset, cross-validated' if profile.expert_flags else voted}"
-    log.info(f"\n{score_table(plan, stages)}\n* The weights or the models were chosen on dev.")
-    if plan.replaced_translation:
+    log.info(f"\n{pipeline.score_table()}\n* The weights or the models were chosen on dev.")
+    if pipeline.replaces_translation:
         log.info("WordNet stands in for the report's back translation.")
-    log_rules(plan)
-    log.info(f"\nLeaderboard file:  {plan.csv('final', TEST)}")
-    log.info(f"Report:            {plan.save_dir / 'report' / 'index.html'}")
-    log.info(f"TensorBoard:       {ledger.quoted(['tensorboard', '--logdir', plan.save_dir])}")
+    pipeline.check_up_to_date(pipeline.jobs)
+    log.info("")
+    for name in pipeline.tables("submit"):
+        *_, test_csv = pipeline.leaderboard_files(name)
+        pipeline.log_rules(name)
+        log.info(f"Leaderboard file:  {test_csv}")
+    log.info(f"Results page:      {save_dir / 'report' / 'index.html'}")
+    log.info(f"TensorBoard:       {rq.quoted(['tensorboard', '--logdir', save_dir])}")
 
 
 if __name__ == "__main__":
-    start(step, __doc__)
+    launcher.main(__doc__, then=gather)

@@ -1,65 +1,35 @@
-"""Turn a step's flags into the plan that it follows."""
+"""What every step starts with: it makes the checkout importable, reads the flags and runs the step."""
 
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import args
+import robustqa as rq
 import util
-from robustqa.errors import UserError
-from robustqa.pipeline.ledger import Ledger
-from robustqa.pipeline.plan import DEV, TEST, TRAIN, Plan, option
-from robustqa.pipeline.profiles import PROFILES
 
-__all__ = ["DEV", "LEFT_OUT", "TEST", "TRAIN", "Plan", "log", "option", "start"]
 log = util.log
-LEFT_OUT = "This profile leaves the step out."
+Part = Callable[["rq.Pipeline"], None]
 
 
-def start(step: Callable[[Plan], None], description: str | None) -> None:
-    def main() -> None:
-        from filelock import FileLock, Timeout
+def main(description: str | None, jobs: Part | None = None, then: Part | None = None) -> None:
+    """Run the jobs that `jobs` adds to the pipeline, and `then` whatever else the step does."""
 
+    def run() -> None:
         flags = args.pipeline(description)
-        profile = PROFILES[flags.profile]
-        profile = replace(profile, adapts_test=profile.adapts_test or flags.adapt_test)
-        if flags.indomain_questions:
-            if not profile.trains_indomain:
-                raise UserError(
-                    f"--indomain-questions is for small and full: {flags.profile} has no in-domain training."
-                )
-            profile = replace(profile, indomain_questions=flags.indomain_questions)
-        replaced = flags.no_backtranslation and profile.translates
-        profile = profile.without_translation() if replaced else profile
-        model = flags.model or profile.model
-        plan = Plan(
-            profile,
-            Ledger(flags.save_dir or Path("save", flags.profile), flags.dry_run),
-            flags.data_dir or profile.data_dir,
-            flags.datasets,
-            args.path(model) if args.path(model).exists() else model,
-            flags.indomain_datasets,
-            flags.max_steps,
-            flags.translation_models,
-            None if flags.precision == "auto" else flags.precision,
-            None if flags.decoder == "exact" else flags.decoder,
-            flags.engine,
-            None if flags.device == "auto" else flags.device,
-            replaced,
-        )
-        for split in (TRAIN, DEV, TEST, *(("indomain_train", "indomain_val") * profile.trains_indomain)):
-            plan.files(split)  # a missing file should stop the first step, not the last
-        log.info(f"\n== {Path(sys.argv[0]).stem}: {(description or '').splitlines()[0]}")
-        if flags.dry_run:
-            return step(plan)
-        plan.save_dir.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(plan.save_dir / ".pipeline.lock", blocking=False):
-                step(plan)
-        except Timeout:
-            raise UserError(f"Another pipeline is at work in {plan.save_dir}. Wait, or change --save-dir.") from None
+        if flags.print_profile:
+            return print(rq.profile_text(flags.profile), end="")
+        rq.run_step(Path(sys.argv[0]), flags, args.parse, jobs, then)
 
-    util.run(main)
+    util.run(run)
+
+
+def __getattr__(name: str) -> Any:
+    """The names that steps of earlier releases import from here."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(import_module("robustqa._released._launcher"), name)

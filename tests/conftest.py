@@ -13,6 +13,7 @@ import tiny
 from frozen import released  # noqa: F401  (a fixture)
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["pipelines"]
 ROOT = Path(__file__).parent.parent
 
 os.environ["HF_HUB_OFFLINE"] = "1"

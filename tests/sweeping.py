@@ -6,7 +6,8 @@ import sys
 
 import tiny
 
-from robustqa.jobs import workers
+import robustqa
+from robustqa.jobs import _commands, workers
 
 
 def course_data(folder):
@@ -19,8 +20,8 @@ def course_data(folder):
     return folder
 
 
-def in_process(script, patch, fails=lambda command: False, module=workers):
-    """Make `module` launch its scripts in this process. Gives the list in which their commands gather."""
+def in_process(script, patch, fails=lambda command: False):
+    """Make steps and sweeps launch their scripts in this process. Gives the list in which their commands gather."""
     commands, log = [], logging.getLogger("robustqa")
 
     def launch(command, stop=None, **process):
@@ -33,7 +34,8 @@ def in_process(script, patch, fails=lambda command: False, module=workers):
         finally:  # the script has taken its caller's logging apart
             log.handlers, log.propagate = handlers, False
 
-    patch.setattr(module, "launch", launch)
+    for module in (robustqa, _commands, workers):
+        patch.setattr(module, "launch", launch)
     patch.setenv("CUDA_VISIBLE_DEVICES", "")
     return commands
 

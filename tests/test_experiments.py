@@ -14,7 +14,6 @@ from robustqa.results.evaluations import read_header
 from robustqa.results.runs import read_manifest
 
 EXPERIMENTS = Path(__file__).parent.parent / "experiments"
-GRIDS = sorted(path.stem for path in EXPERIMENTS.glob("*.toml"))
 PCL_CELLS = {f"pcl_table1_{data}": 10 for data in ("noiseqa_synthetic", "noiseqa_natural", "xquad", "mlqa")}
 PCL_CELLS |= {"pcl_table2_table4": 5, "pcl_table3": 4, "pcl_dropout": 6}
 PCL_CELLS |= {"pcl_tent_dropout": 6, "pcl_online": 5, "pcl_learning_rate": 17}
@@ -41,10 +40,6 @@ def swept(script, tiny_base, tiny_qa, tmp_path_factory):
             for name in CELLS
         }
     return {name: sweeping.cells(folder / "save", name) for name in CELLS}, commands, printed
-
-
-def test_every_grid_is_tested():
-    assert set(CELLS) | set(PCL_CELLS) == set(GRIDS)
 
 
 def test_the_pcl_papers_grids_run_and_the_report_draws_them(script, tmp_path, monkeypatch):

@@ -112,7 +112,7 @@ def has_taken_steps(run):
 
 @posix
 def test_a_training_saves_and_ends_when_its_launcher_is_killed(data, tiny_qa, tmp_path):
-    code = "import sys; from robustqa.pipeline.ledger import launch; launch(sys.argv[1:])"
+    code = "import sys; from robustqa.jobs._commands import launch; launch(sys.argv[1:])"
     command = [sys.executable, "-c", code, *endless(data, tiny_qa, tmp_path)]
     with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as launcher:
         wait_for(lambda: has_taken_steps(tmp_path / "run-01"))

@@ -13,7 +13,6 @@ import pytest
 import sweeping
 
 from robustqa.cli import commands, steps
-from robustqa.pipeline import ledger
 
 ROOT = Path(__file__).parent.parent
 NOTEBOOK = json.loads((ROOT / "notebooks" / "colab.ipynb").read_bytes())
@@ -46,7 +45,7 @@ def test_it_goes_from_an_archive_on_drive_to_the_leaderboard_file(names, script,
         ran.append(name)
         script(commands()[name], *arguments)
 
-    sweeping.in_process(script, monkeypatch, module=ledger)
+    sweeping.in_process(script, monkeypatch)
     monkeypatch.syspath_prepend(ROOT / "steps")
     drive = tmp_path / "My Drive"
     archive = shutil.make_archive(str(drive / "course"), "zip", sweeping.course_data(tmp_path / "course"))

@@ -13,7 +13,7 @@ from tiny_translator import save_translator
 import args
 from robustqa.augment.backtranslation import back_translate
 from robustqa.data.readers import read_datasets
-from robustqa.pipeline import _preflight, ledger
+from robustqa.jobs import _preflight
 
 ROOT = Path(__file__).parent.parent
 
@@ -22,7 +22,7 @@ ROOT = Path(__file__).parent.parent
 def step(script, tiny_base, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "steps")
     monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))
-    sweeping.in_process(script, monkeypatch, module=ledger)
+    sweeping.in_process(script, monkeypatch)
     flags = ["--data-dir", sweeping.course_data(tmp_path / "data"), "--datasets", "towns,goods", "--model", tiny_base]
 
     def run(*more, ok=True):
@@ -53,8 +53,10 @@ def test_translations_in_the_cache_need_no_translator(step, service, tmp_path): 
 
 def test_every_failure_gets_its_own_line(step, tmp_path, monkeypatch):
     tiny.write_dataset(tmp_path / "data" / "indomain_val" / "squad", tiny.examples(3), labelled=False)
-    data, model = step("--model", tmp_path / "missing", ok=False)
-    assert "indomain_val have no labels" in data and "missing does not exist" in model
+    (line,) = step("--model", tmp_path / "missing", ok=False)
+    assert "missing does not exist" in line
+    data, model = step("--model", "distilbert/distilbret", ok=False)
+    assert "indomain_val have no labels" in data and "distilbert/distilbret is not a folder" in model
     assert "no trained QA head" in step("--profile", "cpu", ok=False)[0]
     monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(10**6, 0, 10**5))
     assert "--save-dir" in step(ok=False)[1]

@@ -143,7 +143,6 @@ def forked(function, *arguments):
 def run_script(command, interruption):
     """Run one of the release's scripts. Those that it launches in turn are forked too, which saves many minutes."""
     import torch
-
     from robustqa.pipeline import ledger
 
     def launch(child, *_, **__):

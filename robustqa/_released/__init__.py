@@ -19,7 +19,7 @@ _FILES = {
     f"robustqa.{file.stem.replace('__', '.')}": f"{__name__}.{file.stem}"
     for file in Path(__file__).parent.glob("[!_]*.py")
 }
-_FOLDERS_THAT_ARE_GONE = ("robustqa.sweep",)
+_FOLDERS_THAT_ARE_GONE = ("robustqa.pipeline", "robustqa.sweep")
 
 
 class _InItsPlace(Loader):

@@ -1,1 +1,1 @@
-from robustqa.jobs.store import *
+from robustqa.jobs.ledger import *

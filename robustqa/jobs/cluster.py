@@ -8,8 +8,8 @@ from threading import Event, Lock
 import submitit
 
 from robustqa.errors import UserError, first_line
+from robustqa.jobs._commands import Command
 from robustqa.jobs.workers import Worker, launch_logged
-from robustqa.pipeline.ledger import Command
 
 # submitit's own limit is 5 minutes, which hardly any training meets.
 DEFAULTS = {

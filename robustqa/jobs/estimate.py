@@ -10,7 +10,7 @@ from typing import Any
 
 from robustqa.data.readers import inspect_file
 from robustqa.data.text import read_text
-from robustqa.jobs.job import Job, data_files
+from robustqa.jobs.job import Job, _is_own, data_files
 from robustqa.ner.conll import read_conll
 from robustqa.results.runs import MANIFEST, manifest_if_readable
 
@@ -33,7 +33,7 @@ def estimate(jobs: Sequence[Job], defaults: Callable[[str], Mapping[str, Any]], 
     """The time on one device, and what it rests on."""
     rate, basis = _training_rate(save_dir)
     trained = predicted = 0.0
-    for job in jobs:
+    for job in (job for job in jobs if not _is_own(job.script)):
         flags = {**defaults(job.script), **job.flags}
         if job.script in ("train", "tapt"):
             size = _corpus(flags["corpus"], defaults) if job.script == "tapt" else _training_data(flags, defaults)
@@ -54,7 +54,7 @@ def estimate(jobs: Sequence[Job], defaults: Callable[[str], Mapping[str, Any]], 
     time = f"{seconds / 3600:,.1f} hours" if seconds > 2 * 3600 else f"{math.ceil(seconds / 60)} minutes"
     return (
         f"Estimate: about {time} on one device, to train on {trained:,.0f} tokens and predict {predicted:,.0f}.\n"
-        f"Basis: {basis}. Tokens are reckoned from words. Augmentation and downloads are not counted."
+        f"Basis: {basis}. Tokens are reckoned from words. Augmentation, downloads and your own scripts are not counted."
     )
 
 
@@ -76,7 +76,7 @@ def _training_rate(save_dir: Path) -> tuple[float, str]:
 
 def _has_answered(model: object, flags: Mapping[str, Any]) -> bool:
     """A run keeps the logits of its validation, and an ensemble's members answer in jobs of their own."""
-    if not isinstance(model, Job) or model.script == "tapt":
+    if not isinstance(model, Job) or model.script == "tapt" or _is_own(model.script):
         return False
     return data_files(model.flags, "val" if model.script == "train" else "eval") == data_files(flags, "eval")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from robustqa.errors import UserError
 from robustqa.jobs.grid import suggestion
+from robustqa.jobs.job import _flat, _is_own
 
 # From a script's name and arguments to its settings, or a UserError. The parsers live outside the package.
 Parse = Callable[[str, Sequence[str]], dict[str, Any]]
@@ -33,7 +34,7 @@ def words(flags: Mapping[str, Any]) -> list[object]:
     found: list[object] = []
     for flag, value in flags.items():
         if isinstance(value, bool):
-            found += [f"--{flag}"] * value
+            found += [f"--{flag}"] if value else []
         elif isinstance(value, list):
             found += [f"--{flag}", *(value if flag in _SPACED else [",".join(map(str, value))])]
         elif isinstance(value, dict):
@@ -49,14 +50,17 @@ def script_defaults(script: str, parse: Parse) -> dict[str, Any]:
 
 def checked(script: str, flags: Mapping[str, Any], parse: Parse) -> dict[str, Any]:
     """The flags with their values as the script reads them."""
+    for flag, value in flags.items():
+        if flag in _OURS and not (_is_own(script) and flag != "save-dir"):
+            raise UserError(f"robustqa sets `{flag}` itself. Leave it out.")
+        if value in ([], "") or any(isinstance(item, dict | list) for item in _flat([value])):
+            raise UserError(f"`{flag}` needs a value: text, a number, true or a list.")
+    if _is_own(script):  # only it knows its flags
+        return {flag: Path(str(value)) if flag.endswith("-dir") else value for flag, value in flags.items()}
     defaults = script_defaults(script, parse)
     for flag, value in flags.items():
-        if flag in _OURS:
-            raise UserError(f"the sweep sets `{flag}` itself. Leave it out.")
         if flag.removeprefix("no-") not in defaults:  # the parser would take any abbreviation
             raise UserError(f"{program(script)}.py has no flag `{flag}`.{suggestion(flag, defaults)}")
-        if isinstance(value, dict) or value in ([], ""):
-            raise UserError(f"`{flag}` needs a value: text, a number, true or a list.")
         if isinstance(value, list) and not (flag in _SPACED or flag.endswith(("datasets", "languages"))):
             raise UserError(f"`{flag}` takes one value. To try several, write `axes.{flag} = [...]`.")
         is_switch = defaults.get(flag) is False or flag not in defaults

@@ -2,21 +2,24 @@
 
 import difflib
 import itertools
+import math
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from robustqa.cli import scripts_folder
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
+from robustqa.jobs.job import _flat
 from robustqa.storage import check_version
 
 GRID_VERSION = 1
 SCRIPTS = ("aug", "aug_context", "tapt", "train", "evaluate", "adapt", "ensemble", "ensemble_weighted")
 ANSWERING = SCRIPTS[3:]  # those that can be a cell
+_MOST_POINTS = 10_000  # at a minute each, they would take a week
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
@@ -35,7 +38,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Entry:
-    """A parent or a cell, at one point of its axes."""
+    """A table of a grid or of a profile, at one point of its axes."""
 
     label: str
     script: str
@@ -45,6 +48,7 @@ class Entry:
     answer_test: bool
     is_cell: bool
     place: str  # for messages
+    evaluation: Mapping[str, Any] = field(default_factory=dict)  # more flags, for scoring the model that it makes
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Grid:
     entries: dict[str, Entry]
 
 
-_SETTINGS = [field.name.replace("_", "-") for field in fields(Settings)]
+_SETTINGS = [setting.name.replace("_", "-") for setting in fields(Settings)]
 # A list gives the type of its items.
 _PARENT_FILE = {"format-version": int, "parents": dict}
 _GRID = {
@@ -73,13 +77,17 @@ _WORDS = {str: "text in quotes", int: "a whole number", bool: "true or false", d
 
 
 def find_grid(path: Path) -> Path:
+    return _find(path, "grid", "experiments")
+
+
+def _find(path: Path, kind: str, folder: str) -> Path:
     """The user's file, or else the one of that name that comes with robustqa."""
-    included = {file.stem: file for file in sorted((scripts_folder() / "experiments").glob("*.toml"))}
+    included = {file.stem: file for file in sorted((scripts_folder() / folder).glob("*.toml"))}
     if path.is_file():
         return path
-    if path.stem in included and path.parent.as_posix() in (".", "experiments"):
+    if path.stem in included and path.parent.as_posix() in (".", folder):
         return included[path.stem]
-    raise UserError(f"{path} is not a file. Name a grid of your own, or one of: {', '.join(included)}.")
+    raise UserError(f"{path} is not a file. Name a {kind} of your own, or one of: {', '.join(included)}.")
 
 
 def read_grid(path: Path) -> Grid:
@@ -115,6 +123,8 @@ def _read(path: Path, kinds: Mapping[str, Any]) -> dict[str, Any]:
         content = tomllib.loads("\n".join(re.split(r"\r\n?|\n", read_text(path))))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to be read. A value is text, a number or one list.") from None
     if isinstance(version := content.get("format-version"), int):  # first, as a newer format has keys unknown here
         check_version(path, version, GRID_VERSION)
     _check(content, kinds, str(path))
@@ -138,35 +148,52 @@ def _entries(path: Path, content: Mapping[str, Any], section: str, defaults: Map
         place, is_cell = f'{path}, [{section}."{name}"]', section == "cells"
         if not isinstance(table, dict):
             raise UserError(f"{path}: `{name}` stands directly under [{section}]. Start a [{section}.NAME] first.")
-        allowed, script = ANSWERING if is_cell else SCRIPTS, str(table.get("script")).removesuffix(".py")
-        if script not in allowed:
-            found = f"not {table['script']!r}" if "script" in table else "and is missing"
-            raise UserError(f"{place}: `script` must be one of {', '.join(allowed)}, {found}.")
-        own, table = table, defaults.get(script, {}) | table
-        _check({key: table[key] for key in _ENTRY if key in table}, _ENTRY, place)
-        if "answer-test" in table and not is_cell:
+        script = _script_of(table, ANSWERING if is_cell else SCRIPTS, place)
+        merged = defaults.get(script, {}) | table
+        _check({key: merged[key] for key in _ENTRY if key in merged}, _ENTRY, place)
+        if "answer-test" in merged and not is_cell:
             raise UserError(f"{place}: `answer-test` is for cells.")
-        flags = {key: value for key, value in table.items() if key not in _ENTRY}
-        mentioned = _PLACEHOLDER.findall(" ".join(map(str, flags.values())))
-        axes = table.get("axes", {})
+        flags, axes = {key: value for key, value in merged.items() if key not in _ENTRY}, merged.get("axes", {})
         if {"seed", "seeds"} & {*axes, *flags}:
             raise UserError(f"{place}: a seed is not a flag or an axis here. Write `seeds = [1, 2]`.")
-        if both := [axis for axis in axes if axis in own and axis not in mentioned]:
-            raise UserError(f"{place}: `{both[0]}` is both a flag and an axis. Keep one.")
-        for point in _points(axes, place):
-            filled = {key: _fill(value, point, place) for key, value in flags.items()}
-            filled |= {axis: value for axis, value in point.items() if axis not in mentioned}
-            shown = {
-                axis: value.removeprefix("@") if isinstance(value, str) else value for axis, value in point.items()
-            }
-            seeds, answer_test = table.get("seeds", ()), table.get("answer-test", False)
-            yield Entry(_fill(name, shown, place), script, filled, shown, seeds, answer_test, is_cell, place)
+        seeds, answer_test = merged.get("seeds", ()), merged.get("answer-test", False)
+        for label, filled, point in _multiply(name, flags, axes, table, place):
+            yield Entry(label, script, filled, point, seeds, answer_test, is_cell, place)
+
+
+def _script_of(table: Mapping[str, Any], allowed: Sequence[str], place: str) -> str:
+    """One of ours by its name, or the user's own by its file."""
+    script = str(table.get("script"))
+    if script.removesuffix(".py") in allowed:
+        return script.removesuffix(".py")
+    if script.endswith(".py") and script.removesuffix(".py") not in SCRIPTS:
+        if not Path(script).is_file():
+            raise UserError(f"{place}: {script} does not exist. Paths of code start from the working directory.")
+        return script
+    found = f"not {script!r}" if "script" in table else "and is missing"
+    raise UserError(f"{place}: `script` must be one of {', '.join(allowed)}, or your own FILE.py, {found}.")
+
+
+def _multiply(
+    name: str, flags: Mapping[str, Any], axes: Mapping[str, Any], own: Collection[str], place: str
+) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
+    """The label, the flags and the axes' values at each point. `own` are the flags that came from no defaults."""
+    mentioned = _PLACEHOLDER.findall(" ".join(value for value in _flat(flags.values()) if isinstance(value, str)))
+    if both := [axis for axis in axes if axis in own and axis not in mentioned]:
+        raise UserError(f"{place}: `{both[0]}` is both a flag and an axis. Keep one.")
+    for point in _points(axes, place):
+        filled = {key: _fill(value, point, place) for key, value in flags.items()}
+        filled |= {axis: value for axis, value in point.items() if axis not in mentioned}
+        shown = {axis: value.removeprefix("@") if isinstance(value, str) else value for axis, value in point.items()}
+        yield _fill(name, shown, place), filled, shown
 
 
 def _points(axes: Mapping[str, Any], place: str) -> list[dict[str, Any]]:
     for axis, values in axes.items():
         if not (values and isinstance(values, list) and all(isinstance(item, str | int | float) for item in values)):
             raise UserError(f"{place}: the axis `{axis}` must be a list in [brackets] of texts or numbers.")
+    if (count := math.prod(map(len, axes.values()))) > _MOST_POINTS:
+        raise UserError(f"{place}: its axes make {count:,} combinations, and the limit is {_MOST_POINTS:,}. Use fewer.")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
@@ -177,5 +204,5 @@ def _fill(value: Any, point: Mapping[str, Any], place: str) -> Any:
         return str(point[match[1]])
 
     if isinstance(value, list):
-        return [_fill(item, point, place) for item in value]
+        return [_fill(item, point, place) if isinstance(item, str) else item for item in value]
     return _PLACEHOLDER.sub(value_of, value) if isinstance(value, str) else value

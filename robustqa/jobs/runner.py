@@ -1,7 +1,8 @@
 """Run the jobs that are due, each when its parents are done and a worker is free."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import count
@@ -11,11 +12,11 @@ from threading import Event
 from filelock import Timeout
 
 from robustqa.errors import UserError
-from robustqa.jobs import store
+from robustqa.jobs import ledger
+from robustqa.jobs._commands import Command, spell
 from robustqa.jobs.job import Job
-from robustqa.jobs.store import Product
+from robustqa.jobs.ledger import Product
 from robustqa.jobs.workers import Worker
-from robustqa.pipeline.ledger import Command, spell
 
 log = logging.getLogger(__name__)
 
@@ -38,20 +39,25 @@ class Progress:
                 yield job
 
 
-def run_jobs(progress: Progress, save_dir: Path, workers: Sequence[Worker], on_change: Callable[[], None]) -> None:
+def run_jobs(
+    progress: Progress, save_dir: Path, workers: Sequence[Worker], on_change: Callable[[], None], go_on: bool = True
+) -> None:
+    """With `go_on`, a failure stops only the jobs that depend on it. Without, it ends this process too."""
     stop, numbers, total = Event(), count(1), len(progress.due)
 
     def attempt(job: Job, worker: Worker) -> Product | str:
         def launcher(command: Command) -> None:
             log.info(f"\n[{next(numbers)}/{total}] {job.label}\n$ {spell(command)}")
-            worker(command, save_dir / "logs" / f"{store.name_of(job, save_dir)}.txt", stop)
+            worker(command, save_dir / "logs" / f"{ledger.name_of(job, save_dir)}.txt", stop)
 
         try:
-            return _when_free(job, lambda: store.make(job, progress.products, save_dir, launcher), stop)
+            return _when_free(job, lambda: ledger.make(job, progress.products, save_dir, launcher), stop)
         except UserError as error:
+            if not go_on:
+                raise
             return str(error)
         except SystemExit as end:
-            if end.code == _INTERRUPTED:
+            if end.code == _INTERRUPTED or not go_on:
                 raise
             return f"it ended with code {end.code}, and says why above."
 
@@ -83,6 +89,19 @@ def run_jobs(progress: Progress, save_dir: Path, workers: Sequence[Worker], on_c
                     settle(job, future.result())
         finally:
             stop.set()
+
+
+def warn_of_edits(products: Mapping[Job, Product]) -> None:
+    """An edit may be a comment or an upgrade, which must not cost a training. So the user decides what runs again."""
+    edited: dict[object, list[str]] = defaultdict(list)
+    for product in products.values():
+        if product.edited:
+            edited[product.command[0]].append(str(product.path))
+    for script, paths in edited.items():
+        made = ", ".join(dict.fromkeys(paths))
+        log.warning(
+            f"{script} has changed since it made {made}, which may be out of date. Delete what is to run again."
+        )
 
 
 def _when_free(job: Job, make: Callable[[], Product], stop: Event) -> Product:

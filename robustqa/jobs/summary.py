@@ -1,4 +1,4 @@
-"""What a sweep leaves: sweep.json, which report.py reads, and the closing table."""
+"""What cells come to: the score table that ends a pipeline or a sweep, and a sweep's file for report.py."""
 
 import os
 from collections import defaultdict
@@ -13,12 +13,12 @@ from robustqa.columns import aligned
 from robustqa.jobs.grid import Grid
 from robustqa.jobs.job import Cell
 from robustqa.jobs.runner import Progress
+from robustqa.results._sweeps import write_sweep_file
 from robustqa.results.evaluations import read_answers, read_header
 from robustqa.results.intervals import paired_gain
 from robustqa.results.metrics import marks
-from robustqa.storage import write_versioned
 
-SWEEP_VERSION = 1
+_MOST_DATASETS = 4  # that get a column each
 
 
 def status_of(cell: Cell, progress: Progress) -> str:
@@ -50,10 +50,10 @@ def write_sweep(grid: Grid, cells: Sequence[Cell], progress: Progress, save_dir:
         }
 
     content = {"name": grid.name, "title": grid.title, "baseline": grid.baseline, "cells": [*map(describe, cells)]}
-    write_versioned(folder / "sweep.json", SWEEP_VERSION, content)
+    write_sweep_file(folder, content)
 
 
-def score_table(grid: Grid, cells: Sequence[Cell], progress: Progress) -> str:
+def score_table(grid: Grid, cells: Sequence[Cell], progress: Progress, marks_public: bool = True) -> str:
     """A row for each label: its mean over the finished seeds, and its paired difference from the baseline."""
     found: dict[str, dict[Path, dict[str, Any]]] = defaultdict(dict)
     lacking: dict[str, list[str]] = defaultdict(list)
@@ -64,22 +64,38 @@ def score_table(grid: Grid, cells: Sequence[Cell], progress: Progress) -> str:
         else:
             lacking[cell.label].append(status)
     base = found[grid.baseline or ""]
-    rows = [["", "F1", "EM", "seeds", "F1 gain (95% interval)", ""]]
+    scored = [header["scores"] for headers in found.values() for header in headers.values() if header["scores"]]
+    datasets = list(dict.fromkeys(name for scores in scored for name in scores["datasets"]))
+    columns = ["", "F1", "EM", *(["seeds"] if any(len(headers) > 1 for headers in found.values()) else [])]
+    columns += ["F1 gain (95% interval)", *(datasets if 1 < len(datasets) <= _MOST_DATASETS else [])]
+    rows, remarks = [columns], [""]
     for label in dict.fromkeys(cell.label for cell in cells):
-        headers = list(found[label].values())
+        row, headers = {"": label}, list(found[label].values())
         notes = [f"{lacking[label].count(status)} {status}" for status in dict.fromkeys(lacking[label])]
-        if not headers or not headers[0]["scores"]:
-            rows.append([label, "", "", "", "", ", ".join(notes or ["no labels"])])
-            continue
-        f1s, ems = ([header["scores"]["overall"][name] for header in headers] for name in ("f1", "em"))
-        spread = f" ± {stdev(f1s):.2f}" if len(f1s) > 1 else ""
-        gain = "baseline" if label == grid.baseline else _gain(found[label], base) if base else ""
-        notes += ["public checkpoint"] * bool(headers[0]["system"]["public_checkpoint"])
-        notes += ["transductive"] * headers[0]["system"]["transductive"]
-        notes += ["starter decoder"] * (headers[0]["decoding"]["decoder"] == "starter")
-        rows.append([label, f"{fmean(f1s):.2f}{spread}", f"{fmean(ems):.2f}", str(len(f1s)), gain, ", ".join(notes)])
-    lines = (f"{line}  {row[-1]}" for line, row in zip(aligned([row[:-1] for row in rows]), rows, strict=True))
-    return "\n".join([grid.title, *map(str.rstrip, lines)])
+        if headers and headers[0]["scores"]:
+            row |= _means([header["scores"] for header in headers])
+            if base:
+                row["F1 gain (95% interval)"] = "baseline" if label == grid.baseline else _gain(found[label], base)
+            marked = {
+                "public checkpoint": marks_public and headers[0]["system"]["public_checkpoint"],
+                "transductive": headers[0]["system"]["transductive"],
+                "starter decoder": headers[0]["decoding"]["decoder"] == "starter",
+            }
+            notes += [note for note, holds in marked.items() if holds]
+        elif not notes:
+            notes = ["no labels"]
+        rows.append([row.get(column, "") for column in columns])
+        remarks.append(", ".join(notes))
+    lines = (f"{line}  {remark}".rstrip() for line, remark in zip(aligned(rows), remarks, strict=True))
+    return "\n".join([grid.title, *lines])
+
+
+def _means(seeds: Sequence[dict[str, Any]]) -> dict[str, str]:
+    """A row's scores by their columns."""
+    f1s, ems = ([scores["overall"][name] for scores in seeds] for name in ("f1", "em"))
+    spread = f" ± {stdev(f1s):.2f}" if len(f1s) > 1 else ""
+    row = {name: f"{fmean(scores['datasets'][name]['f1'] for scores in seeds):.1f}" for name in seeds[0]["datasets"]}
+    return row | {"F1": f"{fmean(f1s):.2f}{spread}", "EM": f"{fmean(ems):.2f}", "seeds": str(len(seeds))}
 
 
 def _gain(ours: dict[Path, dict[str, Any]], base: dict[Path, dict[str, Any]]) -> str:

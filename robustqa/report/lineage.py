@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from robustqa.pipeline.ledger import quoted
+from robustqa.jobs._commands import quoted
 from robustqa.report.folders import Contents, Result, Training, last_part
 
 _KINDS = {"model": "evaluation", "adapted": "adaptation", "vote": "simple ensemble", "weighted": "weighted ensemble"}

@@ -1,9 +1,8 @@
 """The recipes that the numbered steps follow."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-PLAIN_MODEL = "distilbert/distilbert-base-uncased"
 PUBLIC_MODEL = "distilbert/distilbert-base-uncased-distilled-squad"
 SAMPLE = Path(__file__).parent.parent / "data" / "sample"
 EXPERT_PASSAGES = 50  # a dataset with fewer gets no expert, which would learn them by heart
@@ -31,33 +30,14 @@ class Profile:
     adapts_test: bool = False
     adapts_dev: bool = True
     expert_flags: tuple[str, ...] = ()  # with any, datasets get fine-tunes of their own and choose their own members
-    indomain_questions: int | None = None  # the size of a seeded sample; without it, all of them
-    indomain_flags: tuple[str, ...] = ()
-    corpus_engine: str = "default"  # textaugment, the report's, varies every sentence and so gives twice the text
-    corpus_flags: tuple[str, ...] = ()
-    tapt_flags: tuple[str, ...] = ()
 
     @property
     def tapt(self) -> bool:
         return any(fine_tune.parent == "tapt" for fine_tune in self.fine_tunes)
 
-    @property
-    def translates(self) -> bool:
-        return any(fine_tune.method == "backtranslation" for fine_tune in self.fine_tunes)
-
-    def without_translation(self) -> "Profile":
-        """With WordNet in the place of back translation."""
-        fine_tunes = [
-            replace(tune, name=f"{tune.parent}-wordnet", method="wordnet") if tune.method == "backtranslation" else tune
-            for tune in self.fine_tunes
-        ]
-        return replace(self, fine_tunes=tuple(fine_tunes))
-
 
 _TWO_FINE_TUNES = (FineTune("wordnet", "baseline", "wordnet"), FineTune("tapt-eda", "tapt", "eda"))
 _ONE_EPOCH = ("--num-epochs", "1", "--one-variant")
-_ONE_CYCLE = ("--num-epochs", "1", "--warmup", "0.1", "--decay", "linear")  # a short training wants a rate that falls
-_FROZEN = ("--freeze-layers", "2")  # saves a fifth of the work
 
 PROFILES = {
     "demo": Profile(
@@ -84,23 +64,9 @@ PROFILES = {
         adapts_dev=False,
         expert_flags=("--num-epochs", "3", "--warmup", "0.1", "--decay", "linear"),
     ),
-    "small": Profile(
-        PLAIN_MODEL,
-        (FineTune("tapt-wordnet", "tapt", "wordnet"), FineTune("tapt-eda", "tapt", "eda")),
-        trains_indomain=True,
-        indomain_questions=8000,
-        indomain_flags=(*_ONE_CYCLE, *_FROZEN, "--lr", "1e-4", "--batch-size", "8", "--val-questions", "1000"),
-        corpus_engine="textaugment",
-        corpus_flags=("--num-aug", "7"),
-        tapt_flags=(*_ONE_CYCLE, "--batch-size", "64"),
-        fine_tune_flags=(*_FROZEN, "--num-epochs", "2", "--one-variant"),
-        window_flags=("--overlap", "32"),  # any answer still fits in a window, and there is a fifth less to read
-        members=2,
-    ),
     "full": Profile(
-        PLAIN_MODEL,
+        "distilbert/distilbert-base-uncased",
         (FineTune("tapt-bt", "tapt", "backtranslation"), FineTune("tapt-eda", "tapt", "eda")),
         trains_indomain=True,
-        corpus_engine="textaugment",
     ),
 }

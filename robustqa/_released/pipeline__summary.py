@@ -2,27 +2,16 @@
 
 from collections.abc import Mapping
 
+from robustqa._released.pipeline__plan import Plan
 from robustqa.columns import aligned
-from robustqa.data.readers import read_datasets
-from robustqa.pipeline.plan import TEST, Plan
-from robustqa.results import uploads
 from robustqa.results.intervals import paired_gain
-from robustqa.results.leaderboard import check_submission
 from robustqa.results.metrics import marks, score
 
 
 def score_table(plan: Plan, stages: Mapping[str, str]) -> str:
     """A row for each stage, by its title: dev scores, and the paired difference from the first."""
     dev = [example for example in plan.dev if example.answers is not None]
-    rows = [
-        [
-            f"Dev, {plan.decoder or 'exact'} decoder",
-            "F1",
-            "EM",
-            "F1 gain (95% interval)",
-            *dict.fromkeys(item.dataset for item in dev),
-        ]
-    ]
+    rows = [["Dev, exact decoder", "F1", "EM", "F1 gain (95% interval)", *dict.fromkeys(item.dataset for item in dev)]]
     first: list[float] = []
     for stage, title in stages.items():
         answers = plan.dev_answers(stage)
@@ -34,10 +23,3 @@ def score_table(plan: Plan, stages: Mapping[str, str]) -> str:
         by_dataset = [f"{result.f1:.1f}" for result in scores.datasets.values()]
         rows.append([title, f"{scores.overall.f1:.2f}", f"{scores.overall.em:.2f}", gain, *by_dataset])
     return "\n".join(aligned(rows))
-
-
-def log_rules(plan: Plan) -> None:
-    """Say which of the course's rules the leaderboard file touches, if any."""
-    csv, test = plan.csv("final", TEST), read_datasets(plan.data_dir / TEST, plan.datasets, unique_ids=True)
-    if csv.exists():
-        uploads._log_rules(csv, check_submission(csv, test).answers, None)

@@ -3,26 +3,31 @@
 import copy
 import logging
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from robustqa.augment.backtranslation import _try_translator
+from robustqa.data._layout import DEV, SAMPLE, TEST, TRAIN
 from robustqa.data.batches import window_batch
-from robustqa.data.readers import read_datasets
+from robustqa.data.readers import find_datasets, inspect_file, read_datasets
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError, first_line
 from robustqa.inference.predict import predict
+from robustqa.jobs._pipeline import Pipeline
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, _augmentation, _is_own, data_files
 from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained, pretrained_ancestor
 from robustqa.models.sources import find_model
-from robustqa.pipeline.plan import DEV, TEST, TRAIN, Plan
-from robustqa.pipeline.profiles import SAMPLE
 from robustqa.results.leaderboard import check_ids
+from robustqa.results.runs import STATE
 from robustqa.training import qa
 
 log = logging.getLogger(__name__)
@@ -32,15 +37,15 @@ OUTPUT_PER_BYTE = 25  # bytes of logits, predictions and variants, for each byte
 TOLERANCE = {"fp32": 0.02, "bf16": 0.25, "fp16": 0.25}
 
 
-def check(plan: Plan) -> None:
-    """Try all that the later steps need, and name every failure."""
-    model = cache(lambda: _starting_model(plan))
+def check_machine(pipeline: Pipeline) -> None:
+    """Try all that the pipeline's jobs need, and name every failure."""
+    model = cache(lambda: _starting_model(pipeline))
     trials = {
-        "Data": lambda: _data(plan),
-        "Model": lambda: f"{plan.model}, with {model().model.num_parameters():,} weights",
-        "Translator": lambda: _translator(plan),
-        "Disk": lambda: _disk(plan, model()),
-        "Device": lambda: _device(plan, model()),
+        "Data": lambda: _data(pipeline),
+        "Model": lambda: f"{pipeline.plan.settings.model}, with {model().model.num_parameters():,} weights",
+        "Translator": lambda: _translator(pipeline),
+        "Disk": lambda: _disk(pipeline, model()),
+        "Device": lambda: _device(pipeline, model()),
     }
     needs = {"Translator": "Data", "Disk": "Model", "Device": "Model"}
     failures: dict[str, str] = {}
@@ -57,62 +62,79 @@ def check(plan: Plan) -> None:
         raise UserError(last)
 
 
-def _data(plan: Plan) -> str:
+def _reading(pipeline: Pipeline) -> dict[Path, list[str]]:
+    """The folders of data that the jobs read, each with its datasets."""
+    found: dict[Path, list[str]] = {}
+    for job in (job for job in pipeline.jobs if not _is_own(job.script)):
+        for role in ("train", "val", "eval"):
+            if isinstance(folder := job.flags.get(f"{role}-dir"), Path):
+                names = [*found.get(folder, ()), *job.flags.get(f"{role}-datasets", ())]
+                found[folder] = list(dict.fromkeys(names))
+    return found
+
+
+def _data(pipeline: Pipeline) -> str:
     counts = []
-    for split in (TRAIN, DEV, TEST, *(("indomain_train", "indomain_val") if plan.profile.trains_indomain else ())):
-        folder, trains = plan.data_dir / split, split.endswith("train")
-        names = plan.indomain if split.startswith("indomain") else plan.datasets
+    for folder, names in _reading(pipeline).items():
+        trains = folder.name.endswith("train")
         examples = read_datasets(folder, names, unique_ids=not trains)
         if trains and not any(example.trainable for example in examples):
             raise UserError(f"No question in {folder} has an answer in its passage. Put labelled questions there.")
-        if split.endswith("val") and all(example.answers is None for example in examples):
+        if folder.name.endswith("val") and all(example.answers is None for example in examples):
             raise UserError(f"The questions in {folder} have no labels, so they cannot rank models. Label them.")
-        if split in (DEV, TEST):
+        if folder.name in (DEV, TEST):
             check_ids(examples)
-        counts.append(f"{len(examples):,} in {split}")
+        counts.append(f"{len(examples):,} in {folder.name}")
     return ", ".join(counts)
 
 
-def _starting_model(plan: Plan) -> Loaded:
-    source = find_model(plan.model)
-    loaded = load_model(source) if plan.profile.trains_indomain else load_trained(source)
-    flags = dict(zip(plan.profile.window_flags[::2], plan.profile.window_flags[1::2], strict=True))
-    check_length(loaded, int(flags.get("--max-length", source.manifest.get("windows", {}).get("max_length", 384))))
-    if plan.profile.tapt and source.has_qa_head and (ancestor := pretrained_ancestor(source)):
-        load_model(find_model(ancestor), head="mlm")  # TAPT borrows its head
-    return loaded
+def _starting_model(pipeline: Pipeline) -> Loaded:
+    """Try each model that a job starts from, and give the first."""
+    scripts: dict[Path | str, set[str]] = defaultdict(set)
+    for job in pipeline.jobs:
+        if job.script in (*TRAINING, "evaluate", "adapt") and not isinstance(job.flags["model"], Job):
+            scripts[job.flags["model"]].add(job.script)
+    models = []
+    for name, users in (scripts or {pipeline.plan.settings.model: set()}).items():
+        source = find_model(name)
+        models.append(load_trained(source) if users & {"evaluate", "adapt"} else load_model(source))
+        remembered = source.manifest.get("windows", {}).get("max_length", WindowSettings.max_length)
+        check_length(models[-1], int(pipeline.profile.windows.get("max-length", remembered)))
+        if "tapt" in users and source.has_qa_head and (ancestor := pretrained_ancestor(source)):
+            load_model(find_model(ancestor), head="mlm")  # TAPT borrows its head
+    return models[0]
 
 
-def _translator(plan: Plan) -> str:
-    if not plan.profile.translates:
-        return "not needed"
-    if "outputs" in plan.ledger.entries.get("backtranslation variants", {}):
-        return "its work is done"
-    from robustqa.augment.backtranslation import _try_translator
+def _translator(pipeline: Pipeline) -> str:
+    found = []
+    for job in pipeline.progress.due:
+        if job.script in AUGMENTING and _augmentation(job.flags) == "backtranslation":
+            questions = [
+                item.question for path in data_files(job.flags, "train") for item in inspect_file(path).examples
+            ]
+            engine, models = job.flags.get("engine", "default"), job.flags.get("translation-models")
+            found.append(_try_translator(questions, engine, models))
+    return "; ".join(found) or "not needed"
 
-    questions = [example.question for example in read_datasets(plan.data_dir / TRAIN, plan.datasets)]
-    return _try_translator(questions, plan.engine or "default", plan.translation_models)
 
-
-def _disk(plan: Plan, loaded: Loaded) -> str:
-    profile, done = plan.profile, {label for label, entry in plan.ledger.entries.items() if "outputs" in entry}
-    runs = {fine_tune.name for fine_tune in plan.fine_tunes} | ({"tapt"} if profile.tapt else set())
-    runs |= {"baseline", "tapt-encoder"} if profile.trains_indomain else set()
+def _disk(pipeline: Pipeline, loaded: Loaded) -> str:
+    due, save_dir = pipeline.progress.due, pipeline.save_dir
+    runs = sum(job.script in TRAINING or _is_own(job.script) for job in due)
     # A training's state is three times its model, and is there twice during a save.
-    needed = 4 * loaded.model.num_parameters() * (len(runs - done) + 6) if runs - done else 0
-    if f"check on {TEST}" not in done:
-        data = [path for split in (TRAIN, DEV, TEST) for path in plan.files(split)]
-        needed += OUTPUT_PER_BYTE * sum(path.stat().st_size for path in data)
-    needed -= sum(path.stat().st_size for path in plan.save_dir.glob("*/state.safetensors"))
-    free = shutil.disk_usage(plan.save_dir).free
+    needed = 4 * loaded.model.num_parameters() * (runs + 6) if runs else 0
+    for folder, names in _reading(pipeline).items():
+        if due and folder.name in (TRAIN, DEV, TEST):
+            needed += OUTPUT_PER_BYTE * sum(path.stat().st_size for path in find_datasets(folder, names))
+    needed -= sum(path.stat().st_size for path in save_dir.glob(f"*/{STATE}"))
+    free = shutil.disk_usage(save_dir).free
     sizes = f"{free / 1e9:,.1f} GB free, and this profile needs up to {max(0, needed) / 1e9:,.1f} GB"
     if free < needed:
-        raise UserError(f"The disk of {plan.save_dir} has {sizes}. Make room, or choose another --save-dir.")
+        raise UserError(f"The disk of {save_dir} has {sizes}. Make room, or choose another --save-dir.")
     return sizes
 
 
-def _device(plan: Plan, loaded: Loaded) -> str:
-    hardware = choose_hardware(plan.device or "auto", plan.precision or "auto")
+def _device(pipeline: Pipeline, loaded: Loaded) -> str:
+    hardware = choose_hardware(pipeline.flags.device, pipeline.flags.precision)
     remedies = ["--precision fp32"] if hardware.precision != "fp32" else []
     remedies += ["--device cpu"] if hardware.device.type != "cpu" else []
     remedy = f"Add {' or '.join(remedies)}." if remedies else "Choose another --model."

@@ -5,20 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from robustqa._released.pipeline__ledger import Command, Ledger
+from robustqa._released.pipeline__profiles import EXPERT_PASSAGES, FineTune, Profile
+from robustqa.data._layout import COURSE_INDOMAIN, DEV, TEST, TRAIN
 from robustqa.data.readers import dataset_name, find_dataset, inspect_file, read_datasets, visible_files
 from robustqa.data.records import Example
-from robustqa.pipeline.ledger import Command, Ledger
-from robustqa.pipeline.profiles import EXPERT_PASSAGES, FineTune, Profile
 from robustqa.results.leaderboard import check_submission
 from robustqa.results.metrics import score
-
-COURSE_INDOMAIN = ("squad", "nat_questions", "newsqa")
-TRAIN, DEV, TEST = "oodomain_train", "oodomain_val", "oodomain_test"
-
-
-def option(flag: str, value: object) -> list[str]:
-    """A flag with its value, or nothing if there is no value."""
-    return [] if value is None else [flag, str(value)]
 
 
 @dataclass
@@ -31,11 +24,6 @@ class Plan:
     indomain_datasets: Sequence[str] | None = None
     max_steps: int | None = None
     translation_models: Sequence[str] | None = None
-    precision: str | None = None  # like the next three, passed on to the scripts only if the user gave it
-    decoder: str | None = None
-    engine: str | None = None
-    device: str | None = None
-    replaced_translation: bool = False  # whether WordNet stands in for it
 
     @property
     def save_dir(self) -> Path:
@@ -86,20 +74,13 @@ class Plan:
         """Run a script that answers a split's questions into the stage's folder."""
         command = [*command, "--save-dir", self.folder_of(stage), "--eval-dir", self.data_dir / split]
         command += ["--eval-datasets", self.names, "--sub-file", self._sub_file(split)]
-        command += [*option("--decoder", self.decoder), *option("--precision", self.precision)]
-        inputs, outputs = [*inputs, *self.files(split)], [self.csv(stage, split)]
-        self.ledger.run(f"{stage} on {split}", command, inputs, outputs, option("--device", self.device))
+        self.ledger.run(f"{stage} on {split}", command, [*inputs, *self.files(split)], [self.csv(stage, split)])
 
     def combine(self, stage: str, script: str, members: Sequence[str], split: str = DEV, *flags: object) -> None:
         for member in members:
             self.ledger.finished(f"{member} on {DEV}")
         command = [script, "--runs", *map(self.folder_of, members), *flags]
         self.answer(stage, command, [*map(self.model_of, members), *(self.files(DEV) if flags else ())], split)
-
-    def train(self, name: str, command: Command, inputs: Sequence[Path | str]) -> Path:
-        """Run a training. Like another device, another precision is no reason to repeat a finished one."""
-        hardware = [*option("--device", self.device), *option("--precision", self.precision)]
-        return self.ledger.train(name, command, inputs, hardware)
 
     def train_indomain(self, name: str, parent: Path | str) -> Path:
         data: Command = ["--train-dir", self.data_dir / "indomain_train", "--val-dir", self.data_dir / "indomain_val"]
@@ -111,13 +92,9 @@ class Plan:
             *data,
             "--train-datasets",
             ",".join(self.indomain),
-            *option("--train-questions", self.profile.indomain_questions),
-            *self.profile.indomain_flags,
-            *self.profile.window_flags,
-            *option("--decoder", self.decoder),
         ]
         inputs = [parent, *self.files("indomain_train"), *self.files("indomain_val")]
-        return self.train(name, [*command, "--visualize-predictions", *self.cap()], inputs)
+        return self.ledger.train(name, [*command, "--visualize-predictions", *self.cap()], inputs)
 
     def evaluate(self, stage: str) -> None:
         """Evaluate a stage's model on dev."""

@@ -1,0 +1,288 @@
+"""The plan: it turns the tables of a grid or of a profile into jobs, and checks them before anything runs."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from robustqa.augment.methods import Settings as Augmentation
+from robustqa.data._layout import COURSE_INDOMAIN, DEV, TEST, TRAIN
+from robustqa.data.readers import find_dataset, inspect_file, visible_files
+from robustqa.errors import UserError
+from robustqa.jobs._commands import content_of
+from robustqa.jobs.flags import Parse, checked, script_defaults
+from robustqa.jobs.grid import ANSWERING, Entry, Settings, suggestion
+from robustqa.jobs.job import AUGMENTING, TRAINING, Cell, Job, _augmentation, _flat, _is_own, data_files
+from robustqa.models.sources import find_model
+from robustqa.plugins import load_plugin, plugin_digest
+from robustqa.storage import digest
+
+# The flags that can name another entry as @NAME, and the scripts whose result each can take.
+_TAKES = {
+    "model": (*TRAINING, "evaluate"),
+    "xtune-teacher": ("train",),
+    "train-dir": ("aug",),
+    "corpus": ("aug_context",),
+    "runs": (*ANSWERING, "tapt"),
+}
+_FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
+_MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher")
+_READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
+# A training cell is two jobs, so that other questions to answer never cost a second training.
+_EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file")
+_ALSO_FOR_EVALUATION = ("task", "language", "decoder", "max-answer-length", "device", "precision", "piece-tokens")
+
+
+@dataclass
+class Plan:
+    settings: Settings
+    data_dir: Path
+    parse: Parse
+    entries: dict[str, Entry] = field(default_factory=dict)
+    in_pipeline: bool = False  # there the folders have plain names, and an ensemble runs its members itself
+    needs_data: bool = True
+    loads_code: bool = True  # to check methods and the user's own code, which takes the seconds that torch needs
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        # Each is made once, so a later change of the settings holds only for the entries that follow it.
+        self.job, self.cell, self._seeds = cache(self._job_of), cache(self._cell_of), cache(self._seeds_of)
+        self._defaults = cache(lambda script: {} if _is_own(script) else script_defaults(script, self.parse))
+        self._flags, self._content_of = cache(self._flags_of), cache(content_of)
+        self._visiting: list[str] = []
+
+    def all_cells(self) -> list[Cell]:
+        """Every cell at every seed. Parents that no cell uses are checked too."""
+        for label in self.entries:
+            self.check(label)
+        cells = [label for label, entry in self.entries.items() if entry.is_cell]
+        return [self.cell(label, seed) for label in cells for seed in self._seeds(label)]
+
+    def check(self, label: str) -> None:
+        self._flags(label)
+        self._seeds(label)
+
+    def _flags_of(self, label: str) -> dict[str, Any]:
+        """The entry's own flags, with what the settings add."""
+        entry, settings = self.entries[label], self.settings
+        flags = dict(entry.flags)
+        method = _augmentation(flags) if entry.script in AUGMENTING else None
+        if entry.script in (*TRAINING, "evaluate", "adapt") or (method == "word2vec" and "vectors" not in flags):
+            flags.setdefault("model", settings.model)
+        if method == "backtranslation" and settings.translation_models:
+            flags["translation-models"] = list(settings.translation_models)
+        try:
+            for seed in self._own_seeds(entry):
+                checked(entry.script, flags | {"seed": seed}, self.parse)
+            unparsed, flags = flags, checked(entry.script, flags, self.parse)
+            if entry.script in TRAINING and settings.max_steps is not None:
+                cap = checked(entry.script, unparsed | {"max-steps": settings.max_steps}, self.parse)["max-steps"]
+                flags["max-steps"] = min(cap, flags.get("max-steps", cap))
+            if self.loads_code and not _is_own(entry.script):
+                _check_method(entry.script, flags)
+        except UserError as error:
+            raise UserError(f"{entry.place}: {error}") from None
+        return flags
+
+    def _seeds_of(self, label: str) -> Sequence[int | None]:
+        """Its own seeds, or else those of the entries that it builds on. Each seed builds on the same seed."""
+        entry = self.entries[label]
+        if label in self._visiting:
+            circle = " -> ".join([*self._visiting[self._visiting.index(label) :], label])
+            raise UserError(f"{entry.place}: these wait for each other: {circle}.")
+        self._visiting.append(label)
+        inherited = {parent: self._seeds(parent) for parent in self._parents(entry)}
+        self._visiting.pop()
+        seeded = {parent: seeds for parent, seeds in inherited.items() if seeds != [None]}
+        choices: list[Sequence[int | None]] = [self._own_seeds(entry), *seeded.values(), [None]]
+        seeds = list(dict.fromkeys(next(choice for choice in choices if choice)))
+        for parent, theirs in seeded.items():
+            if missing := [seed for seed in seeds if seed not in theirs]:
+                raise UserError(f"{entry.place}: `{parent}` has no seed {missing[0]}. Give both the same `seeds`.")
+        return seeds
+
+    def _own_seeds(self, entry: Entry) -> Sequence[int]:
+        repeats = entry.is_cell and entry.script in ("train", "adapt")
+        return entry.seeds or (self.settings.seeds if repeats else ())
+
+    def _parents(self, entry: Entry) -> Iterator[str]:
+        for flag, value in entry.flags.items():
+            for label in (label for label in map(_named, _flat([value])) if label is not None):
+                if label not in self.entries:
+                    hint = suggestion(label, self.entries)
+                    raise UserError(f"{entry.place}: there is no parent or cell `{label}`.{hint}")
+                script = self.entries[label].script
+                if not _is_own(entry.script) and ("train" if _is_own(script) else script) not in _TAKES.get(flag, ()):
+                    raise UserError(f"{entry.place}: `{flag}` cannot take `{label}`, which {script} makes.")
+                yield label
+
+    def _job_of(self, label: str, seed: int | None) -> Job:
+        """The entry's job, with jobs for its @names and paths for its files."""
+        entry = self.entries[label]
+
+        def resolve(flag: str, value: Any) -> Any:
+            if isinstance(value, list):
+                return [resolve(flag, item) for item in value]
+            if parent := _named(value):
+                theirs = seed if self._seeds(parent) != [None] else None
+                if flag == "runs" and self.in_pipeline:
+                    return self.cell(parent, theirs).job
+                job = self.job(parent, theirs)
+                return job.flags["model"] if job.script == "evaluate" and flag != "runs" else job
+            if isinstance(value, Path):
+                return self.data_dir / value
+            if isinstance(value, str) and (path := Path(value).expanduser()).exists():
+                is_input = flag in (*_MODELS, "vectors") or (_is_own(entry.script) and path.is_file())
+                return path if is_input else value
+            return value
+
+        takes_seed = _is_own(entry.script) or "seed" in self._defaults(entry.script)
+        seeded = {"seed": seed} if seed is not None and takes_seed else {}
+        flags = {flag: resolve(flag, value) for flag, value in self._flags(label).items()}
+        return self._make(entry, entry.script, seeded | flags)
+
+    def _cell_of(self, label: str, seed: int | None) -> Cell:
+        entry, job = self.entries[label], self.job(label, seed)
+        if entry.script in ("train", "adapt"):
+            seed = job.flags.get("seed", self._defaults(entry.script)["seed"])
+        if _makes_model(job):
+            given = self._flags(label) if entry.script == "train" else {}
+            flags = {flag: given[flag] for flag in (*_EVALUATION_ONLY, *_ALSO_FOR_EVALUATION) if flag in given}
+            flags["eval-dir"] = self.data_dir / flags.get("eval-dir", DEV)
+            job = self._make(entry, "evaluate", {**entry.evaluation, **flags, "model": job}, job)
+        test = None
+        if entry.answer_test:
+            test = self._answering(entry, job, self.data_dir / TEST, job.flags["eval-datasets"])
+        return Cell(label, entry.axes, seed, job, test)
+
+    def _answering(self, entry: Entry, job: Job, folder: Path, datasets: list[str]) -> Job:
+        """The job in which the same system answers these questions, into the same folder."""
+        changes: dict[str, Any] = {"eval-dir": folder, "eval-datasets": datasets}
+        if folder == self.data_dir / TEST:
+            # A test set with labels counts as a validation split, so its CSV needs a name apart from dev's.
+            clashes = self.in_pipeline and _has_labels(data_files(changes, "eval"))
+            changes["sub-file"] = "held_out.csv" if clashes else "answers.csv"
+        if _makes_model(job):
+            return self._make(entry, "evaluate", changes | {"model": job}, job)
+        if job.flags | changes == job.flags:
+            return job
+        if job.script == "ensemble_weighted":  # its weights stay those of dev, even if the test set has labels
+            for what in ("dir", "datasets"):
+                changes[f"val-{what}"] = job.flags.get(f"val-{what}", job.flags[f"eval-{what}"])
+        return self._make(entry, job.script, job.flags | changes, job.home or job)
+
+    def _make(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None = None) -> Job:
+        defaults, answers = self._defaults(script), script in ANSWERING[1:]
+        hardware = self._hardware(script, flags)
+        if answers:
+            flags = {"precision": self.settings.precision, **flags}
+        flags = {
+            flag: value
+            for flag, value in flags.items()
+            if value is not False
+            and (flag == "model" or flag.endswith(("-dir", "-datasets")) or value != defaults.get(flag))
+            and not (script == "train" and flag in _EVALUATION_ONLY)
+        }
+        try:
+            inputs = [*self._add_data(script, flags), *_other_inputs(flags)]
+        except UserError as error:
+            raise UserError(f"{entry.place}: {error}") from None
+        if "runs" in flags and answers and not self.in_pipeline:
+            # Members answer in jobs of their own, so that two ensembles never run one member at the same time.
+            questions = flags["eval-dir"], flags["eval-datasets"]
+            flags["runs"] = [
+                self._answering(entry, member, *questions) if isinstance(member, Job) else member
+                for member in flags["runs"]
+            ]
+        flags = dict(sorted(flags.items()))
+        name = entry.label if self.in_pipeline and not home else ""
+        # Paths count by what they hold, so that a save folder can move to another machine.
+        recipe = {flag: [_stand_in(item) for item in _flat([value])] for flag, value in flags.items()}
+        place = home.key if home else name if name and answers else None  # so `final` is never the folder of `vote`
+        key = digest(Path(script).name, recipe, [*map(self._content_of, inputs)], place)[:8]
+        seed = f", seed {flags['seed']}" if "seed" in flags else ""
+        label = f"{home.label} on {flags['eval-dir'].name}" if home else entry.label + seed
+        return Job(key, label, script, flags, inputs, home, hardware, name)
+
+    def _hardware(self, script: str, flags: Mapping[str, Any]) -> list[str]:
+        """The flags that say how a script is to compute, and not what."""
+        found = ["--visualize-predictions"] if script == "train" and self.in_pipeline else []
+        if script in TRAINING and self.settings.precision != "auto" and "precision" not in flags:
+            found += ["--precision", self.settings.precision]
+        if script in (*TRAINING, *ANSWERING) and self.device != "auto" and "device" not in flags:
+            found += ["--device", self.device]
+        return found
+
+    def _add_data(self, script: str, flags: dict[str, Any]) -> Iterator[Path]:
+        """Name the folders and the datasets that the entry leaves open, and give their files."""
+        if _is_own(script):
+            yield Path(script)
+            for flag, folder in flags.items():
+                if flag.endswith("-dir") and isinstance(folder, Path) and folder.is_dir():
+                    yield from visible_files(folder)
+            return
+        for role in _READS.get(script, ["eval"]):
+            folder = flags.setdefault(f"{role}-dir", self.data_dir / _FOLDERS[role])
+            names = flags.setdefault(f"{role}-datasets", self._datasets(folder))
+            files = data_files(flags, role)
+            if isinstance(folder, Path):
+                yield from [find_dataset(folder, name) for name in names] if self.needs_data else files
+        if script == "ensemble_weighted" and "val-dir" in flags:
+            yield from data_files({"val-datasets": flags["eval-datasets"]} | flags, "val")
+
+    def _datasets(self, folder: Path | Job) -> list[str]:
+        if isinstance(folder, Job):
+            return list(folder.flags["train-datasets"])
+        if not folder.name.startswith("indomain"):
+            return list(self.settings.datasets)
+        present = [name for name in COURSE_INDOMAIN if any(folder.glob(f"{name}*"))]  # NewsQA is not always to be had
+        return list(self.settings.indomain_datasets or present or COURSE_INDOMAIN)
+
+
+def _named(value: Any) -> str | None:
+    return str(value)[1:] if str(value).startswith("@") else None
+
+
+def _makes_model(job: Job) -> bool:
+    return job.script in TRAINING or _is_own(job.script)
+
+
+def _has_labels(files: Sequence[Path]) -> bool:
+    return any(item.answers is not None for path in files if path.exists() for item in inspect_file(path).examples)
+
+
+def _stand_in(value: Any) -> Any:
+    return f"@{value.key}" if isinstance(value, Job) else None if isinstance(value, Path) else value
+
+
+def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
+    """The models, the files and the user's own code that the flags name."""
+    for flag, value in sorted(flags.items()):
+        for item in _flat([value]):
+            if flag in _MODELS and isinstance(item, str if flag == "runs" else str | Path):  # or a folder of answers
+                find_model(item)
+            if isinstance(item, Path) and not flag.endswith("-dir"):
+                if not item.exists():
+                    raise UserError(f"{item} does not exist. Paths of data start from --data-dir.")
+                yield item
+            elif isinstance(item, str) and re.search(r"\.py:\w+$", item):
+                yield plugin_digest(item)
+
+
+def _check_method(script: str, flags: Mapping[str, Any]) -> None:
+    """A parser takes any method, since it may be the user's own, and the options of all."""
+    named = {flag.replace("-", "_"): value for flag, value in flags.items()}
+    if script in AUGMENTING:
+        options = ("engine", "vectors", "languages", "translation_models")
+        Augmentation(_augmentation(flags), **{name: named[name] for name in options if name in named})
+    elif script == "adapt":
+        from robustqa.tta.methods import METHODS, method_options  # here, as it imports torch
+
+        known = {name for method in METHODS for name in method_options(method, "qa", {})}
+        method_options(flags.get("method", "pcl"), "qa", {name: named[name] for name in known if name in named})
+    if script == "train" and "loss" in flags:
+        load_plugin(flags["loss"])
+    elif ".py:" in _augmentation(flags):
+        load_plugin(_augmentation(flags))

@@ -1,1 +1,0 @@
-"""What the numbered steps share: profiles, and the record of finished work."""

@@ -1,0 +1,65 @@
+"""Fixtures for the numbered steps. The scripts that they launch run in this process."""
+
+import logging
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+
+import robustqa
+from robustqa.jobs import _commands, workers
+
+ROOT = Path(__file__).parent.parent
+CHECKS = ("prepare.py", "submit.py", "report.py")
+
+
+@pytest.fixture
+def course(data, tmp_path):
+    folder = tmp_path / "my data"
+    for split in ("train", "val", "test"):
+        shutil.copytree(data / split, folder / f"oodomain_{split}")
+    for split, skip in (("train", 60), ("val", 90)):
+        tiny.write_dataset(folder / f"indomain_{split}" / "squad", tiny.examples(10, "squad", skip))
+    return folder
+
+
+@pytest.fixture
+def steps(script, monkeypatch):
+    """Runs run.py or some steps, and gives the scripts of the jobs that were launched, and all that was printed."""
+    monkeypatch.syspath_prepend(ROOT / "steps")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+    def run(numbers, *flags, ok=True, instead=None):
+        launched, printed = [], []
+
+        def launch(command):
+            log = logging.getLogger("robustqa")
+            handlers, log.handlers = log.handlers, []
+            try:
+                is_step = str(command[0]).startswith("steps/")
+                result = script(*command) if is_step or not instead else instead(command)
+            finally:
+                log.handlers, log.propagate = handlers, False
+            if is_step or command[0] in CHECKS:
+                printed.append(result.stdout + result.stderr)
+            else:
+                launched.append(Path(command[0]).name)
+
+        for module in (robustqa, _commands, workers):
+            monkeypatch.setattr(module, "launch", launch)
+        files = [step if isinstance(step, Path) else next(ROOT.glob(f"steps/0{step}_*.py")) for step in numbers] or [
+            "run.py"
+        ]
+        for file in files:
+            result = script(file, *flags, ok=ok)
+            printed.append(result.stdout + result.stderr)
+        return launched, "".join(printed)
+
+    return run
+
+
+@pytest.fixture
+def pipeline(steps, course, tmp_path):
+    given = ["--data-dir", course, "--datasets", "towns,goods", "--save-dir", tmp_path / "save", "--max-steps", "2"]
+    return lambda *flags, only="", **options: steps(only, *given, *flags, **options)
