@@ -126,7 +126,10 @@ def make_models_and_data():
         ("indomain_val", "squad", 5, 120),
     ]
     for split, name, count, skip in files:
-        tiny.write_dataset(Path("datasets", split, name), tiny.examples(count, name, skip), split != "oodomain_test")
+        examples = tiny.examples(count, name, skip)
+        if (split, name) == ("oodomain_train", "goods"):  # the others have no word with a synonym
+            examples = [dataclasses.replace(item, question=f"{item.question[:-1]} in a big shop?") for item in examples]
+        tiny.write_dataset(Path("datasets", split, name), examples, labelled=split != "oodomain_test")
     tiny.write_sentences(Path("tagged/train/people.txt"), 24)
     tiny.write_sentences(Path("tagged/val/people.txt"), 8, skip=24)
     Path("grid.toml").write_text(GRID)
