@@ -212,4 +212,5 @@ def test_the_releases_steps_find_their_work_done(released_script, released, monk
     _, *flags = frozen.command("full")
     output = "".join(released_script(step, *flags) for step in sorted(released.glob("scripts/steps/0*.py")))
     assert launched == ["report.py"] and output.count("Done already") == frozen.output("full").count("\n$ ") - 1
-    assert "final: baseline + tapt-bt + tapt-eda" in output
+    (row,) = (line for line in frozen.output("full").splitlines() if line.startswith("final: "))
+    assert " ".join(row.partition("(")[0].split()) in " ".join(output.split())  # its members and scores

@@ -199,8 +199,10 @@ def pack(target):
 
 
 def defined_names(body):
-    """The public names that a module or a class defines itself, as opposed to those that it imports."""
+    """The public names that a module or a class defines itself, without its imports and its own logger."""
     for node in body:
+        if ast.unparse(node) == "log = logging.getLogger(__name__)":
+            continue
         targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", node)]
         for target in targets:
             for part in getattr(target, "elts", [target]):
