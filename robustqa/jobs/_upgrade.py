@@ -73,6 +73,7 @@ def _recipe(job: Job, words: Sequence[str]) -> tuple[str, dict[str, list[str]]]:
     """A command's settings, with the defaults that those pipelines left out or wrote out."""
     flags = _flags(words)
     flags.setdefault("--num-epochs", ["3"])
+    flags.setdefault("--method", ["pcl"])
     flags.setdefault("--val-datasets", flags.get("--train-datasets") or flags.get("--eval-datasets", []))
     ignored = [*_NO_RECIPE, *_PATHS, *(["--precision"] if job.script in TRAINING else [])]
     if "runs" in job.flags or (job.script == "evaluate" and job.home):  # the runs decide the windows
@@ -94,8 +95,8 @@ def _key(old: Sequence[str], job: Job, locate: Locate) -> str:
         inputs.append(str(flags["model"].resolve()))
     members = [member.flags.get("model") for member in job.flags.get("runs", ()) if isinstance(member, Job)]
     inputs += [locate("model", model) for model in members if model]
+    names = flags.get("eval-datasets") or flags.get("val-datasets") or flags.get("train-datasets")  # an expert's too
     for role in ("train", "val", "eval"):
         if f"--{role}-dir" in old and f"{role}-dir" in flags:
-            names = flags.get(f"{role}-datasets") or flags["eval-datasets"]
-            inputs += [find_dataset(flags[f"{role}-dir"], name) for name in names]
+            inputs += [find_dataset(flags[f"{role}-dir"], name) for name in names or ()]
     return digest(without_paths, [*map(content_of, inputs)])
