@@ -37,6 +37,8 @@ for interrupted, *sys.argv in json.loads(sys.argv[2]):
         if stop.code != 130:
             raise
 """
+# With a loss of the user's own, every process also checks that the checkpoint would give the model back.
+OWN_LOSS = "from robustqa.training.qa import span_loss\ndef loss(model, batch): return span_loss(model, batch)"
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
@@ -44,10 +46,12 @@ def test_two_processes_train_resume_and_predict_like_one(script, data, tmp_path,
     model, base = (tiny.save_model(tmp_path / head, head=head, dropout=0.0) for head in ("qa", "mlm"))
     (tmp_path / "corpus").write_text("\n".join(item.context for item in tiny.examples(40)))
     (tmp_path / "driver.py").write_text(DRIVER)
+    (tmp_path / "idea.py").write_text(OWN_LOSS)
 
     def commands(folder):
         # 48 windows in batches of 47 leave one process without a row at every second step.
         more = ["--batch-size", "47", "--num-epochs", "3", "--no-epoch-eval", "--lr", "1e-3", "--piece-tokens", "60"]
+        more += ["--loss", f"{tmp_path}/idea.py:loss"]
         train = training(data, model, folder, *more, "--do-eval", *questions(data, "test", "--sub-file", "a.csv"))
         tapt = ["--corpus", tmp_path / "corpus", "--model", base, "--save-dir", folder]
         soup = ["--soup", "--with-parent", "--runs", folder / "run-01", "--save-dir", folder / "soup"]

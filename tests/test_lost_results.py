@@ -130,6 +130,15 @@ def test_what_a_checkpoint_would_lose_stops_the_run(
     assert "Eval F1" not in (run / "log_train.txt").read_text()
 
 
+def test_a_hook_from_an_edited_script_is_refused_without_a_loss(refusal, data, tiny_qa, tmp_path, monkeypatch):
+    def add_hook(self, model, *rest, start=learner.Learner.__init__):
+        model.qa_outputs.register_forward_hook(lambda module, given, scores: 2 * scores)
+        start(self, model, *rest)
+
+    monkeypatch.setattr(learner.Learner, "__init__", add_hook)
+    assert "other logits" in refusal("train.py", *training(data, tiny_qa, tmp_path))
+
+
 def test_a_taggers_adapter_is_refused_too(refusal, ideas, tmp_path):
     for split in ("train", "val"):
         tiny.write_sentences(tmp_path / split / "towns", 4)

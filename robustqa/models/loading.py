@@ -112,7 +112,7 @@ def _load_error(run: Path) -> str | None:
     """Why the checkpoint that we saved in this run does not load, if it does not."""
     for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):  # loading would guess a lost tokenizer
         if not (run / CHECKPOINT / name).is_file():
-            return f"{run / CHECKPOINT / name} is missing"
+            return f"{run / CHECKPOINT / name} is missing."
     source = ModelSource(str(run), run / CHECKPOINT, run)
     try:
         load_model(source, head="qa" if source.has_qa_head else "none")
