@@ -58,7 +58,7 @@ def train(
             return Progress(**{name: run.results[name] for name in vars(Progress())})
         log.warning(f"Its training had ended, but is done again because the checkpoint is lost. {lost}")
         if hardware.is_main:
-            run._update("unfinished", results=None)
+            run._update("unfinished", results={})
     learner = Learner(model, task, settings, hardware)
     ends_epoch = [last for _, last in settings.batches(task)]
     total = len(ends_epoch)
