@@ -5,8 +5,8 @@ import pytest
 import tiny
 from runs import eval_f1, questions, training
 
-from robustqa.inference import evaluate
 from robustqa.inference.combine import rank_weights
+from robustqa.models import loading
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
 
 
@@ -24,7 +24,7 @@ def newest(folder, split="validation"):
 
 
 def forbid_models(monkeypatch):
-    monkeypatch.setattr(evaluate, "load_trained", lambda source: pytest.fail("a model was loaded"))
+    monkeypatch.setattr(loading, "load_model", lambda source: pytest.fail("a model was loaded"))
 
 
 def test_the_vote_takes_the_surer_member_and_runs_no_model(script, data, runs, tmp_path, monkeypatch):

@@ -41,7 +41,8 @@ def with_own_loss(task: Task, reference: str, model: PreTrainedModel, seed: int)
     """Put a user's `(model, batch) -> scalar` in place of the task's. A class is first called with the model."""
     found = load_plugin(reference)
     torch.manual_seed(seed)
-    return replace(task, loss=found(model) if inspect.isclass(found) else found)
+    is_class = inspect.isclass(found)
+    return replace(task, loss=found(model) if is_class else found)
 
 
 @dataclass(frozen=True)
