@@ -278,10 +278,10 @@ def _check_method(script: str, flags: Mapping[str, Any]) -> None:
         options = ("engine", "vectors", "languages", "translation_models")
         Augmentation(_augmentation(flags), **{name: named[name] for name in options if name in named})
     elif script == "adapt":
-        from robustqa.tta.methods import METHODS, method_options  # here, as it imports torch
+        from robustqa.tta.methods import METHODS, _all_options  # here, as it imports torch
 
-        known = {name for method in METHODS for name in method_options(method, "qa", {})}
-        method_options(flags.get("method", "pcl"), "qa", {name: named[name] for name in known if name in named})
+        known = {name for method in METHODS for name in _all_options(method, {})}
+        _all_options(flags.get("method", "pcl"), {name: named[name] for name in known if name in named})
     if script == "train" and "loss" in flags:
         load_plugin(flags["loss"])
     elif ".py:" in _augmentation(flags):
