@@ -50,7 +50,7 @@ def plan_steps(pipeline: Pipeline, before: str | None = None, strict: bool = Tru
     """Add the jobs of all steps. With `before`, those of the steps before that one, with the flags that they had."""
     flags, history = pipeline.flags, _history(pipeline)
     pipeline.plan.loads_code = not before  # step 1 checks all code, and torch would stay in a later step's memory
-    for step in steps():
+    for step in (step for step in steps() if step.stem not in pipeline.steps.values()):
         if before and step.stem >= before:
             break
         defined = {node.name for node in ast.parse(step.read_bytes()).body if isinstance(node, ast.FunctionDef)}
