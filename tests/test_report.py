@@ -255,6 +255,12 @@ def test_no_field_of_the_wrong_type_stops_the_tables(tmp_path):
                 path.write_text(text)
 
 
+def test_a_member_that_was_given_as_an_evaluation_goes_by_its_folder(tmp_path):
+    names = ["save/baseline/evaluations/validation-0a1b", "C:\\save\\pcl\\evaluations\\test-2c\\", "a/evaluations/eda-01"]
+    evaluate(tmp_path / "vote", System("vote", {}, [{"name": name, "digest": name} for name in names]), DEV, ALL)
+    assert lineages(Ancestry(read_save_dir(tmp_path)))[0].origin == "baseline + pcl + eda-01"
+
+
 def test_lineage_survives_a_move_and_gives_commands_in_a_working_order(tmp_path):
     old = tmp_path / "old"
     first = train(old, "first run", DEV, HALF)

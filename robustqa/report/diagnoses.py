@@ -1,4 +1,4 @@
-"""The one file of the report that the student writes in: a diagnosis for each sampled error. None is ever dropped."""
+"""The file beside the results page in which the student diagnoses each sampled error. No diagnosis is ever dropped."""
 
 import io
 import logging

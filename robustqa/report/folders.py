@@ -216,3 +216,8 @@ def _add_sweep(contents: Contents, folder: Path) -> Sweep:
 def last_part(path: Any) -> str:
     """A recorded path's name, whichever operating system recorded it."""
     return re.split(r"[/\\]", str(path).rstrip("/\\"))[-1]
+
+
+def _member_name(source: dict[str, Any]) -> str:
+    """A member that was given as one of a folder's evaluations goes by that folder's name."""
+    return last_part(re.sub(rf"[/\\]{EVALUATIONS}[/\\](validation|test)-\w+[/\\]?$", "", source["name"]))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robustqa.jobs._commands import quoted
-from robustqa.report.folders import Contents, Result, Training, last_part
+from robustqa.report.folders import Contents, Result, Training, _member_name, last_part
 
 _KINDS = {"model": "evaluation", "adapted": "adaptation", "vote": "simple ensemble", "weighted": "weighted ensemble"}
 _STAGES = {"soup": "weight average"}
@@ -115,7 +115,7 @@ def lineages(ancestry: Ancestry) -> list[Lineage]:
         if system.kind in ("model", "adapted"):
             origin = " → ".join(ancestry.chain(system.sources[0]))
         else:
-            origin = " + ".join(last_part(source["name"]) for source in system.sources)
+            origin = " + ".join(map(_member_name, system.sources))
         kind = _KINDS.get(system.kind, system.kind)
         found.append((results[0].created, Lineage(contents.place(folder), kind, origin, spelled(None, results))))
     return [lineage for _, lineage in sorted(found, key=lambda item: item[0])]

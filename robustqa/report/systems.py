@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from robustqa.errors import UserError
-from robustqa.report.folders import Questions, Result, Sweep, Training, last_part
+from robustqa.report.folders import Questions, Result, Sweep, Training, _member_name, last_part
 from robustqa.report.lineage import Ancestry
 from robustqa.results.decode import Decoding
 from robustqa.storage import digest
@@ -127,7 +127,7 @@ def _trial(ancestry: Ancestry, result: Result, sweep: Sweep | None) -> Trial:
     folder = run.folder if run else result.holder
     name = ancestry.contents.place(folder, sweep.folder if sweep and folder.is_relative_to(sweep.folder) else None)
     if result.helper and not run:
-        name = last_part(system.sources[0]["name"])
+        name = _member_name(system.sources[0])
     settings = {} if system.kind == "vote" else dict(system.settings)  # a vote's settings are only its decoder
     seed = settings.pop("seed", run.seed if run else None)
     made_of = {"run": run.recipe} if run else {"sources": digest([source["digest"] for source in system.sources])}
