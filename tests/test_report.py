@@ -256,7 +256,11 @@ def test_no_field_of_the_wrong_type_stops_the_tables(tmp_path):
 
 
 def test_a_member_that_was_given_as_an_evaluation_goes_by_its_folder(tmp_path):
-    names = ["save/baseline/evaluations/validation-0a1b", "C:\\save\\pcl\\evaluations\\test-2c\\", "a/evaluations/eda-01"]
+    names = [
+        "save/baseline/evaluations/validation-0a1b",
+        "C:\\save\\pcl\\evaluations\\test-2c\\",
+        "a/evaluations/eda-01",
+    ]
     evaluate(tmp_path / "vote", System("vote", {}, [{"name": name, "digest": name} for name in names]), DEV, ALL)
     assert lineages(Ancestry(read_save_dir(tmp_path)))[0].origin == "baseline + pcl + eda-01"
 

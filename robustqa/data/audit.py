@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from tabulate import simple_separated_format, tabulate
 from tqdm import tqdm
 
+from robustqa.columns import aligned
 from robustqa.data._layout import SPLITS, TARGET_SPLITS
 from robustqa.data.fields import shown
 from robustqa.data.readers import inspect_file
@@ -120,8 +120,7 @@ def table(audits: Sequence[Audit], root: Path) -> str:
     headings = [("", *name.split())[-2:] for name in audits[0].figures]
     rows = [["", *(upper for upper, _ in headings)], ["file", *(lower for _, lower in headings)]]
     rows += [[_label(audit, root), *(f"{figure:,}" for figure in audit.figures.values())] for audit in audits]
-    alignment = ["left", *("right" for _ in headings)]
-    return tabulate(rows, tablefmt=simple_separated_format(" "), colalign=alignment, disable_numparse=True)
+    return "\n".join(aligned(rows, gap=1))
 
 
 def overlaps(audits: Sequence[Audit], root: Path) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Questions out of JSON and JSON Lines: SQuAD, MRQA, flat records and dictionaries of columns."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,6 +13,7 @@ from robustqa.data.writer import FORMAT_VERSION
 
 # Fractions stay as written, so that the answer 3.50 is still found in its passage. pandas writes NaN for "none".
 _DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
+_NOT_SPACE = re.compile(r"\S")
 _LISTS = ("data", "paragraphs", "qas")
 _COLUMNS = ("question", "context", "id", "answers", "answer_start", "is_impossible", "variant_of")
 
@@ -19,18 +21,13 @@ _COLUMNS = ("question", "context", "id", "answers", "answer_start", "is_impossib
 def json_rows(path: Path, file: TextIO) -> Iterator[Row]:
     try:
         for place, document in _documents(file):
-            if isinstance(document, dict) and "format_version" in document:
-                _check_version(path, document["format_version"])
+            if isinstance(document, dict) and type(document.get("format_version")) is int:
+                storage.check_version(path, document["format_version"], FORMAT_VERSION)
             yield from _rows(document, place, None)
     except RecursionError:
         raise Malformed(
             f"its JSON: nested more than {limits.MAX_NESTING} levels deep, the limit. Write it as SQuAD JSON."
         ) from None
-
-
-def _check_version(path: Path, version: object) -> None:
-    if type(version) is int:
-        storage.check_version(path, version, FORMAT_VERSION)
 
 
 def _documents(file: TextIO) -> Iterator[tuple[str, Any]]:
@@ -51,12 +48,8 @@ def _documents(file: TextIO) -> Iterator[tuple[str, Any]]:
 
 def _spread_documents(text: str, first_line: int) -> Iterator[tuple[str, Any]]:
     position, line = 0, first_line
-    while True:
-        start = position
-        while start < len(text) and text[start].isspace():
-            start += 1
-        if start == len(text):
-            return
+    while found := _NOT_SPACE.search(text, position):
+        start = found.start()
         line += text.count("\n", position, start)
         try:
             document, position = _DECODER.raw_decode(text, start)

@@ -20,18 +20,16 @@ def staged(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(storage.SCRATCH_SUFFIX, ".incoming-", folder) as name:
         scratch = Path(name)
         yield scratch
-        moves = [(file, folder / file.relative_to(scratch)) for file in sorted(scratch.rglob("*")) if file.is_file()]
-        # Finding its own earlier output is no conflict, so an interrupted command can simply be run again.
-        moves = [(file, target) for file, target in moves if not _same(file, target)]
-        for file, target in moves:
-            _check_place(file, target, folder)
+        moves = []
+        for file in sorted(filter(Path.is_file, scratch.rglob("*"))):
+            target = folder / file.relative_to(scratch)
+            # Finding its own earlier output is no conflict, so an interrupted command can simply be run again.
+            if not (target.is_file() and filecmp.cmp(file, target, shallow=False)):
+                _check_place(file, target, folder)
+                moves.append((file, target))
         for file, target in moves:
             target.parent.mkdir(parents=True, exist_ok=True)
             storage.commit(file, target)
-
-
-def _same(file: Path, target: Path) -> bool:
-    return target.is_file() and filecmp.cmp(file, target, shallow=False)
 
 
 def _check_place(file: Path, target: Path, folder: Path) -> None:

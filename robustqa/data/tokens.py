@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
+from robustqa.data.fields import as_text
 from robustqa.errors import UserError
 from robustqa.storage import cache_dir, digest, read_arrays, write_arrays
 
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 CACHE_VERSION = 1
 CHUNK_CHARS = 500_000  # the tokenizer's own objects are large, so only this much text is in them at a time
-SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class PairTokenizer:
         return Tokens(ids, chars, np.concatenate([[0], np.cumsum(counts)]))
 
     def _tokenize_chunk(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        texts = [text if text.isascii() else SURROGATE.sub("\ufffd", text) for text in texts]
+        texts = [as_text(text, "text") for text in texts]  # which mends half a surrogate pair
         encodings = self._backend.encode_batch(texts, add_special_tokens=False)
         counts = np.array([len(encoding) for encoding in encodings], np.int64)
         total = int(counts.sum())

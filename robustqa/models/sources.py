@@ -124,17 +124,14 @@ def _locate(name: str | Path) -> ModelSource:
         runs = sorted(str(found.parent) for found in path.glob(f"*/{CHECKPOINT}"))
         hint = f"Name one run, such as {runs[-1]}." if runs else "Name a run folder, a model folder or a hub model."
         raise UserError(f"{path} holds no model. {hint}")
-    if isinstance(name, Path) or len(path.parts) > 2 or name.startswith(".") or _has_local_parent(path):
+    has_local_parent = len(path.parts) == 2 and path.parent.is_dir()
+    if isinstance(name, Path) or len(path.parts) > 2 or name.startswith(".") or has_local_parent:
         raise UserError(f"The model folder {path} does not exist.")
     return ModelSource(name)
 
 
 def _has_weights(folder: Path) -> bool:
     return any((folder / name).is_file() for name in WEIGHT_FILES)
-
-
-def _has_local_parent(path: Path) -> bool:
-    return len(path.parts) == 2 and path.parent.is_dir()
 
 
 def _download(name: str, candidates: tuple[str, ...]) -> Path:

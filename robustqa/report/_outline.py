@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from robustqa.report import answer_figures, curves, diagnoses, entities, mistakes, score_figures, scores
-from robustqa.report._rules import rules_table
 from robustqa.report.analysis import Analysis, analyse
 from robustqa.report.folders import read_save_dir
 from robustqa.report.lineage import Ancestry, lineages
@@ -89,7 +88,7 @@ class ResultsPage:
             yield study
 
     def add_rules(self, title: str) -> None:
-        if rules := rules_table(self.found):
+        if rules := scores._rules_table(self.found):
             self.sections.append(Section("rules", title, {"": [rules]}))
 
     def add_submissions(self, title: str) -> None:

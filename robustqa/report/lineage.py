@@ -29,14 +29,12 @@ class Ancestry:
         self.contents = contents
         self._runs = {run.folder: run for run in contents.runs}
         self._by_weights: dict[str, Training] = {}
+        self._by_path = {"/" + contents.place(run.folder): run for run in contents.runs}
         for result in contents.results:
             if run := self._own_run(result):
                 self._by_weights.setdefault(str(result.system.sources[0]["digest"]), run)
-        # A run whose weights are known to be others has only taken over the name, so only these go by their path.
-        self._by_path = {"/" + contents.place(run.folder): run for run in contents.runs}
-        for result in contents.results:
-            if self._own_run(result):
-                self._by_path.pop("/" + contents.place(result.holder), None)
+                # Its weights are known, so a source with other weights and this path is an earlier run of the name.
+                self._by_path.pop("/" + contents.place(run.folder), None)
 
     def run_of(self, result: Result) -> Training | None:
         """The run whose checkpoint gave this result, unadapted."""

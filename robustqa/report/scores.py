@@ -1,6 +1,7 @@
 """The tables of numbers, and the lists of what has no score."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
 from statistics import fmean
 
 from robustqa.report.analysis import Analysis, Scored, _interval_note, auroc, calibration_error, within_noise
@@ -8,6 +9,7 @@ from robustqa.report.folders import Contents
 from robustqa.report.grading import KINDS
 from robustqa.report.systems import Comparison, Row
 from robustqa.report.tables import NOISE, Number, Table, Value, table
+from robustqa.results._rules import RULES, Touched, is_course_data, of_system
 from robustqa.results.intervals import Interval
 
 MARKS = {
@@ -159,6 +161,24 @@ def unscored_table(comparison: Comparison) -> Table:
     ]
     note = f"{comparison.title}. Only the leaderboard can score them.{_legend(comparison.rows)}"
     return table(f"{comparison.slug}-answered", "Answered, without labels", rows, note)
+
+
+def _rules_table(comparisons: Sequence[Comparison]) -> Table | None:
+    """A row for each system that has answered the course's questions, if any has."""
+    touched: dict[str, Touched] = {}
+    for comparison in comparisons:
+        questions = comparison.questions
+        if is_course_data(example.key for example in questions.examples):
+            split = "validation" if questions.labelled else "test"
+            for row in comparison.rows:
+                for trial in row.trials:
+                    touched.setdefault(row.label, {}).update(of_system(asdict(trial.result.system), split))
+    if not touched:
+        return None
+    columns = ["System", *(words[0].upper() + words[1:] for words in RULES.values())]
+    rows: list[list[Value]] = [[label, *(found.get(rule, "no") for rule in RULES)] for label, found in touched.items()]
+    note = "A course may not allow these, or starting from this project at all: ask its staff."
+    return Table("rules", "What each system's lineage uses", columns, rows, note, widths=(2, 2, 3, 2, 2))
 
 
 def problem_table(contents: Contents) -> Table:

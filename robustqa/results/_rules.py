@@ -10,13 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from robustqa.data._layout import SAMPLE
 from robustqa.data.readers import inspect_file
 from robustqa.results.runs import CHECKPOINT, manifest_if_readable
 
 log = logging.getLogger(__name__)
 
 COURSE_DATASETS = {"race", "relation_extraction", "duorc"}
-SAMPLE = Path(__file__).parent.parent / "data" / "sample"
 RULES = {
     "model": "a pretrained model other than DistilBERT",
     "checkpoint": "a public QA checkpoint",

@@ -28,12 +28,6 @@ class Submission:
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Table:
-    rows: list[tuple[str, str]]
-    needs: list[str]  # each way in which the file differs from the leaderboard's format
-
-
 def check_ids(examples: Sequence[Example]) -> None:
     """Refuse questions that cannot share one CSV, which knows them by id alone."""
     repeated = _repeated([example.id for example in examples])
@@ -54,28 +48,19 @@ def write_submission(path: Path, answers: Mapping[str, str]) -> None:
     storage.write_text(path, text.getvalue())
 
 
-def read_submission(path: Path) -> dict[str, str]:
-    """The answers in a leaderboard file, by id."""
-    rows = _read_table(path).rows
-    if repeated := _repeated([id_ for id_, _ in rows]):
-        raise UserError(f"{path} has {_some(repeated, 'repeated id')}. Keep one row for each question.")
-    return dict(rows)
-
-
 def check_submission(path: Path, examples: Sequence[Example]) -> Submission:
     """Read a leaderboard file, and refuse it unless it has exactly one row for each of `examples`."""
     check_ids(examples)
-    table = _read_table(path)
+    rows, needs = _read_table(path)
     keys = {example.id: example.key for example in examples}
-    ids = [id_ if id_ in keys else id_.strip() for id_, _ in table.rows]
+    ids = [id_ if id_ in keys else id_.strip() for id_, _ in rows]
     _check_coverage(path, ids, list(keys))
 
-    needs = list(table.needs)
-    if ids != [id_ for id_, _ in table.rows]:
+    if ids != [id_ for id_, _ in rows]:
         needs.append("no spaces around the ids")
     if ids != sorted(ids):
         needs.append("rows sorted by id")
-    answers = {keys[id_]: answer for id_, (_, answer) in zip(ids, table.rows, strict=True)}
+    answers = {keys[id_]: answer for id_, (_, answer) in zip(ids, rows, strict=True)}
     notes = [f"The upload needs {'; '.join(needs)}. Evaluating again writes such a file."] if needs else []
     return Submission(answers, (*notes, *_doubts(examples, answers)))
 
@@ -111,7 +96,8 @@ def _doubts(examples: Sequence[Example], answers: Mapping[tuple[str, str], str])
         )
 
 
-def _read_table(path: Path) -> _Table:
+def _read_table(path: Path) -> tuple[list[tuple[str, str]], list[str]]:
+    """Each row's id and answer, and each way in which the file differs from the leaderboard's format."""
     text = read_text(path)
     lines = io.StringIO(text, newline="").readlines()
     header = find_header(lines, _is_header)
@@ -152,7 +138,7 @@ def _read_table(path: Path) -> _Table:
         or _cells(header.text, separator) != HEADER,
         "two cells in every row, and no blank rows": ragged,
     }
-    return _Table(rows, [need for need, unmet in needs.items() if unmet])
+    return rows, [need for need, unmet in needs.items() if unmet]
 
 
 def _is_header(cells: list[str]) -> bool:

@@ -68,8 +68,11 @@ def trace_upload(
     """Say which run made a checked file and which of the course's rules it touches, and record it in the ledger."""
     if save_dir and not save_dir.is_dir():
         raise UserError(f"{save_dir} is not a folder. Set --save-dir to the folder that holds your runs.")
-    if not LAUNCHER:  # a pipeline says so once, at its end
-        _log_rules(csv, answers, save_dir)
+    # A pipeline names the rules once, at its end.
+    if not LAUNCHER and (found := _find_evaluation(answers, csv.parent, save_dir)):
+        _, header = found
+        with suppress(*_DAMAGE):
+            _rules.log_notice(asdict(header.system), header.split, answers)
     if not ledger or not csv.is_file():  # a pipe cannot be uploaded
         return
     folder, upload = save_dir or csv.parent, describe(csv, answers, scores, save_dir, note)
@@ -109,14 +112,6 @@ def record(folder: Path, upload: Upload) -> None:
     except (OSError, NotImplementedError) as error:  # the second is a file system without locks
         cause = getattr(error, "strerror", None) or error
         raise UserError(f"{folder} cannot be written ({cause}). --save-dir names another place.") from None
-
-
-def _log_rules(csv: Path, answers: _Answers, save_dir: Path | None) -> None:
-    """Say which of the course's rules the system that gave these answers touches."""
-    if found := _find_evaluation(answers, csv.parent, save_dir):
-        _, header = found
-        with suppress(*_DAMAGE):
-            _rules.log_notice(asdict(header.system), header.split, answers)
 
 
 def _find_evaluation(answers: _Answers, beside: Path, save_dir: Path | None) -> tuple[Path, Header] | None:
