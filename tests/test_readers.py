@@ -144,6 +144,13 @@ def test_rare_signs_are_read_in_a_short_file_and_at_the_end_of_a_long_one(saved,
     assert read_file(saved(text.encode(encoding)))[-1].context == "We saw the £5 and €3 today."
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_that_is_longer_than_the_sample_of_its_encoding_is_read_whole(saved, encoding):
+    context = "東京は大きい🦉" * 51
+    text = "question,context\n" + f"Who?,{context}\n" * 2000
+    assert [example.context for example in read_file(saved(text.encode(encoding)))] == [context] * 2000
+
+
 @pytest.mark.parametrize(
     ("context", "text", "claimed", "expected"),
     [

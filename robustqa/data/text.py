@@ -18,6 +18,7 @@ from robustqa.errors import UserError, first_line
 log = logging.getLogger(__name__)
 
 _CHUNK = 2**12
+_SAMPLE = 2**20  # bytes that are enough to tell an encoding by
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 _NOT_TEXT = {
     rb"PK\x03\x04": "is a zip archive or a workbook. Unpack an archive with prepare.py; save a workbook as CSV",
@@ -95,7 +96,8 @@ def _encoding(path: Path, file: IO[bytes]) -> str:
             raise UserError(f"{path} {problem}.")
     while chunk := file.read(_CHUNK):
         _check_size(path, file.tell())
-        if not chunk.isascii():  # more ASCII would say nothing new, and only fill the memory
+        # More ASCII would say nothing new. The sample ends only after ASCII, where no letter is cut in two.
+        if not chunk.isascii() and (len(data) < _SAMPLE or not data[-4:].isascii()):
             data += chunk
     # The library takes some short UTF-8 texts for another encoding. Only UTF-16 and UTF-32 have many zero bytes.
     if data.count(0) <= len(data) // 20 and data.decode(errors="ignore").encode() == data:
