@@ -7,24 +7,21 @@ The source model is never changed, and labels serve only to score. --save-dir ca
 """
 
 import args
+import robustqa as rq
 import util
 
 
 def main() -> None:
     flags = args.adapt(__doc__)
 
-    from robustqa.models.sources import find_model
-    from robustqa.tta.adaptation import Adaptation, stream_settings
-
     data, evaluator = util.data_to_answer(flags), util.evaluator(flags)
-    settings = stream_settings(evaluator, vars(flags), args.given(flags, *args.ADAPTATION_OPTIONS))
-    source = find_model(flags.model)
-    adaptation = Adaptation(evaluator, source, data, settings, flags.fisher_data)
+    source, options = rq.find_model(flags.model), args.given(flags, *args.ADAPTATION_OPTIONS)
+    adaptation = rq.Adaptation(evaluator, source, data, vars(flags), options, flags.fisher_data)
     util.log_to(flags.save_dir / f"log_{adaptation.split}.txt")
 
     # Where there are labels, the source model is scored first, for comparison.
     before = None
-    if adaptation.split == "validation" and settings.method != "none":
+    if adaptation.split == "validation" and flags.method != "none":
         before = evaluator.evaluate(source, data, flags.save_dir / "source")
     after = adaptation.run(flags.save_dir, flags.save_seconds)
 

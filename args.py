@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from robustqa.errors import UserError
+import robustqa as rq
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         if self.argv is not None:
-            raise UserError(f"{message}.")
+            raise rq.UserError(f"{message}.")
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
     def group(self, title: str = "") -> Callable[..., object]:

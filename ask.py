@@ -11,23 +11,22 @@ import sys
 from contextlib import redirect_stdout
 
 import args
+import robustqa as rq
 import util
 
 
 def main() -> None:
     flags = args.ask(__doc__)
 
-    from robustqa.data.text import read_text
-
-    context = flags.context
-    if context is None:
-        from_pipe = str(flags.context_file) == "-"
-        context = sys.stdin.buffer.read().decode("utf-8-sig", "replace") if from_pipe else read_text(flags.context_file)
-
-    from robustqa import Reader
+    if flags.context is not None:
+        context = flags.context
+    elif str(flags.context_file) == "-":
+        context = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    else:
+        context = rq.read_text(flags.context_file)
 
     with redirect_stdout(sys.stderr):  # standard output is for the answers alone
-        reader = Reader(flags.model, **args.given(flags, "device", "precision", "max_answer_length"))
+        reader = rq.Reader(flags.model, **args.given(flags, "device", "precision", "max_answer_length"))
     answers = reader.answer_all([(question, context) for question in flags.questions], flags.top_k)
     for question, found in zip(flags.questions, answers, strict=True):
         if flags.json:

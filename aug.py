@@ -11,30 +11,28 @@ The files keep their names and the original questions, so --out-dir serves as tr
 from dataclasses import replace
 
 import args
+import robustqa as rq
 import util
-from robustqa.augment._files import read_for_variants, write_variants
-from robustqa.augment.methods import Settings, make_variants
-from robustqa.augment.passages import passage_variants
 
 
 def main() -> None:
     flags = args.aug(__doc__)
-    settings = args.settings(flags, Settings)
-    datasets = read_for_variants(flags.train_dir, flags.train_datasets, flags.out_dir)
+    settings = args.settings(flags, rq.AugmentSettings)
+    files = rq.VariantFiles(flags.train_dir, flags.train_datasets, flags.out_dir)
 
     variants = {}
     if settings.varies_passages:
         # A distractor or a new answer comes from the same dataset, so the datasets are varied one at a time.
-        for examples in datasets.values():
-            variants.update(passage_variants(examples, settings.method, settings.num_aug, settings.seed))
+        for examples in files.datasets.values():
+            variants.update(rq.passage_variants(examples, settings.method, settings.num_aug, settings.seed))
     else:
         # A reworded question keeps its original's passage and answers.
-        originals = [example for examples in datasets.values() for example in examples]
-        reworded = make_variants([example.question for example in originals], settings)
+        originals = [example for examples in files.datasets.values() for example in examples]
+        reworded = rq.make_variants([example.question for example in originals], settings)
         for example in originals:
             variants[example] = [replace(example, question=text) for text in reworded[example.question]]
 
-    write_variants(flags.out_dir, datasets, variants, settings, flags.num_samples)
+    files.write(variants, settings, flags.num_samples)
 
 
 if __name__ == "__main__":

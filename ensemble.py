@@ -7,6 +7,7 @@ Members may differ in tokenizer and windows. Each one's logits are saved with it
 """
 
 import args
+import robustqa as rq
 import util
 
 
@@ -14,11 +15,8 @@ def main() -> None:
     flags = args.ensemble(__doc__)
     examples = util.questions_to_answer(flags)
 
-    from robustqa.inference.combine import vote
-    from robustqa.inference.members import load_members
-
-    members = load_members(flags.runs, examples, util.evaluator(flags), flags.save_dir)
-    util.publish(vote(members), flags.save_dir, flags.sub_file, remarks=members)
+    members = rq.load_members(flags.runs, examples, util.evaluator(flags), flags.save_dir)
+    util.publish(rq.vote(members), flags.save_dir, flags.sub_file, remarks=members)
 
 
 if __name__ == "__main__":

@@ -9,51 +9,45 @@ Without --weights, a member's weight is the rank of its dev F1: 3, 2 and 1 for t
 their tokenizer and windows; ensemble.py combines those that do not.
 """
 
+from __future__ import annotations
+
 from argparse import Namespace
 
 import args
+import robustqa as rq
 import util
-from robustqa.data.records import Example
 
 
-def dev_questions(flags: Namespace, examples: list[Example]) -> list[Example]:
+def dev_questions(flags: Namespace, examples: list[rq.Example]) -> list[rq.Example]:
     """--val-dir, or else the questions to answer if they have labels, or else the oodomain_val beside them."""
-    from robustqa.inference.members import read_dev
-
     if not flags.val_dir and not flags.val_datasets and any(example.answers is not None for example in examples):
         return examples
     beside = flags.eval_dir.parent / "oodomain_val"
     folder = flags.val_dir or (beside if beside.is_dir() else None)
-    return read_dev(flags.runs, folder, flags.val_datasets or flags.eval_datasets, flags.language)
+    return rq.read_dev_questions(flags.runs, folder, flags.val_datasets or flags.eval_datasets, flags.language)
 
 
-def by_logits(flags: Namespace, examples: list[Example]) -> None:
-    from robustqa.inference.combine import average, rank_weights, shares_of
-    from robustqa.inference.members import load_members
-
+def by_logits(flags: Namespace, examples: list[rq.Example]) -> None:
     evaluator, weights, dev = util.evaluator(flags), flags.weights, None
     if not weights:
         dev = dev_questions(flags, examples)
-        members = load_members(flags.runs, dev, evaluator, flags.save_dir)
-        weights = rank_weights([member.f1 for member in members])
-    shares = shares_of(weights, len(flags.runs))
+        members = rq.load_members(flags.runs, dev, evaluator, flags.save_dir)
+        weights = rq.rank_weights([member.f1 for member in members])
+    shares = rq.shares_of(weights, len(flags.runs))
     if dev is not examples:
-        if dev:
-            average(members, weights)  # members that do not fit together are refused before they answer the test set
-        members = load_members(flags.runs, examples, evaluator, flags.save_dir)
+        if dev:  # members that do not fit together are refused here, before they answer the test set
+            rq.average_logits(members, weights)
+        members = rq.load_members(flags.runs, examples, evaluator, flags.save_dir)
 
     remarks = [f"{member}, weight {share:.2f}" for member, share in zip(members, shares, strict=True)]
     if dev:
         remarks.append("The weights were chosen on dev, so a score on the same questions is a little optimistic.")
-    util.publish(average(members, weights), flags.save_dir, flags.sub_file, remarks)
+    util.publish(rq.average_logits(members, weights), flags.save_dir, flags.sub_file, remarks)
 
 
-def per_dataset(flags: Namespace, examples: list[Example]) -> None:
-    from robustqa.inference.members import load_members
-    from robustqa.inference.selection import select
-
+def per_dataset(flags: Namespace, examples: list[rq.Example]) -> None:
     evaluator, dev = util.evaluator(flags), dev_questions(flags, examples)
-    selection = select(load_members(flags.runs, dev, evaluator, flags.save_dir))
+    selection = rq.choose_per_dataset(rq.load_members(flags.runs, dev, evaluator, flags.save_dir))
     remarks = []
     for dataset, shares in selection.weights.items():
         team = [f"{share:.2f} {name}" for name, share in zip(flags.runs, shares, strict=True) if share]
@@ -73,16 +67,12 @@ def per_dataset(flags: Namespace, examples: list[Example]) -> None:
     util.publish(result, flags.save_dir, flags.sub_file, remarks)
 
 
-def soup(flags: Namespace, examples: list[Example]) -> None:
-    from robustqa.inference.combine import shares_of
-    from robustqa.models.soup import make_soup, parent_of
-    from robustqa.models.sources import find_model
-
-    evaluator, sources = util.evaluator(flags), [find_model(name) for name in flags.runs]
+def soup(flags: Namespace, examples: list[rq.Example]) -> None:
+    evaluator, sources = util.evaluator(flags), [rq.find_model(name) for name in flags.runs]
     if flags.with_parent:
-        sources.append(parent_of(sources[0]))
-    shares = shares_of(flags.weights or [1.0] * len(sources), len(sources))
-    model = make_soup(sources, shares, flags.save_dir, evaluator.hardware)
+        sources.append(rq.parent_of(sources[0]))
+    shares = rq.shares_of(flags.weights or [1.0] * len(sources), len(sources))
+    model = rq.make_soup(sources, shares, flags.save_dir, evaluator.hardware)
 
     remarks = [f"Member {source.name}, weight {share:.2f}" for source, share in zip(sources, shares, strict=True)]
     remarks.append(f"The averaged model is {flags.save_dir}")

@@ -11,11 +11,8 @@ No file of yours is ever replaced.
 import shlex
 
 import args
+import robustqa as rq
 import util
-from robustqa.data.archives import is_archive, unpack
-from robustqa.data.audit import audit_data
-from robustqa.data.public import download
-from robustqa.data.splitting import split_file
 
 
 def main() -> None:
@@ -23,21 +20,21 @@ def main() -> None:
     source, folder = flags.source, flags.data_dir
 
     if flags.split:
-        name = split_file(source, folder, flags.name, flags.shares, flags.seed)
-        audit_data(folder, name)
+        name = rq.split_file(source, folder, flags.name, flags.shares, flags.seed)
+        rq.audit_data(folder, name)
         if all(flags.shares):
             command = ["robustqa", "run", "--profile", "cpu", "--data-dir", str(folder), "--datasets", name]
             util.log.info(f"Next: {shlex.join(command)}")
     elif flags.download:
         for collection in dict.fromkeys(flags.download):
-            download(collection, folder, flags.mirror, flags.seed)
-        audit_data(folder)
-    elif source and is_archive(source):
-        count = unpack(source, folder)
+            rq.download(collection, folder, flags.mirror, flags.seed)
+        rq.audit_data(folder)
+    elif source and rq.is_archive(source):
+        count = rq.unpack(source, folder)
         util.log.info(f"Unpacked {count:,} file(s) into {folder}.")
-        audit_data(folder)
+        rq.audit_data(folder)
     else:
-        audit_data(source or folder)
+        rq.audit_data(source or folder)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,13 @@ PDF. It runs no model, and runs that are unfinished or damaged are listed withou
 """
 
 import args
+import robustqa as rq
 import util
-from robustqa.report._outline import ResultsPage
 
 
 def main() -> None:
     flags = args.report(__doc__)
-    page = ResultsPage(flags.save_dir, flags.out_dir or flags.save_dir / "report", flags.baseline, flags.system)
+    page = rq.ResultsPage(flags.save_dir, flags.out_dir or flags.save_dir / "report", flags.baseline, flags.system)
 
     page.add_problems("Needs attention")
     for study in page.add_studies():  # one for each set of labelled questions and each decoder

@@ -7,29 +7,26 @@ A file that passes goes into uploads.json beside it, with the run that made it. 
 """
 
 import args
+import robustqa as rq
 import util
-from robustqa.data.readers import read_datasets
-from robustqa.results.leaderboard import check_submission
-from robustqa.results.metrics import log_scores, score
-from robustqa.results.uploads import trace_upload
 
 
 def main() -> None:
     flags = args.submit(__doc__)
-    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, language=flags.language)
-    submission = check_submission(flags.csv, examples)
+    examples = rq.read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, language=flags.language)
+    submission = rq.check_submission(flags.csv, examples)
     util.log.info(f"{flags.csv}: {len(submission.answers):,} rows, one for each question in {flags.eval_dir}.")
     for note in submission.notes:
         util.log.warning(note)
 
-    scores = score(examples, submission.answers)
-    trace_upload(flags.csv, submission.answers, scores, flags.save_dir, flags.note, ledger=not flags.no_ledger)
+    scores = rq.score(examples, submission.answers)
+    rq.trace_upload(flags.csv, submission.answers, scores, flags.save_dir, flags.note, ledger=not flags.no_ledger)
     if scores is None:
         util.log.info("These questions have no labels, so only the leaderboard can score them.")
         return
     if scores.overall.count < len(examples):
         util.log.info(f"The scores cover the labelled questions: {scores.overall.count:,} of {len(examples):,}.")
-    log_scores(scores)
+    rq.log_scores(scores)
 
 
 if __name__ == "__main__":

@@ -8,42 +8,38 @@ trained QA model, and puts its head back afterwards. Either run serves as train.
 """
 
 import args
+import robustqa as rq
 import util
 
 
 def main() -> None:
     flags = args.tapt(__doc__)
-
-    from robustqa.models.loading import check_length, load_model
-    from robustqa.models.sources import find_model
-    from robustqa.training import loop
-    from robustqa.training.mlm import borrow_mlm_head, checkpoint_writer, make_corpus, mlm_task, read_corpus
-    from robustqa.training.recipe import Recipe
-    from robustqa.training.task import TrainSettings
-
-    lines, parent = read_corpus(flags.corpus), find_model(flags.model)
-    hardware, settings = util.hardware(flags), args.settings(flags, TrainSettings)
-    loaded = load_model(parent, head="mlm", seed=flags.seed)
-    check_length(loaded, flags.max_length)
-    corpus = make_corpus(lines, loaded.tokenizer, flags.max_length, flags.mask_rate, flags.seed)
-
-    # A QA model has lost its MLM head, and a random one would spend the first steps wrecking the encoder.
-    donor = borrow_mlm_head(loaded, parent, flags.mlm_head_from) if loaded.fresh else None
-    model = hardware.prepare(loaded.model)
-
+    lines = [line.strip() for line in rq.read_text(flags.corpus).splitlines() if line.strip()]
+    parent, hardware = rq.find_model(flags.model), util.hardware(flags)
     variant = 1 if parent.has_qa_head else 2
-    keep = checkpoint_writer(loaded, qa_head_from=parent if variant == 1 else None)
-    task = mlm_task(corpus, hardware, flags.seed, keep)
-    recipe = Recipe("tapt", parent, loaded, task, {"corpus": lines}, {"mlm_head": donor})
 
-    method = args.given(flags, "mask_rate", "max_length")
+    recipe = rq.mlm_recipe(
+        parent,
+        rq.load_model(parent, head="mlm", seed=flags.seed),
+        hardware,
+        lines,
+        max_length=flags.max_length,
+        mask_rate=flags.mask_rate,
+        # A QA model has lost its MLM head, and a random one would spend the first steps wrecking the encoder.
+        # So it borrows this model's, or else that of its pretrained ancestor.
+        mlm_head_from=flags.mlm_head_from,
+        qa_head_from=parent if variant == 1 else None,
+        seed=flags.seed,
+    )
+
+    settings, method = args.settings(flags, rq.TrainSettings), args.given(flags, "mask_rate", "max_length")
     details = {"variant": variant, "windows": parent.manifest.get("windows", {})}
-    with recipe.open_run(flags.save_dir, flags.run_name, settings, method, hardware, [flags.corpus], **details) as run:
+    with recipe.open_run(flags.save_dir, flags.run_name, settings, method, [flags.corpus], **details) as run:
         util.log_to(run.folder / "log_train.txt")
         util.log.info(f"Run {run.folder}: variant {variant}, from {parent.name}")
-        before = -task.validate(model).score
+        before = -recipe.task.validate(recipe.model).score
         util.log.info(f"Held-out MLM loss before: {before:.3f}")
-        progress = loop.train(model, task, settings, run, hardware, flags.save_seconds, {"loss_before": before})
+        progress = recipe.train(run, settings, flags.save_seconds, loss_before=before)
         util.log.info(f"Held-out MLM loss after: {-(progress.best_score or 0):.3f}")
 
 

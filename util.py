@@ -1,5 +1,7 @@
 """Plumbing that every script shares: logging, errors as one line, and what the common flags mean."""
 
+from __future__ import annotations
+
 import argparse
 import errno
 import io
@@ -12,16 +14,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tqdm import tqdm
+
 import args
-from robustqa import _interruptions
+import robustqa as rq
+from robustqa import _interruptions, _tasks
 from robustqa._parent import end_with_launcher
-from robustqa.errors import UserError, is_out_of_memory
+from robustqa.errors import is_out_of_memory
 from robustqa.progress import is_first_process
 
 if TYPE_CHECKING:
-    from robustqa.data.records import Example
-    from robustqa.inference._task_kind import Result, TaskKind
-    from robustqa.inference.evaluate import Evaluator
     from robustqa.models.hardware import Hardware
 
 log = logging.getLogger("robustqa")
@@ -32,8 +34,6 @@ class _Console(logging.Handler):
     """Results go to stdout and warnings to stderr, above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
         warning = record.levelno >= logging.WARNING
         stream = sys.stderr if warning else sys.stdout
         write = tqdm.write if sys.stderr.isatty() else print
@@ -64,46 +64,32 @@ def log_to(path: Path) -> None:
     log.addHandler(handler)
 
 
-def hardware(flags: argparse.Namespace) -> "Hardware":
-    from robustqa.models.hardware import choose_hardware
-
-    return choose_hardware(flags.device, flags.precision, flags.piece_tokens, flags.compile)
+def hardware(flags: argparse.Namespace) -> Hardware:
+    return rq.choose_hardware(flags.device, flags.precision, flags.piece_tokens, flags.compile)
 
 
-def _task_kinds() -> dict[str, "TaskKind"]:
-    """What --task chooses from. The rest of the code knows a task only by its record."""
-    from robustqa.inference._task_kind import QUESTIONS
-    from robustqa.ner.recipe import TAGGING
-
-    return {"qa": QUESTIONS, "ner": TAGGING}
-
-
-def evaluator(flags: argparse.Namespace) -> "Evaluator":
-    from robustqa.inference.evaluate import Evaluator
-    from robustqa.results.decode import Decoding
-
+def evaluator(flags: argparse.Namespace) -> rq.Evaluator:
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
-    kind = _task_kinds()[getattr(flags, "task", "qa")]
-    return Evaluator(hardware(flags), args.settings(flags, Decoding), windows, flags.recompute_features, kind)
+    kind = _tasks.task_kind(getattr(flags, "task", "qa"))
+    return rq.Evaluator(hardware(flags), args.settings(flags, rq.Decoding), windows, flags.recompute_features, kind)
 
 
-def questions_to_answer(flags: argparse.Namespace) -> list["Example"]:
+def questions_to_answer(flags: argparse.Namespace) -> list[rq.Example]:
     """--eval-datasets, refused now and not after the work if they cannot share the --sub-file."""
-    return _task_kinds()["qa"].read_to_answer(flags)
+    return _tasks.read_to_answer("qa", flags)
 
 
 def data_to_answer(flags: argparse.Namespace) -> list[Any]:
     """--eval-datasets, as the items of --task."""
-    return _task_kinds()[flags.task].read_to_answer(flags)
+    return _tasks.read_to_answer(flags.task, flags)
 
 
-def publish(result: "Result", save_dir: Path, sub_file: str, remarks: Iterable[object] = ()) -> None:
-    """Save a result and its --sub-file, and put its scores, after any `remarks`, in the split's log."""
+def publish(result: Any, save_dir: Path, sub_file: str, remarks: Iterable[object] = ()) -> None:
+    """Save an evaluation and its --sub-file, and put its scores, after any `remarks`, in the split's log."""
     log_to(save_dir / f"log_{'validation' if result.scores else 'test'}.txt")
     for remark in remarks:
         log.info(remark)
-    (kind,) = (kind for kind in _task_kinds().values() if isinstance(result, kind.result))
-    kind.publish(result, save_dir, sub_file)
+    _tasks.publish(result, save_dir, sub_file)
 
 
 def run(main: Callable[[], object]) -> None:
@@ -121,7 +107,7 @@ def run(main: Callable[[], object]) -> None:
         end_with_launcher()
         main()
         sys.stdout.flush()  # here, where a failure still gets its one line
-    except UserError as error:
+    except rq.UserError as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))
     except BrokenPipeError:  # the output was piped into a reader that has seen enough
         _discard_output()

@@ -11,15 +11,16 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.predict import predict as run_model
+from robustqa.inference.predict import window_outputs
 from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import load_model, load_tokenizer
 from robustqa.models.sources import find_model
 from robustqa.results import decode as decoding
+from robustqa.results.logits import blank_logits
 from robustqa.training import mlm, qa, sampling
 from robustqa.training.learner import Learner
 from robustqa.training.task import Task, TrainSettings
-from robustqa.tta.stream import Stream, StreamSettings
-from robustqa.tta.tasks import window_samples
+from robustqa.tta.stream import Samples, Stream, StreamSettings
 
 
 def _train(model: PreTrainedModel, task: Task, work: Workload, hardware: Hardware) -> Result:
@@ -75,7 +76,7 @@ def pcl(work: Workload) -> Result:
     """With the guard on, over one stream, so that it probes about as often as on a real dataset."""
     hardware = choose_hardware(work.device, work.precision)
     model, windows = _warmed_up(work, hardware)
-    samples, _ = window_samples(windows, work.examples())
+    samples = Samples(np.zeros_like(windows.example), window_outputs(windows, blank_logits(windows)))
     with timed(windows.lengths.sum()) as result:
         Stream(model, samples, StreamSettings(online=True), hardware).run()
     return result

@@ -4,9 +4,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
-from robustqa.data.batches import Batch
-from robustqa.models.forward import encode, span_head
-from robustqa.training.qa import span_cross_entropy
+import robustqa as rq
 
 
 def reverse_gradient(features: Tensor, strength: float) -> Tensor:
@@ -23,11 +21,11 @@ class DomainAdversarial(nn.Module):
         width = model.config.hidden_size
         self.discriminator = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, self.most_datasets))
 
-    def forward(self, model: PreTrainedModel, batch: Batch) -> Tensor:
-        states = encode(model, batch)  # one pass serves both terms
-        return span_cross_entropy(span_head(model, states, batch), batch) + self.domain_loss(states, batch)
+    def forward(self, model: PreTrainedModel, batch: rq.Batch) -> Tensor:
+        states = rq.encode(model, batch)  # one pass serves both terms
+        return rq.span_cross_entropy(rq.span_head(model, states, batch), batch) + self.domain_loss(states, batch)
 
-    def domain_loss(self, states: Tensor, batch: Batch) -> Tensor:
+    def domain_loss(self, states: Tensor, batch: rq.Batch) -> Tensor:
         real = batch.mask[..., None]
         mean = states.masked_fill(~real, 0).sum(dim=1) / real.sum(dim=1)
         guesses = self.discriminator(reverse_gradient(mean, self.strength))

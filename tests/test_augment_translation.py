@@ -10,7 +10,7 @@ from tiny_translator import save_translator
 
 from robustqa.augment import google, translators
 from robustqa.augment.meaning import keeps_meaning
-from robustqa.augment.methods import Settings, make_variants
+from robustqa.augment.methods import AugmentSettings, make_variants
 from robustqa.augment.round_trips import round_trip
 from robustqa.errors import UserError
 
@@ -71,7 +71,7 @@ def t5(tmp_path_factory):
 
 
 def translate(texts=(QUESTION,), languages=("de",), **settings):
-    return make_variants(texts, Settings("backtranslation", languages=languages, **settings))
+    return make_variants(texts, AugmentSettings("backtranslation", languages=languages, **settings))
 
 
 def test_ten_pivots_give_the_paraphrases_and_neither_copies_nor_other_questions(service):

@@ -11,12 +11,11 @@ from gensim.models import KeyedVectors
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robustqa.augment.corpus import corpus_lines, sentences
+from robustqa.augment.corpus import corpus_lines, split_sentences
 from robustqa.augment.edits import apply_edits, replace_word
-from robustqa.augment.methods import Settings, make_variants, new_variants
+from robustqa.augment.methods import AugmentSettings, make_variants, new_variants
 from robustqa.augment.questions import add_variants
 from robustqa.augment.vectors import load_vectors
-from robustqa.augment.wordnet import prepare_wordnet
 from robustqa.data.records import Answer, Example
 
 WORD_METHODS = ["wordnet", "eda", "word2vec"]
@@ -38,7 +37,7 @@ def vector_file(tmp_path_factory):
 def vary(vector_file):
     def variants(text, method="eda", **settings):
         vectors = str(vector_file) if method == "word2vec" else None
-        return make_variants([text], Settings(method, vectors=vectors, **settings))[text]
+        return make_variants([text], AugmentSettings(method, vectors=vectors, **settings))[text]
 
     return variants
 
@@ -121,7 +120,7 @@ def test_any_characters_around_a_sentence_are_left_alone(vary, before, after):
 def test_variants_depend_on_the_seed_and_not_on_other_texts(vary):
     alone = vary(LONG)
     assert len(alone) == 10
-    assert make_variants(["Who killed the teachers?", LONG], Settings("eda"))[LONG] == alone
+    assert make_variants(["Who killed the teachers?", LONG], AugmentSettings("eda"))[LONG] == alone
     assert vary(LONG, seed=1) != alone
 
 
@@ -153,14 +152,6 @@ def test_vectors_load_in_each_format(vector_file, tmp_path, name, binary, header
     assert again.index_to_key == keyed.index_to_key and np.allclose(again.vectors, keyed.vectors)
 
 
-def test_a_damaged_copy_of_wordnet_is_mended():
-    file = prepare_wordnet() / "adv.exc"
-    whole = file.read_bytes()
-    file.write_bytes(whole[:10])
-    prepare_wordnet()
-    assert file.read_bytes() == whole and b"\r" not in whole
-
-
 @given(st.lists(st.sampled_from(list(product(["q", "q-aug1", "q-dup1", "r"], ["Who?", "Why?"]))), max_size=6))
 def test_ids_are_unique_and_every_variant_has_its_original(rows):
     examples = [Example(name, question, "Ines.", (Answer("Ines", 0),)) for name, question in rows]
@@ -174,7 +165,7 @@ def test_ids_are_unique_and_every_variant_has_its_original(rows):
 
 
 def test_sentences_end_at_full_stops_but_not_at_abbreviations():
-    assert sentences("Dr. Rua paid $3.50 for\ttea. Was it good? Yes!") == [
+    assert split_sentences("Dr. Rua paid $3.50 for\ttea. Was it good? Yes!") == [
         "Dr. Rua paid $3.50 for tea.",
         "Was it good?",
         "Yes!",

@@ -44,6 +44,7 @@ def device():
         return choose(device, precision) if device == "cpu" else hardware.Hardware(fake, "fp32", piece_tokens or 8192)
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("robustqa.choose_hardware", choose_fake)
         patch.setattr(hardware, "choose_hardware", choose_fake)
         yield fake
 

@@ -214,3 +214,13 @@ def test_the_releases_steps_find_their_work_done(released_script, released, monk
     assert launched == ["report.py"] and output.count("Done already") == frozen.output("full").count("\n$ ") - 1
     (row,) = (line for line in frozen.output("full").splitlines() if line.startswith("final: "))
     assert " ".join(row.partition("(")[0].split()) in " ".join(output.split())  # its members and scores
+
+
+def test_a_damaged_copy_of_wordnet_is_mended():
+    from robustqa.augment.wordnet import prepare_wordnet
+
+    file = prepare_wordnet() / "adv.exc"
+    whole = file.read_bytes()
+    file.write_bytes(whole[:10])
+    prepare_wordnet()
+    assert file.read_bytes() == whole and b"\r" not in whole

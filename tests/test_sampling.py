@@ -5,7 +5,7 @@ import pytest
 import tiny
 from runs import manifest, training
 
-from robustqa.training.sampling import by_domain, draw, every_example, one_variant_each
+from robustqa.training.sampling import by_domain, every_example, one_variant_each, sample_questions
 
 EXAMPLES = [*tiny.examples(10, "towns"), *tiny.examples(4, "goods")]
 
@@ -38,8 +38,8 @@ def test_bad_rates_get_one_line(refusal, data, tiny_qa, tmp_path, rates, cause):
 
 
 def test_a_sample_is_even_seeded_and_inside_any_larger_one():
-    assert Counter(item.dataset for item in draw(EXAMPLES, 6, 0)) == {"towns": 3, "goods": 3}
-    assert Counter(item.dataset for item in draw(EXAMPLES, 12, 0)) == {"towns": 8, "goods": 4}
-    assert draw(EXAMPLES, 6, 0) == draw(EXAMPLES, 6, 0) != draw(EXAMPLES, 6, 1)
-    assert all(item in draw(EXAMPLES, 9, 0) for item in draw(EXAMPLES, 6, 0))
-    assert draw(EXAMPLES, None, 0) == draw(EXAMPLES, 99, 0) == EXAMPLES
+    assert Counter(item.dataset for item in sample_questions(EXAMPLES, 6, 0)) == {"towns": 3, "goods": 3}
+    assert Counter(item.dataset for item in sample_questions(EXAMPLES, 12, 0)) == {"towns": 8, "goods": 4}
+    assert sample_questions(EXAMPLES, 6, 0) == sample_questions(EXAMPLES, 6, 0) != sample_questions(EXAMPLES, 6, 1)
+    assert all(item in sample_questions(EXAMPLES, 9, 0) for item in sample_questions(EXAMPLES, 6, 0))
+    assert sample_questions(EXAMPLES, None, 0) == sample_questions(EXAMPLES, 99, 0) == EXAMPLES

@@ -7,7 +7,7 @@ from runs import eval_f1, questions, training
 
 from robustqa.data.records import Answer, Example
 from robustqa.inference.members import Member
-from robustqa.inference.selection import folds, select
+from robustqa.inference.selection import choose_per_dataset, folds
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import System, from_logits, saved_evaluations
 from robustqa.results.logits import Logits
@@ -32,7 +32,7 @@ def member(name, examples, right):
 def test_each_dataset_gets_its_own_expert_in_any_order_of_questions():
     dev, test = asked("a", 12) + asked("b", 12), [*asked("b", 2), *asked("a", 3)][::-1]
     test.insert(1, test.pop())
-    selection = select([member(name, dev, lambda item, name=name: item.dataset == name) for name in "ab"])
+    selection = choose_per_dataset([member(name, dev, lambda item, name=name: item.dataset == name) for name in "ab"])
     assert selection.weights == {"a": [1, 0], "b": [0, 1]} and selection.held_out.scores.overall.f1 == 100
     experts = {at: member(name, [item for item in test if item.dataset == name], bool) for at, name in enumerate("ab")}
     answered = selection.answer(test, experts)
@@ -44,12 +44,12 @@ def test_with_few_passages_a_narrow_lead_does_not_displace_the_best_member_overa
     dev = asked("a", passages) + asked("b", 12)
     sound = member("sound", dev, lambda item: item.key not in {("a", "0-0"), ("a", "1-0")})
     lucky = member("lucky", dev, lambda item: item.dataset == "a" and item.id != "2-0")
-    assert select([sound, lucky]).weights == {"a": weights, "b": [1, 0]}
+    assert choose_per_dataset([sound, lucky]).weights == {"a": weights, "b": [1, 0]}
 
 
 def test_what_was_learnt_from_a_passage_never_answers_it():
     dev = asked("a", 2, each=3)
-    selection = select([member(name, dev, lambda item, name=name: item.id[0] == name) for name in "01"])
+    selection = choose_per_dataset([member(name, dev, lambda item, name=name: item.id[0] == name) for name in "01"])
     assert selection.tuned_f1 == 50 and selection.held_out.scores.overall.f1 == 0
 
 
@@ -62,7 +62,7 @@ def test_folds_keep_passages_whole_whatever_the_order():
 
 def test_one_passage_and_unlabelled_questions_are_still_answered():
     dev = [*asked("a", 1), replace(asked("b", 1)[0], answers=None)]
-    selection = select([member("good", dev, bool), member("bad", dev, lambda item: False)])
+    selection = choose_per_dataset([member("good", dev, bool), member("bad", dev, lambda item: False)])
     assert selection.weights == {"a": [1, 0]} and [found.text for found in selection.held_out.predictions] == ["no"] * 2
 
 

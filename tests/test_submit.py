@@ -69,4 +69,4 @@ def test_a_locale_that_is_not_utf8_changes_nothing(tmp_path):
 def test_checking_a_file_and_help_import_no_heavy_library(data, half_right):
     for argv in (["submit.py", half_right, "--eval-dir", data / "val", *NAMES], ["prepare.py", "--help"]):
         imported = {line.rpartition("|")[2].strip() for line in python("-X", "importtime", *argv).stderr.splitlines()}
-        assert "robustqa.data.readers" in imported and not imported & {"torch", "transformers", "numpy"}
+        assert "util" in imported and not imported & {"torch", "transformers", "numpy"}

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from robustqa._released.results__runs import latest_finished
 from robustqa.errors import UserError
 from robustqa.jobs._commands import Command, content_of, launch, quoted, spell
-from robustqa.results.runs import latest_finished, manifest_if_readable, now
+from robustqa.results.runs import manifest_if_readable, now
 from robustqa.storage import digest, read_versioned, write_versioned
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from robustqa.ner.tagging import Tagging
 from robustqa.results.evaluations import Evaluation, System
 from robustqa.results.logits import Logits, blank_logits
 from robustqa.tta.adaptation import Adaptation
-from robustqa.tta.stream import Samples, StreamSettings
+from robustqa.tta.stream import Samples
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def sentences(evaluator: Evaluator, source: ModelSource, items: Sequence[Sentenc
 
 
 def _target(evaluator: Evaluator, keeper: Evaluator | Tagger, source: ModelSource, items: Items) -> Target:
-    adaptation = Adaptation(evaluator, source, items, StreamSettings())
+    adaptation = Adaptation(evaluator, source, items, {}, {})
     return Target(
         adaptation._loaded.model,
         evaluator.kind.examples(items),

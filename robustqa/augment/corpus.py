@@ -11,7 +11,7 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def sentences(passage: str) -> list[str]:
+def split_sentences(passage: str) -> list[str]:
     found = (one_line(sentence) for sentence in sentencex.segment("en", passage))
     return [sentence for sentence in found if _has_words(sentence)]
 

@@ -20,7 +20,7 @@ _DRAWS_PER_VARIANT = 20  # bounds the search when a text has few variants, or no
 
 
 @dataclass(frozen=True)
-class Settings:
+class AugmentSettings:
     method: str
     num_aug: int = 10
     engine: str = "default"
@@ -48,7 +48,7 @@ class Settings:
         return self.method in PASSAGE_METHODS
 
 
-def make_variants(texts: Iterable[str], settings: Settings) -> Variants:
+def make_variants(texts: Iterable[str], settings: AugmentSettings) -> Variants:
     """Up to `num_aug` new, distinct variants of each text. They depend on the text and the seed, not on other texts."""
     if settings.varies_passages:
         raise UserError(f"{settings.method} varies labelled passages, not questions. Use {', '.join(METHODS)}.")
@@ -83,7 +83,7 @@ def _wording(text: str) -> str:
     return re.sub(r"\W+", "", text.casefold())
 
 
-def _augmenter(settings: Settings) -> Augmenter:
+def _augmenter(settings: AugmentSettings) -> Augmenter:
     if settings.method not in METHODS:
         return _own_augmenter(settings.method)
     # nltk, gensim and torch take seconds to import, so each waits until it is needed.

@@ -4,7 +4,6 @@ Its items are what a model is asked about, such as questions. Its rows are what 
 result is an `Evaluation`, or a class with the same `system`, `examples`, `scores`, `folder` and `applied_to`.
 """
 
-from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from robustqa.data.readers import read_datasets, read_file
+from robustqa.data.readers import read_file
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, make_windows
@@ -22,7 +21,6 @@ from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import Evaluation, System
-from robustqa.results.leaderboard import check_ids
 from robustqa.results.logits import blank_logits
 
 Items = Sequence[Any]
@@ -43,28 +41,18 @@ class Work:
 class TaskKind:
     # Its data.
     read_file: Callable[[Path], list[Any]]
-    read_to_answer: Callable[[Namespace], list[Any]]  # the --eval-datasets
     examples: Callable[[Items], Sequence[Example]]  # each item's text, dataset and id
     # Running a model.
     load: Callable[[ModelSource, Items], Loaded]  # refuses a model that is not trained for these items
     rows: Callable[[Items, Loaded, WindowSettings, bool], Rows]  # the last argument says to ignore cached tokens
     work: Callable[[Items, Loaded, Rows, Decoding], Work]
     # Its evaluation folder.
-    result: type
     read_result: Callable[[Path], Result]
     save: Callable[[Result, Path], Path]
-    publish: Callable[[Result, Path, str], None]
     # Where it departs from the way with questions, which stands in train.py and in the defaults of adaptation.
     recipe: Callable[..., Any] | None = None
     stream_defaults: Mapping[str, Any] = field(default_factory=dict)
     method_defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-
-
-def _read_to_answer(flags: Namespace) -> list[Example]:
-    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, language=flags.language)
-    if flags.sub_file:  # questions that cannot share that file are refused now, and not after the work
-        check_ids(examples)
-    return examples
 
 
 def _load(source: ModelSource, examples: Sequence[Example]) -> Loaded:
@@ -86,13 +74,10 @@ def _work(examples: Sequence[Example], loaded: Loaded, windows: Windows, decodin
 
 QUESTIONS = TaskKind(
     read_file=read_file,
-    read_to_answer=_read_to_answer,
     examples=list,
     load=_load,
     rows=_windows,
     work=_work,
-    result=Evaluation,
     read_result=evaluations.read_evaluation,
     save=evaluations.save_evaluation,
-    publish=evaluations.publish,
 )

@@ -29,7 +29,7 @@ def vote(members: Sequence[Member]) -> Evaluation:
     )
 
 
-def average(members: Sequence[Member], weights: Sequence[float]) -> Evaluation:
+def average_logits(members: Sequence[Member], weights: Sequence[float]) -> Evaluation:
     """Decode the weighted mean of the members' start and end logits."""
     shares = shares_of(weights, len(members))
     logits = aligned_logits(members)

@@ -52,7 +52,9 @@ def load_for(
     return _load(name, _model_of(name), examples, needed, evaluator, save_dir)
 
 
-def read_dev(names: Sequence[str], folder: Path | None, datasets: Sequence[str], language: str | None) -> list[Example]:
+def read_dev_questions(
+    names: Sequence[str], folder: Path | None, datasets: Sequence[str], language: str | None
+) -> list[Example]:
     """The labelled questions to weigh members on: those in `folder`, or without one those that all have answered."""
     dev = (
         read_datasets(folder, datasets, unique_ids=True, language=language) if folder else questions_all_answered(names)

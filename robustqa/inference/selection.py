@@ -62,7 +62,7 @@ class Selection:
         return from_logits(self.held_out.system, examples, self.held_out.decoding, mean)
 
 
-def select(members: Sequence[Member]) -> Selection:
+def choose_per_dataset(members: Sequence[Member]) -> Selection:
     """Greedy selection with replacement (Caruana et al., 2004), within each dataset, on the members' dev answers."""
     first, logits = members[0].evaluation, aligned_logits(members)
     examples = first.examples

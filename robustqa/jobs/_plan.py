@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from robustqa.augment.methods import Settings as Augmentation
+from robustqa.augment.methods import AugmentSettings
 from robustqa.data._layout import COURSE_INDOMAIN, DEV, TEST, TRAIN
 from robustqa.data.readers import find_dataset, inspect_file, visible_files
 from robustqa.errors import UserError
@@ -276,7 +276,7 @@ def _check_method(script: str, flags: Mapping[str, Any]) -> None:
     named = {flag.replace("-", "_"): value for flag, value in flags.items()}
     if script in AUGMENTING:
         options = ("engine", "vectors", "languages", "translation_models")
-        Augmentation(_augmentation(flags), **{name: named[name] for name in options if name in named})
+        AugmentSettings(_augmentation(flags), **{name: named[name] for name in options if name in named})
     elif script == "adapt":
         from robustqa.tta.methods import METHODS, _all_options  # here, as it imports torch
 

@@ -9,10 +9,10 @@ from robustqa.data.windows import WindowSettings
 from robustqa.inference._task_kind import TaskKind, Work
 from robustqa.inference.evaluate import Evaluator
 from robustqa.models.loading import Loaded
-from robustqa.models.sources import ModelSource
+from robustqa.models.sources import find_model
 from robustqa.ner.conll import Sentence, read_conll, read_sentences
 from robustqa.ner.tagger import labels_of, load_tagger, word_outputs
-from robustqa.ner.tagging import Tagging, publish_tagging, read_tagging, save_tagging
+from robustqa.ner.tagging import Tagging, read_tagging, save_tagging
 from robustqa.ner.training import load_for_tagging, ner_task
 from robustqa.ner.words import WordRows, make_rows
 from robustqa.results.decode import Decoding
@@ -20,18 +20,17 @@ from robustqa.results.evaluations import System
 from robustqa.training.recipe import Recipe
 
 
-def ner_recipe(flags: Namespace, parent: ModelSource, evaluator: Evaluator) -> Recipe:
+def ner_recipe(flags: Namespace, model: str, evaluator: Evaluator) -> Recipe:
+    parent = find_model(model)
     sentences = read_sentences(flags.train_dir, flags.train_datasets)
     dev = read_sentences(flags.val_dir, flags.val_datasets or flags.train_datasets)
     loaded = load_for_tagging(parent, [*sentences, *dev], flags.new_head, flags.seed)
     windows = evaluator.window_settings(parent, loaded)
     task = ner_task(sentences, dev, loaded, windows.max_length, evaluator.hardware)
     data = {"train": sentences, "val": dev}
-    return Recipe("ner", parent, loaded, task, data, {"windows": windows, "new_head": flags.new_head})
-
-
-def _read_to_answer(flags: Namespace) -> list[Sentence]:
-    return read_sentences(flags.eval_dir, flags.eval_datasets)
+    return Recipe(
+        "ner", parent, loaded, task, evaluator.hardware, data, {"windows": windows, "new_head": flags.new_head}
+    )
 
 
 def _examples(sentences: Sequence[Sentence]) -> list[Example]:
@@ -53,15 +52,12 @@ def _work(sentences: Sequence[Sentence], loaded: Loaded, rows: WordRows, decodin
 
 TAGGING = TaskKind(
     read_file=read_conll,
-    read_to_answer=_read_to_answer,
     examples=_examples,
     load=load_tagger,
     rows=_rows,
     work=_work,
-    result=Tagging,
     read_result=read_tagging,
     save=save_tagging,
-    publish=publish_tagging,
     recipe=ner_recipe,
     # These are the PCL paper's settings for NER, where they differ from its settings for questions.
     stream_defaults={"lr": 5e-5, "batch_size": 16},

@@ -1,23 +1,62 @@
 """RockNER's kinds of shift (Lin et al., 2021) for any tagged sentences: other entities, and other words around them."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robustqa.augment import wordlists
+from robustqa.data.readers import dataset_name
 from robustqa.errors import UserError
-from robustqa.ner.conll import Entity, Sentence, bio, entities
+from robustqa.ner.conll import Entity, Sentence, bio, conll_text, entities, read_conll
+from robustqa.storage import write_text
 
 if TYPE_CHECKING:
     from robustqa.models.hardware import Hardware
     from robustqa.models.loading import Loaded
 
+log = logging.getLogger(__name__)
+
 MOST_WORDS = 3  # replaced in a sentence
 CANDIDATES = 50  # the language model's best guesses, from which one is drawn
+
+
+class ShiftedCopies:
+    """A tagged file to make harder copies of. New entities come from the file `pool`, or else from its own."""
+
+    def __init__(self, source: Path, pool: Path | None = None, seed: int = 42) -> None:
+        self.name, self.seed, self.original = dataset_name(source), seed, _read_tagged(source)
+        self.pool = _read_tagged(pool) if pool else self.original
+
+    def other_entities(self, sentences: Sequence[Sentence]) -> list[Sentence]:
+        return swap_entities(sentences, self.pool, self.seed)
+
+    def other_context(self, model: str, hardware: "Hardware") -> list[Sentence]:
+        from robustqa.models.loading import load_model
+        from robustqa.models.sources import find_model
+
+        masked = load_model(find_model(model), head="mlm")
+        if masked.fresh:
+            raise UserError(f"{model} has no trained MLM head. Name a pretrained encoder in --model.")
+        return swap_context(self.original, masked, hardware, self.seed)
+
+    def write(self, out_dir: Path, shift: str, sentences: Sequence[Sentence]) -> None:
+        path = out_dir / f"{self.name}-{shift}.txt"
+        write_text(path, conll_text([item.words, item.tags or ()] for item in sentences))
+        changed = sum(new.words != old.words for new, old in zip(sentences, self.original, strict=True))
+        log.info(f"Wrote {path}: {changed:,} of {len(sentences):,} sentences changed.")
+
+
+def _read_tagged(path: Path) -> list[Sentence]:
+    sentences = read_conll(path)
+    if sentences[0].tags is None:
+        raise UserError(f"{path} has no tags, so its entities are unknown.")
+    return sentences
 
 
 def swap_entities(sentences: Sequence[Sentence], pool: Sequence[Sentence], seed: int) -> list[Sentence]:

@@ -90,11 +90,6 @@ def manifest_if_readable(folder: Path) -> dict[str, Any]:
         return {}
 
 
-def latest_finished(save_dir: Path, name: str) -> Path | None:
-    times = {folder: manifest_if_readable(folder).get("finished") for folder in numbered_runs(save_dir, name).values()}
-    return max((folder for folder in times if times[folder]), key=lambda folder: str(times[folder]), default=None)
-
-
 @contextmanager
 def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[Run]:
     """Hold the unfinished run of this name and `identity` that nobody else holds, or else the next number.

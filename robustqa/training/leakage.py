@@ -1,4 +1,4 @@
-"""Count the dev and test questions that a training set holds."""
+"""Check the questions for a training, and count the dev and test questions among them."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,8 +7,22 @@ from robustqa.data._layout import DEV, TEST
 from robustqa.data.readers import find_dataset, inspect_file
 from robustqa.data.records import Example
 from robustqa.errors import UserError
+from robustqa.training.qa import check_labelled, trainable
 
 HELD_OUT = (DEV, TEST)
+
+
+def screen_questions(
+    examples: Sequence[Example],
+    train_dir: Path,
+    dev: Sequence[Example],
+    val_dir: Path,
+    eval_dir: Path,
+    names: Sequence[str],
+) -> tuple[list[Example], list[str]]:
+    """Those of the `examples` that can be trained on, and warnings of their overlap with `dev` or the `names`."""
+    check_labelled(dev, val_dir)
+    return trainable(examples, train_dir), overlaps(examples, {val_dir: dev}, eval_dir, names)
 
 
 def overlaps(

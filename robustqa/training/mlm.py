@@ -12,17 +12,15 @@ from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, cut_into_pieces, pad
-from robustqa.data.text import read_text
 from robustqa.data.tokens import PairTokenizer, Template
 from robustqa.data.windows import ranges
 from robustqa.errors import UserError
 from robustqa.models.forward import apply_head, encode
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import Loaded, Tokenizer, load_model, load_trained, pretrained_ancestor, save_model
+from robustqa.models.loading import Loaded, Tokenizer, load_model, pretrained_ancestor
 from robustqa.models.packing import packs
 from robustqa.models.sources import ModelSource, find_model
-from robustqa.models.surgery import copy_encoder, copy_weights
-from robustqa.results.runs import CHECKPOINT
+from robustqa.models.surgery import copy_weights
 from robustqa.training.task import Task, Validation
 
 log = logging.getLogger(__name__)
@@ -63,11 +61,6 @@ class Corpus:
             sequences.append([*self.template.before, *ids.tolist(), *self.template.after])
             places.append(np.stack([np.full(len(chosen), number), chosen + len(self.template.before)], axis=1))
         return pad(sequences, self.template.pad, places=np.concatenate(places), labels=np.concatenate(labels))
-
-
-def read_corpus(path: Path) -> list[str]:
-    """Its lines, without the blank ones."""
-    return [text for line in read_text(path).splitlines() if (text := line.strip())]
 
 
 def make_corpus(lines: Sequence[str], tokenizer: Tokenizer, max_length: int, rate: float, seed: int) -> Corpus:
@@ -130,19 +123,6 @@ def borrow_mlm_head(loaded: Loaded, parent: ModelSource, donor: str | None) -> M
     source = find_model(name)
     copy_weights(load_model(source, head="mlm").model, loaded.model, loaded.fresh)
     return source
-
-
-def checkpoint_writer(loaded: Loaded, qa_head_from: ModelSource | None = None) -> Callable[[Path], None]:
-    """A function that saves the model into a run: as it is, or its encoder under another model's QA head."""
-
-    def keep(run: Path) -> None:
-        model = loaded.model
-        if qa_head_from:
-            model = load_trained(qa_head_from).model
-            copy_encoder(loaded.model, model)
-        save_model(model, loaded.tokenizer, run / CHECKPOINT)
-
-    return keep
 
 
 def mlm_task(corpus: Corpus, hardware: Hardware, seed: int, keep: Callable[[Path], None]) -> Task:

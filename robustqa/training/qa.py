@@ -3,7 +3,7 @@
 import logging
 import random
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from robustqa.results import evaluations, metrics
 from robustqa.results.evaluations import Evaluation, System
 from robustqa.results.runs import CHECKPOINT
 from robustqa.training.occurrences import Objective, with_objective
-from robustqa.training.sampling import Sampler, by_domain, every_example, one_variant_each
+from robustqa.training.sampling import Sampler
 from robustqa.training.task import Loss, Task, Validation
 
 log = logging.getLogger(__name__)
@@ -55,14 +55,6 @@ def trainable(examples: Sequence[Example], folder: Path) -> list[Example]:
 def check_labelled(dev: Sequence[Example], folder: Path) -> None:
     if evaluations.split_of(dev) == "test":
         raise UserError(f"The questions in {folder} have no labels, so they cannot rank models. Set --val-dir.")
-
-
-def make_sampler(
-    examples: Sequence[Example], one_variant: bool, domain_rates: Mapping[str, float] | None, seed: int
-) -> Sampler:
-    """Each epoch has every question, or one variant of each. `domain_rates` are the passes over some datasets in it."""
-    sampler = one_variant_each(examples, seed) if one_variant else every_example(examples)
-    return by_domain(sampler, examples, domain_rates, seed) if domain_rates else sampler
 
 
 @dataclass(frozen=True)

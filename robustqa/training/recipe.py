@@ -3,19 +3,30 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, is_dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from transformers import PreTrainedModel
+
 from robustqa.data.records import Example
-from robustqa.data.windows import WindowSettings
+from robustqa.inference.evaluate import Evaluator
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import Loaded
+from robustqa.models.loading import Loaded, check_length, load_trained, save_model
 from robustqa.models.sources import ModelSource
+from robustqa.models.surgery import copy_encoder, freeze, reinitialise
 from robustqa.plugins import plugin_digest
-from robustqa.results.runs import Run
-from robustqa.training import xtune
+from robustqa.results.runs import CHECKPOINT, Run
+from robustqa.training import loop
 from robustqa.training.identity import content_digest, data_digest, open_run
+from robustqa.training.mlm import borrow_mlm_head, make_corpus, mlm_task
+from robustqa.training.occurrences import Objective
+from robustqa.training.qa import qa_task
+from robustqa.training.sampling import by_domain, every_example, one_variant_each
+from robustqa.training.state import SAVE_SECONDS
 from robustqa.training.task import Task, TrainSettings, with_own_loss
+from robustqa.training.views import split_rewordings
+from robustqa.training.xtune import XTuneLoss, XTuneSettings, load_teacher, with_xtune
 
 
 @dataclass(frozen=True)
@@ -24,27 +35,21 @@ class Recipe:
     parent: ModelSource
     loaded: Loaded
     task: Task
+    hardware: Hardware
     data: Mapping[str, Sequence[Any]]  # what the task trains and validates on, by any names
     choices: Mapping[str, Any]  # whatever else decides the weights: plain values, settings or models
     warnings: Sequence[str] = ()  # for the run's log
+
+    def edit_blocks(self, reinitialise_top: int = 0, freeze_bottom: int | None = None, seed: int = 42) -> None:
+        """Draw the model's top blocks afresh, and stop training its embeddings and its bottom blocks."""
+        reinitialise(self.loaded.model, reinitialise_top, seed)
+        if freeze_bottom is not None:
+            freeze(self.loaded.model, freeze_bottom, reinitialise_top)
 
     def with_loss(self, reference: str | None, seed: int) -> "Recipe":
         """With the loss named as FILE.py:NAME, or else with the task's own."""
         task = with_own_loss(self.task, reference, self.loaded.model, seed) if reference else self.task
         return replace(self, task=task, choices={**self.choices, "loss": reference and plugin_digest(reference)})
-
-    def with_xtune(
-        self,
-        settings: xtune.XTuneSettings,
-        examples: Sequence[Example],
-        variants: Sequence[Example],
-        windows: WindowSettings,
-        hardware: Hardware,
-    ) -> "Recipe":
-        """With xTune's loss, over the `examples` and `windows` that the task was made from."""
-        loss = xtune.XTuneLoss(settings, xtune.load_teacher(settings, self.loaded, hardware))
-        task = xtune.with_xtune(self.task, examples, variants, self.loaded.tokenizer, windows, loss)
-        return replace(self, task=task, choices={**self.choices, "xtune": settings.identity()})
 
     def open_run(
         self,
@@ -52,7 +57,6 @@ class Recipe:
         name: str,
         settings: TrainSettings,
         method: Mapping[str, Any],
-        hardware: Hardware,
         files: Iterable[Path],
         **details: Any,
     ) -> AbstractContextManager[Run]:
@@ -66,7 +70,80 @@ class Recipe:
             "data": {part: _digest(items) for part, items in self.data.items()},
             **{choice: _on_record(value) for choice, value in self.choices.items()},
         }
-        return open_run(save_dir, name, self.parent, hardware, identity, files, **details)
+        return open_run(save_dir, name, self.parent, self.hardware, identity, files, **details)
+
+    @cached_property
+    def model(self) -> PreTrainedModel:
+        """It goes to its device when it is first needed, which is after any edits."""
+        return self.hardware.prepare(self.loaded.model)
+
+    def train(
+        self, run: Run, settings: TrainSettings, save_seconds: float = SAVE_SECONDS, **results: Any
+    ) -> loop.Progress:
+        """Train to the end, and keep the best checkpoint in `run`. The `results` go on record with the training's."""
+        return loop.train(self.model, self.task, settings, run, self.hardware, save_seconds, results)
+
+
+def qa_recipe(
+    parent: ModelSource,
+    loaded: Loaded,
+    evaluator: Evaluator,
+    examples: Sequence[Example],
+    dev: Sequence[Example],
+    *,
+    one_variant: bool = False,
+    domain_rates: Mapping[str, float] | None = None,
+    answers: str | None = None,
+    normalise: str | None = None,
+    xtune: XTuneSettings | None = None,
+    num_visuals: int = 0,
+    seed: int = 42,
+) -> Recipe:
+    """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do."""
+    data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
+    choices: dict[str, Any] = {"windows": windows, "decoding": evaluator.decoding}
+    # For xTune, reworded questions are views of their originals, and not rows of their own.
+    examples, variants = split_rewordings(examples) if xtune and xtune.xtune == "paraphrase" else (examples, [])
+    sampler = one_variant_each(examples, seed) if one_variant else every_example(examples)
+    if domain_rates:
+        sampler = by_domain(sampler, examples, domain_rates, seed)
+    objective = Objective(answers or "labelled", normalise or "window") if answers or normalise else None
+    task = qa_task(
+        examples, dev, loaded.tokenizer, windows, evaluator, sampler, samples=num_visuals, objective=objective
+    )
+    if xtune:
+        loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
+        task = with_xtune(task, examples, variants, loaded.tokenizer, windows, loss)
+        choices["xtune"] = xtune.identity()
+    return Recipe("qa", parent, loaded, task, evaluator.hardware, data, choices)
+
+
+def mlm_recipe(
+    parent: ModelSource,
+    loaded: Loaded,
+    hardware: Hardware,
+    lines: Sequence[str],
+    *,
+    max_length: int = 384,
+    mask_rate: float = 0.15,
+    mlm_head_from: str | None = None,
+    qa_head_from: ModelSource | None = None,
+    seed: int = 42,
+) -> Recipe:
+    """Learn to fill in masked tokens. The checkpoint is the model itself, or its encoder under another's QA head."""
+    check_length(loaded, max_length)
+    corpus = make_corpus(lines, loaded.tokenizer, max_length, mask_rate, seed)
+    donor = borrow_mlm_head(loaded, parent, mlm_head_from) if loaded.fresh else None
+
+    def keep(run: Path) -> None:
+        model = loaded.model
+        if qa_head_from:
+            model = load_trained(qa_head_from).model
+            copy_encoder(loaded.model, model)
+        save_model(model, loaded.tokenizer, run / CHECKPOINT)
+
+    task = mlm_task(corpus, hardware, seed, keep)
+    return Recipe("tapt", parent, loaded, task, hardware, {"corpus": lines}, {"mlm_head": donor})
 
 
 def _digest(items: Sequence[Any]) -> str:

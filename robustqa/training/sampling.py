@@ -11,7 +11,7 @@ from robustqa.errors import UserError
 Sampler = Callable[[int], np.ndarray]  # an epoch's example numbers
 
 
-def draw(examples: Sequence[Example], size: int | None, seed: int) -> list[Example]:
+def sample_questions(examples: Sequence[Example], size: int | None, seed: int) -> list[Example]:
     """A sample of `size` questions, in their own order. The datasets take turns, so each gives an equal share.
 
     A larger sample with the same seed holds the smaller one. Without a size, it is all of them.

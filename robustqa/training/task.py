@@ -1,6 +1,5 @@
 """What the one loop needs to know: a task says what to learn, and the settings how."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -41,8 +40,7 @@ def with_own_loss(task: Task, reference: str, model: PreTrainedModel, seed: int)
     """Put a user's `(model, batch) -> scalar` in place of the task's. A class is first called with the model."""
     found = load_plugin(reference)
     torch.manual_seed(seed)
-    is_class = inspect.isclass(found)
-    return replace(task, loss=found(model) if is_class else found)
+    return replace(task, loss=found(model) if isinstance(found, type) else found)
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,11 @@ class Adaptation:
         evaluator: Evaluator,
         source: ModelSource,
         items: Items,
-        settings: StreamSettings,
+        flags: Mapping[str, Any],
+        options: Mapping[str, Any],
         fisher_data: Path | None = None,
     ) -> None:
+        settings = stream_settings(evaluator, flags, options)
         if evaluator.hardware.processes > 1:
             raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
         self._evaluator, self._source, self._items, self._settings = evaluator, source, items, settings

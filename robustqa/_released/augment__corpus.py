@@ -1,0 +1,3 @@
+from robustqa.augment.corpus import split_sentences
+
+sentences = split_sentences

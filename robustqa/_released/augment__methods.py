@@ -1,0 +1,3 @@
+from robustqa.augment.methods import AugmentSettings
+
+Settings = AugmentSettings

@@ -1,0 +1,3 @@
+from robustqa.inference.combine import average_logits
+
+average = average_logits
