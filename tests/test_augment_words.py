@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import replace
+from importlib import import_module
 from itertools import product
 
 import numpy as np
@@ -132,6 +133,7 @@ def test_a_change_of_case_spacing_or_punctuation_is_not_new():
 @pytest.mark.parametrize("method", WORD_METHODS)
 def test_textaugment_repeats_without_downloads_or_global_generators(vary, method, monkeypatch):
     monkeypatch.setattr("nltk.download", lambda *names: pytest.fail("it tried to download"))
+    import_module("robustqa.augment.textaugment_engine")  # the first import of its libraries moves the generator
     state = random.getstate(), np.random.get_state()[1].tolist()
     text = "Who did John visit with the big teacher"
     variants = vary(text, method, engine="textaugment")

@@ -39,8 +39,9 @@ def with_library(folder, name, *argv, number=signal.SIGINT, reaction="raise"):
 
 @pytest.mark.parametrize("reaction", REACTIONS)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_import_is_one_line_whatever_the_library_makes_of_it(tmp_path, number, reaction):
+def test_an_interrupted_import_is_one_line_whatever_the_library_makes_of_it(data, tmp_path, number, reaction):
     argv = [ROOT / "adapt.py", "--model", tmp_path, "--save-dir", tmp_path]
+    argv += ["--eval-dir", data / "val", "--eval-datasets", "towns"]
     assert with_library(tmp_path, "numpy", *argv, number=number, reaction=reaction) == (130, INTERRUPTED)
 
 
