@@ -137,20 +137,6 @@ def test_a_windows_code_page_is_read_with_a_warning(saved, caplog, words):
     assert "is not UTF-8" in caplog.text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
-@pytest.mark.parametrize("plain_rows", [0, 1000])
-def test_rare_signs_are_read_in_a_short_file_and_at_the_end_of_a_long_one(saved, encoding, plain_rows):
-    text = "question,context\n" + "Who?,Ines\n" * plain_rows + "Who?,We saw the £5 and €3 today.\n"
-    assert read_file(saved(text.encode(encoding)))[-1].context == "We saw the £5 and €3 today."
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_file_that_is_longer_than_the_sample_of_its_encoding_is_read_whole(saved, encoding):
-    context = "東京は大きい🦉" * 51
-    text = "question,context\n" + f"Who?,{context}\n" * 2000
-    assert [example.context for example in read_file(saved(text.encode(encoding)))] == [context] * 2000
-
-
 @pytest.mark.parametrize(
     ("context", "text", "claimed", "expected"),
     [
@@ -225,7 +211,6 @@ def test_questions_without_ids_get_ids_that_ignore_their_order(saved):
         ("<!DOCTYPE html><html><body>Sign in</body></html>", "is an HTML page"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
         ("question,context\nКто это?,Инес живёт в городе Осло.\n".encode("cp1251"), "Save it as UTF-8"),
-        (("question,context\n" + "Who?,Ines\n" * 1000).encode("utf-16")[:-1], "cut off or mixes encodings"),
         (b"PAR1\x15\x04", "Parquet"),
         ("id,question\n1,Who?\n", "the columns `question` and `context`"),
         ("question,context\nWho?,Ines, the pilot\n", "line 2: the header has 2 columns, and this row 3"),

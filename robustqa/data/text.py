@@ -1,5 +1,6 @@
 """The one place where a user's bytes become text."""
 
+import codecs
 import gzip
 import io
 import logging
@@ -10,16 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TextIO, cast
 
-from charset_normalizer import from_bytes
-
 from robustqa.data import limits
 from robustqa.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 
-_CHUNK = 2**12
-_SAMPLE = 2**20  # bytes that are enough to tell an encoding by
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+_CHUNK = 2**20
+_BOMS = {  # UTF-32 first: its little-endian mark begins with UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
 _NOT_TEXT = {
     rb"PK\x03\x04": "is a zip archive or a workbook. Unpack an archive with prepare.py; save a workbook as CSV",
     rb"(?s).{257}ustar[\0 ][0 ][0\0]": "is a tar archive. Unpack it with prepare.py",
@@ -89,24 +93,51 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _encoding(path: Path, file: IO[bytes]) -> str:
-    """Go through the file once, to check its size and find its encoding."""
-    data = bytearray(file.read(_CHUNK))
+    """Go through the file once, keeping none of it, to check its size and find its encoding."""
+    chunk = head = file.read(_CHUNK)
     for signature, problem in _NOT_TEXT.items():
-        if re.match(signature, data):
+        if re.match(signature, head):
             raise UserError(f"{path} {problem}.")
-    while chunk := file.read(_CHUNK):
-        _check_size(path, file.tell())
-        # More ASCII would say nothing new. The sample ends only after ASCII, where no letter is cut in two.
-        if not chunk.isascii() and (len(data) < _SAMPLE or not data[-4:].isascii()):
-            data += chunk
-    # The library takes some short UTF-8 texts for another encoding. Only UTF-16 and UTF-32 have many zero bytes.
-    if data.count(0) <= len(data) // 20 and data.decode(errors="ignore").encode() == data:
-        return "utf_8_sig"
-    best = from_bytes(data, cp_isolation=_ENCODINGS).best()
+    marked = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+    size = stray = valid = 0
+    while chunk:
+        size += len(chunk)
+        _check_size(path, size)
+        if not marked and not chunk.isascii():
+            text = decoder.decode(chunk)
+            invalid = len(text.encode("utf-8", "surrogateescape")) - len(text.encode("utf-8", "ignore"))
+            stray += invalid
+            valid += len(text) - len(text.encode("ascii", "ignore")) - invalid
+        chunk = file.read(_CHUNK)
+    if marked:
+        return marked
+    if head.count(0) > len(head) // 20:
+        return _guess(path, head[: 2**16], ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"])
+    if stray <= valid:  # UTF-8, if damaged: any other reading would garble the letters that are intact
+        return "utf-8"
+    file.seek(0)
+    # Mostly English text has too few other letters to tell code pages apart, so only Excel's usual one is tried.
+    encoding = _guess(path, _accented_words(file), ["cp1252"]).replace("cp", "windows-")
+    log.warning(f"{path} is not UTF-8, and was read as {encoding}. If letters look wrong, save it as UTF-8.")
+    return encoding
+
+
+def _accented_words(file: IO[bytes]) -> bytes:
+    """A sample of the parts of a file that tell encodings apart."""
+    sample = bytearray()
+    while len(sample) < 2**16 and (line := file.readline(_CHUNK)):
+        if not line.isascii():
+            sample += line
+    return bytes(sample)
+
+
+def _guess(path: Path, sample: bytes, among: list[str]) -> str:
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(sample, cp_isolation=among).best()
     if best is None:
-        raise UserError(f"{path} is not text, is cut off, or mixes encodings. Save it as UTF-8.")
-    if best.encoding == "cp1252":
-        log.warning(f"{path} is not UTF-8, and was read as windows-1252. If letters look wrong, save it as UTF-8.")
+        raise UserError(f"{path} is not text, or is in an encoding that cannot be told. Save it as UTF-8.")
     return best.encoding
 
 
