@@ -30,10 +30,12 @@ def steps(script, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "steps")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
-    def run(numbers, *flags, ok=True, instead=None):
+    def run(numbers, *flags, ok=True, instead=None, draws_page=False):
         launched, printed = [], []
 
         def launch(command):
+            if command[0] == "report.py" and not draws_page:  # its figures take longer than all the rest
+                return
             log = logging.getLogger("robustqa")
             handlers, log.handlers = log.handlers, []
             try:

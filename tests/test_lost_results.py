@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from robustqa.errors import UserError
 from robustqa.models.loading import load_model, load_trained
 from robustqa.models.sources import find_model
+from robustqa.results._manifests import read_training
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
 from robustqa.results.runs import Run
 from robustqa.training import _saveable, learner
@@ -22,7 +23,9 @@ from robustqa.training import _saveable, learner
 IDEAS = """
 import torch
 from torch import nn
+from robustqa.results._manifests import read_training
 from robustqa.ner.training import tag_loss
+from robustqa.results._manifests import read_training
 from robustqa.training.qa import span_loss
 
 class Idea(nn.Module):
@@ -356,3 +359,10 @@ def test_an_adapted_evaluation_folder_finds_its_siblings_alone(script, refusal, 
     adapt(1e-2, "test")
     script(*command)
     assert np.array_equal(logits(tmp_path), read_evaluation(ours).logits.scores)
+
+
+def test_runs_that_differ_only_in_their_seed_have_one_recipe(script, data, tiny_qa, tmp_path):
+    for seed in (1, 2):
+        script("train.py", *training(data, tiny_qa, tmp_path, "--max-steps", 1, "--seed", seed))
+    first, second = (read_training(tmp_path / name) for name in ("run-01", "run-02"))
+    assert first.recipe == second.recipe and (first.seed, second.seed) == (1, 2)

@@ -21,7 +21,7 @@ def rows(path):
 def test_full_is_the_reports_recipe(pipeline, tiny_base, tmp_path):
     translator = save_translator(tmp_path / "translator")
     _, output = pipeline(
-        "--profile", "full", "--model", tiny_base, "--translation-models", f"{translator},{translator}"
+        "--profile", "full", "--model", tiny_base, "--translation-models", f"{translator},{translator}", draws_page=True
     )
     save = tmp_path / "save"
     parents = {run.name: Path(manifest(run)["parent"]["name"]).name for run in save.glob("*-01")}
