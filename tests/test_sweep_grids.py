@@ -155,7 +155,7 @@ def test_the_estimate_counts_tokens_and_says_what_it_rests_on(dry_run, tmp_path)
     trained, predicted = tokens(printed)
     assert [trained, predicted] == pytest.approx([1000 * real("oodomain_train"), 1000 * real("oodomain_val")], rel=0.1)
     minutes = int(re.search(r"about (\d+) minutes", printed)[1])
-    assert minutes == pytest.approx((trained / 400 + predicted / 1300) / 60, abs=1.2) and "2 CPU cores" in printed
+    assert minutes == pytest.approx((trained / 450 + predicted / 1400) / 60, abs=1.2) and "2 CPU cores" in printed
     assert tokens(dry_run(f"{TRAIN}num-epochs = 1000\nmax-steps = 100"))[0] == pytest.approx(trained / 10, abs=1)
 
     for name, finished, hardware, count in (("old-01", "2025", "cpu", 1), ("new-01", "2026", "cuda", 4)):

@@ -14,7 +14,7 @@ from robustqa.jobs.job import Job, _is_own, data_files
 from robustqa.ner.conll import read_conll
 from robustqa.results.runs import MANIFEST, manifest_if_readable
 
-TRAINING_RATE, PREDICTING_RATE = 400, 1300  # DistilBERT's tokens a second on 2 cores
+TRAINING_RATE, PREDICTING_RATE = 450, 1400  # DistilBERT's tokens a second on 2 cores in fp32, from the benchmark
 START_SECONDS = 6  # importing torch
 _WORD = re.compile(r"\w+|[^\w\s]")
 _TOKENS_PER_WORD = 1.06  # WordPiece on the target domains, with punctuation marks counted as words
@@ -65,7 +65,7 @@ def _training_rate(save_dir: Path) -> tuple[float, str]:
     results = [found["results"] for found in finished if found.get("results", {}).get("seconds")]
     if not results:
         rates = f"{TRAINING_RATE} tokens a second in training and {PREDICTING_RATE:,} in prediction"
-        return TRAINING_RATE, f"DistilBERT on 2 CPU cores, at {rates}, as {save_dir} has no finished run to go by"
+        return TRAINING_RATE, f"DistilBERT on 2 CPU cores in fp32, at {rates}, as {save_dir} has no finished run to go by"
     alike = [result for result in results if result["hardware"] == results[-1]["hardware"]]
     rate = sum(result["tokens"] for result in alike) / sum(result["seconds"] for result in alike)
     return rate, (
