@@ -6,11 +6,14 @@ import platform
 import signal
 import subprocess
 import sys
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 import tiny
+from huggingface_hub import constants
 from runs import manifest, training
 from tiny_translator import save_translator
 
@@ -18,7 +21,7 @@ from robustqa import storage
 from robustqa.augment import translators
 from robustqa.augment.wordnet import load_wordnet
 from robustqa.jobs import cluster
-from robustqa.models import hardware
+from robustqa.models import hardware, sources
 from robustqa.models.loading import load_model
 from robustqa.models.sources import find_model
 from robustqa.training import state
@@ -137,3 +140,16 @@ def test_at_a_clusters_timeout_a_training_saves_and_the_message_says_so(data, ti
         signal.signal(signal.SIGALRM, before)
     assert (tmp_path / "run-01" / "state.safetensors").exists()
     assert "Interrupted" in (tmp_path / "log.txt").read_text()
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_the_hub_counts_as_offline_only_if_it_does_not_answer(monkeypatch, answers):
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:  # it refuses every request, with 501
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        if answers:
+            threading.Thread(target=server.handle_request, daemon=True).start()
+        else:
+            server.server_close()
+        sources._notice_no_network.__wrapped__()
+    assert constants.HF_HUB_OFFLINE is not answers

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -29,6 +29,8 @@ class ModelSource:
     @property
     def location(self) -> str:
         """What `from_pretrained` takes."""
+        if self.folder is None:
+            _notice_no_network()
         return str(self.folder or self.name)
 
     @property
@@ -134,10 +136,22 @@ def _has_weights(folder: Path) -> bool:
     return any((folder / name).is_file() for name in WEIGHT_FILES)
 
 
+@cache
+def _notice_no_network() -> None:
+    """Without a network the hub's client tries each file for 20 seconds before it takes the cached one. So ask once."""
+    from huggingface_hub import constants, get_session
+
+    try:
+        get_session().head(constants.ENDPOINT, timeout=10, follow_redirects=False)
+    except Exception:  # as below; any answer at all, even a refusal, raises nothing
+        constants.HF_HUB_OFFLINE = True
+
+
 def _download(name: str, candidates: tuple[str, ...]) -> Path:
     """The first of these files that the hub model has."""
     from huggingface_hub import hf_hub_download
 
+    _notice_no_network()
     cause = ""
     for filename in candidates:
         try:
