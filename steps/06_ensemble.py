@@ -15,7 +15,8 @@ import robustqa as rq
 def jobs(pipeline: rq.Pipeline) -> None:
     for name, table in pipeline.tables("ensemble").items():
         table.setdefault("runs", [f"@{candidate}" for candidate in pipeline.candidates])
-        pipeline.add(name, table)
+        weighs_on_dev = table.get("script") == "ensemble_weighted" and "weights" not in table
+        pipeline.add(name, table, title=f"{name} *" if weighs_on_dev else name)
 
 
 if __name__ == "__main__":

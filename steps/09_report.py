@@ -15,7 +15,10 @@ def gather(pipeline: rq.Pipeline) -> None:
     pipeline.run(["report.py", "--save-dir", save_dir])
     if pipeline.flags.dry_run:
         return
-    log.info(f"\n{pipeline.score_table()}\n* The weights or the models were chosen on dev.")
+    table = pipeline.score_table()
+    log.info(f"\n{table}")
+    if "*" in table:
+        log.info("* The weights or the models were chosen on dev.")
     if pipeline.replaces_translation:
         log.info("WordNet stands in for the report's back translation.")
     pipeline.check_up_to_date(pipeline.jobs)

@@ -79,6 +79,7 @@ def test_an_edited_copy_of_a_profile_runs_as_it_reads(script, pipeline, tiny_bas
         ("@eda-data", "@eda-date", "Did you mean `eda-data`"),
         ("[finetune.eda]", "[finetune.baseline]", "needs a name of its own"),
         ("[finetune.eda]", '[finetune."../eda"]', "needs a name of its own"),
+        ("[baseline.baseline]", '[augment.eda]\nscript = "aug"\nmethod = "eda"\n[baseline.baseline]', "same folder"),
         ("[finetune.eda]", "", "no table that uses them"),
         ('model = "unused"', "", "names no model"),
         ('model = "unused"', "format-version = 2", "format version 2"),
@@ -112,7 +113,7 @@ def test_a_sweep_reuses_a_pipelines_runs_and_the_other_way_round(script, pipelin
 
 def test_a_students_own_script_and_step_join_the_ensembles_and_the_table(short, tmp_path, monkeypatch):
     (tmp_path / "copier.py").write_text(OWN_SCRIPT)
-    text = SHORT + f"[finetune.copied]\nscript = '{tmp_path / 'copier.py'}'\nmodel = '@baseline'\ncolour = 'red'"
+    text = SHORT + f"[finetune.copied]\nscript = '{tmp_path / 'copier.py'}'\nlr = false\ncolour = 'red'"
     own_step = tmp_path / "05_mine.py"
     own_step.write_text(
         '"""Mine."""\nimport launcher\n'
@@ -127,7 +128,8 @@ def test_a_students_own_script_and_step_join_the_ensembles_and_the_table(short, 
     _, output = short(text=text, only="9", ok=False)
     assert "fine-tune copied" in output and "my idea" in output
 
-    assert short(text=text, only="5")[0] == []
+    shutil.copy(tmp_path / "copier.py", tmp_path / "renamed.py")
+    assert short(text=text.replace("copier.py", "renamed.py"), only="5")[0] == []
     (tmp_path / "copier.py").write_text(OWN_SCRIPT + "# edited")
     assert short(text=text, only="5")[0] == ["copier.py", "train.py"]
 

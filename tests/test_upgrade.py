@@ -43,6 +43,13 @@ def test_other_flags_or_data_are_not_mistaken_for_the_releases(steps, released):
     assert "Done already" not in steps("3", *flags)[1]
 
 
+def test_an_unchanged_copy_of_full_repeats_nothing(script, steps, released):  # noqa: F811
+    (released / "copy.toml").write_text(script("run.py", "--profile", "full", "--print-profile").stdout)
+    flags = [*frozen.command("full")[1:], "--profile", "copy.toml", "--save-dir", "save/full", "--dry-run"]
+    output = steps("245", *flags)[1]
+    assert output.count("Done already") == 10 and "\n$ " not in output
+
+
 def test_an_interrupted_pipeline_resumes_its_training(steps, released):  # noqa: F811
     save = released / "save" / "interrupted-pipeline"
     before = runs_in(save)

@@ -12,7 +12,7 @@ from robustqa.data.readers import dataset_name, inspect_file
 from robustqa.errors import UserError
 from robustqa.jobs import _commands, _upgrade, ledger, summary
 from robustqa.jobs._plan import Plan
-from robustqa.jobs._profile import Table, find_profile, read_profile, with_wordnet
+from robustqa.jobs._profile import Table, read_profile, with_wordnet
 from robustqa.jobs.flags import Parse
 from robustqa.jobs.grid import ANSWERING, SCRIPTS, Entry, Grid, Settings, _script_of
 from robustqa.jobs.job import AUGMENTING, Cell, Job, _augmentation, data_files, in_order
@@ -45,8 +45,7 @@ class Pipeline:
     def tables(self, section: str) -> dict[str, Table]:
         """The profile's [SECTION.NAME] tables by name. Each is a copy, which a step may change before it adds it."""
         tables = {name: dict(table) for name, table in self.profile.sections.get(section, {}).items()}
-        released_corpus = _upgrade.read_steps(self.save_dir).get("corpus", {}).get("key")
-        if released_corpus and "corpus" in tables and self.profile.path == find_profile("full"):
+        if tables.get("corpus", {}).get("engine") == "textaugment" and _upgrade.has_short_corpus(self.save_dir):
             tables["corpus"]["engine"] = "default"  # as it was made then, or all that follows would be trained again
         return with_wordnet(tables) if self.replaces_translation else tables
 
@@ -60,6 +59,9 @@ class Pipeline:
             raise UserError(f"{place}: a job needs a name of its own, in letters, digits and dashes. Rename it.")
         script = _script_of(flags, SCRIPTS, place)
         del flags["script"]
+        twin = self.plan.entries.get(name.removesuffix("-data") if name.endswith("-data") else f"{name}-data")
+        if script == "aug" and twin and twin.script == "aug":
+            raise UserError(f"{place} and `{twin.label}` would write to the same folder. Rename one.")
         title, answer_test = flags.pop("title", title or name), flags.pop("answer-test", False)
         scored = flags.pop("score", script not in AUGMENTING)
 

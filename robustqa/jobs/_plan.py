@@ -201,7 +201,7 @@ class Plan:
         # Paths count by what they hold, so that a save folder can move to another machine.
         recipe = {flag: [_stand_in(item) for item in _flat([value])] for flag, value in flags.items()}
         place = home.key if home else name if name and answers else None  # so `final` is never the folder of `vote`
-        key = digest(Path(script).name, recipe, [*map(self._content_of, inputs)], place)[:8]
+        key = digest("own" if _is_own(script) else script, recipe, [*map(self._content_of, inputs)], place)[:8]
         seed = f", seed {flags['seed']}" if "seed" in flags else ""
         label = f"{home.label} on {flags['eval-dir'].name}" if home else entry.label + seed
         return Job(key, label, script, flags, inputs, home, hardware, name)

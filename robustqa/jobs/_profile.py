@@ -50,13 +50,12 @@ def read_profile(name: str) -> Profile:
 
 
 def _tables(section: Table, place: str) -> dict[str, Table]:
-    """Each table, at each point of its axes. The section's own keys hold for all that have the section's script."""
+    """Each table, at each point of its axes. The section's own keys hold for it too, unless it sets them to false."""
     shared = {key: value for key, value in section.items() if key == "axes" or not isinstance(value, dict)}
     found: dict[str, Table] = {}
     for name in (key for key in section if key not in shared):
         own = section[name]
-        has_other_script = "script" in shared and own.get("script", shared["script"]) != shared["script"]
-        table = own if has_other_script else shared | own
+        table = {key: value for key, value in (shared | own).items() if value is not False or not shared.get(key)}
         flags, axes = {key: value for key, value in table.items() if key != "axes"}, table.get("axes", {})
         if not isinstance(axes, dict):
             raise UserError(f"{place}: an axis is written as `axes.lr = [1e-5, 3e-5]`.")

@@ -21,16 +21,22 @@ _NO_RECIPE = ("--model", "--run-name", "--visualize-predictions", "--device", "-
 Locate = Callable[[str, Any], Any]  # from a flag and its value to the path that the value stands for
 
 
-def read_steps(save_dir: Path) -> dict[str, dict[str, Any]]:
+def _read_steps(save_dir: Path) -> dict[str, dict[str, Any]]:
     path = save_dir / "steps.json"
     return read_versioned(path, STEPS_VERSION)["commands"] if path.exists() else {}
+
+
+def has_short_corpus(save_dir: Path) -> bool:
+    """Whether the profile `full` made its corpus here when it still used the default engine."""
+    steps = _read_steps(save_dir)
+    return all(steps.get(label, {}).get("key") for label in ("backtranslation variants", "corpus"))
 
 
 def outputs_of(job: Job, command: Command, locate: Locate, save_dir: Path) -> list[Path]:
     if _is_own(job.script):
         return []
     words = [str(word) for word in command]
-    for label, entry in read_steps(save_dir).items():
+    for label, entry in _read_steps(save_dir).items():
         contents = {save_dir / name: content for name, content in entry.get("outputs", {}).items()}
         for old, outputs in _commands_behind(label, entry, job, words, save_dir):
             is_same = _recipe(job, old) == _recipe(job, words) and entry["key"] == _key(old, job, locate)

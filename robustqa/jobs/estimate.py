@@ -65,7 +65,10 @@ def _training_rate(save_dir: Path) -> tuple[float, str]:
     results = [found["results"] for found in finished if found.get("results", {}).get("seconds")]
     if not results:
         rates = f"{TRAINING_RATE} tokens a second in training and {PREDICTING_RATE:,} in prediction"
-        return TRAINING_RATE, f"DistilBERT on 2 CPU cores in fp32, at {rates}, as {save_dir} has no finished run to go by"
+        return (
+            TRAINING_RATE,
+            f"DistilBERT on 2 CPU cores in fp32, at {rates}, as {save_dir} has no finished run to go by",
+        )
     alike = [result for result in results if result["hardware"] == results[-1]["hardware"]]
     rate = sum(result["tokens"] for result in alike) / sum(result["seconds"] for result in alike)
     return rate, (
