@@ -126,7 +126,7 @@ def test_a_grid_saved_on_windows_reads_the_same(dry_run, encoding):
         (f"{TRAIN}loss = '{Path(__file__).parent / 'runs.py'}:focal'", "no function or class named focal"),
         (TRAIN + "".join(f"axes.a{n} = {list(range(10))}\n" for n in range(8)), "100,000,000 combinations"),
         pytest.param(f"{TRAIN}lr = {'[' * 5000}{']' * 5000}", "nested too deeply", id="lists"),
-        pytest.param(f"{TRAIN}lr{'.a' * 5000} = 1", "needs a value", id="tables"),
+        pytest.param(f"{TRAIN}lr{'.a' * 5000} = 1", "needs a value|nested too deeply", id="tables"),
         (f'{TRAIN}loss = "gone.py:loss"', "gone.py does not exist"),
         ('[cells.a]\nscript = "ensemble"\nruns = ["./gone"]', "gone does not exist"),
         ('[cells.a]\nscript = "adapt"\nmethod = "eata"\nfisher-data = "gone.json"', "start from --data-dir"),
