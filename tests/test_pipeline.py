@@ -85,7 +85,7 @@ def test_finished_steps_are_skipped_until_their_inputs_change(pipeline, course, 
     assert pipeline(*flags)[0] == ["ensemble.py"]
 
     tiny.write_dataset(course / "oodomain_train" / "towns", tiny.examples(20, skip=50))
-    assert {"aug.py", "tapt.py", "ensemble.py"} <= set(pipeline(*flags)[0])
+    assert {"aug.py", "tapt.py", "ensemble.py"} <= set(pipeline(*flags, only="23456")[0])
     assert manifest(save / "tapt-eda-02")["parent"]["run"] == str(save / "tapt-02") and (save / "tapt-eda-01").exists()
 
 
@@ -127,7 +127,7 @@ def test_small_goes_from_a_plain_encoder_to_checked_csvs_and_passes_its_flags_on
     assert (rows(save / "final" / "validation_answers.csv"), rows(save / "final" / "test_answers.csv")) == (20, 14)
     assert "starter decoder" in output and "public" not in output
 
-    assert "--precision fp32" in pipeline(*flags, "--precision", "fp32")[1]
+    assert "--precision fp32" in pipeline(*flags, "--precision", "fp32", only="345")[1]
     assert not list(save.glob("*-02"))
 
 
