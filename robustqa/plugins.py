@@ -1,35 +1,122 @@
-"""Load a user's own function, named as FILE.py:NAME."""
+"""Load a user's own function or class, named as FILE.py:NAME or, with options, as FILE.py:NAME(weight=0.3)."""
 
-import importlib.util
+import ast
+import inspect
+import re
 import sys
+import traceback
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from robustqa.errors import UserError
 from robustqa.storage import digest, file_digest
 
+_REFERENCE = re.compile(r"(.+?\.py):(\w+)\s*(\(.*)?", re.DOTALL)
+_MODULE_PREFIX = "robustqa_plugin_"
 
-def _split(reference: str) -> tuple[Path, str]:
-    file, _, name = reference.rpartition(":")
-    if not file.endswith(".py"):
+
+@dataclass(frozen=True)
+class Reference:
+    file: Path
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def call(self) -> str:
+        """The name with its options."""
+        options = ", ".join(f"{option}={value!r}" for option, value in sorted(self.options.items()))
+        return f"{self.name}({options})" if options else self.name
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.call}"
+
+
+def is_plugin(text: str) -> bool:
+    return _REFERENCE.fullmatch(text) is not None
+
+
+def parse_reference(reference: str) -> Reference:
+    if not (parts := _REFERENCE.fullmatch(reference)):
         raise UserError(f"{reference!r} is not a known name, nor your own code written as FILE.py:NAME.")
-    if not Path(file).is_file():
-        raise UserError(f"{file} does not exist, so {name} cannot be loaded from it.")
-    return Path(file), name
+    file, name, options = parts.groups()
+    return Reference(Path(file), name, _read_options(name, options or "()"))
+
+
+def _read_options(name: str, text: str) -> dict[str, Any]:
+    """They are read as literals, and never evaluated."""
+    try:
+        call = ast.parse(f"f{text}", mode="eval").body
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) and not call.args:
+            options = {option.arg: ast.literal_eval(option.value) for option in call.keywords if option.arg}
+            # A set has no order and 1e999 no spelling, so neither could be put on record.
+            is_plain = not any(isinstance(node, ast.Set) for node in ast.walk(call))
+            if is_plain and len(options) == len(call.keywords) and ast.literal_eval(repr(options)) == options:
+                return options
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        pass
+    raise UserError(
+        f"The options of {name} are not understood: {text}. Give each a name and a plain value, as in "
+        f"{name}(weight=0.3, mode='soft', layers=[4, 5])."
+    )
+
+
+def _existing(reference: str) -> Reference:
+    found = parse_reference(reference)
+    if not found.file.is_file():
+        raise UserError(f"{found.file} does not exist, so {found.name} cannot be loaded from it.")
+    return found
 
 
 def load_plugin(reference: str) -> Any:
-    file, name = _split(reference)
-    spec = importlib.util.spec_from_file_location(f"robustqa_plugin_{file.stem}", file)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    if not callable(getattr(module, name, None)):
-        raise UserError(f"{file} defines no function or class named {name}.")
-    return getattr(module, name)
+    """The function or class, with its options filled in."""
+    found = _existing(reference)
+    return _from_code(found.file.read_bytes(), found)
+
+
+def _from_code(code: bytes, reference: Reference) -> Any:
+    # The same code runs once, so that a loss and an architecture from one file know the same classes.
+    name = f"{_MODULE_PREFIX}{digest(code.hex())}"
+    if name not in sys.modules:
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(reference.file)
+        try:
+            exec(compile(code, module.__file__, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    if not callable(found := getattr(sys.modules[name], reference.name, None)):
+        raise UserError(f"{reference.file} defines no function or class named {reference.name}.")
+    if not reference.options:
+        return found
+    try:
+        inspect.signature(found).bind_partial(**reference.options)
+    except TypeError as error:
+        raise UserError(f"{reference.name} in {reference.file} does not take these options: it {error}.") from None
+    return partial(found, **reference.options)
+
+
+def _class_of(plugin: Any) -> type | None:
+    """The class behind what `load_plugin` gave, unless that is a function."""
+    found = plugin.func if isinstance(plugin, partial) else plugin
+    return found if isinstance(found, type) else None
 
 
 def plugin_digest(reference: str) -> str:
-    """Changes when the file does, so that an edited idea is not mistaken for the earlier one."""
-    file, name = _split(reference)
-    return digest(file_digest(file), name)
+    """Changes when the file or an option does, so that an edited idea is not mistaken for the earlier one."""
+    found = _existing(reference)
+    return digest(file_digest(found.file), found.call)
+
+
+def _own_traceback(error: BaseException) -> str | None:
+    """If the error arose in a user's file, its traceback from there on."""
+    step = error.__traceback__
+    while step:
+        if step.tb_frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX):
+            return "".join(traceback.format_exception(type(error), error, step))
+        if not step.tb_next and isinstance(error, SyntaxError) and step.tb_frame.f_code is _from_code.__code__:
+            return "".join(traceback.format_exception_only(error))
+        step = step.tb_next
+    return None

@@ -1,6 +1,6 @@
 """Padded tensors for some rows, and the cutting of a batch into pieces that fit in memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,6 +15,10 @@ class Batch:
     inputs: dict[str, Tensor]  # what any Hugging Face encoder takes: `model(**batch.inputs)` works
     lengths: np.ndarray  # kept on the host, so that reading them never waits for a GPU
     targets: dict[str, Tensor] = field(default_factory=dict)
+    # In training: the steps taken so far, all steps, and what --answers and --normalise put in the usual loss's place.
+    step: int = 0
+    total_steps: int = 1
+    criterion: Callable[[Tensor, "Batch"], Tensor] | None = None
 
     @classmethod
     def of(cls, encoding: Mapping[str, Tensor]) -> "Batch":
@@ -37,7 +41,7 @@ class Batch:
         inputs, targets = (
             {name: transfer(values, device) for name, values in group.items()} for group in (self.inputs, self.targets)
         )
-        return Batch(inputs, self.lengths, targets)
+        return replace(self, inputs=inputs, targets=targets)
 
 
 def transfer(values: Tensor, device: torch.device) -> Tensor:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model", "spm.model")
+_ARCHITECTURE = "robustqa_architecture"  # a key of config.json
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class ModelSource:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        path = self.folder / "config.json" if self.folder else _download(self.name, ("config.json",))
+        path = self._file("config.json")
         try:
             return dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
@@ -62,6 +63,14 @@ class ModelSource:
     @property
     def has_qa_head(self) -> bool:
         return any("ForQuestionAnswering" in name for name in self.config.get("architectures") or ())
+
+    @property
+    def architecture(self) -> dict[str, Any] | None:
+        """What --architecture has changed, if this is no plain Hugging Face model."""
+        return self.config.get(_ARCHITECTURE)
+
+    def _file(self, name: str) -> Path:
+        return self.folder / name if self.folder else _download(self.name, (name,))
 
     @property
     def has_tag_head(self) -> bool:

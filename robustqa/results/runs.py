@@ -21,6 +21,7 @@ RUN_VERSION = 1
 MANIFEST = "manifest.json"
 CHECKPOINT = "checkpoint"
 STATE = "state.safetensors"
+_PROGRESS, _PROGRESS_VERSION = "progress.json", 1
 
 
 def now() -> str:
@@ -45,6 +46,14 @@ def read_manifest(run: Path) -> dict[str, Any]:
     return read_versioned(run / MANIFEST, RUN_VERSION)
 
 
+def read_progress(run: Path) -> dict[str, Any] | None:
+    """The `step`, `total` and `seconds_left` that an unfinished training last noted."""
+    try:
+        return read_versioned(run / _PROGRESS, _PROGRESS_VERSION)
+    except (UserError, OSError):
+        return None
+
+
 def start_manifest(run: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any]) -> None:
     start = {"name": name, "status": "unfinished", "fingerprint": digest(identity)}
     write_versioned(run / MANIFEST, RUN_VERSION, {**start, **provenance(), **identity, **details})
@@ -63,6 +72,10 @@ class Run:
     def state(self) -> Path:
         return self.folder / STATE
 
+    def _note_progress(self, step: int, total: int, seconds_left: float) -> None:
+        progress = {"step": step, "total": total, "seconds_left": round(seconds_left)}
+        write_versioned(self.folder / _PROGRESS, _PROGRESS_VERSION, progress)
+
     def record_training(self, results: Mapping[str, Any]) -> None:
         """Training is over, though its command may still have an evaluation to do."""
         self._update(status="trained", results=results)
@@ -75,6 +88,7 @@ class Run:
         if status != "unfinished":
             _delete(_previous(self.state))
             _delete(self.state)
+            _delete(self.folder / _PROGRESS)
 
 
 def numbered_runs(save_dir: Path, name: str) -> dict[int, Path]:
