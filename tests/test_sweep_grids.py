@@ -163,3 +163,44 @@ def test_the_estimate_counts_tokens_and_says_what_it_rests_on(dry_run, tmp_path)
         write_versioned(tmp_path / "save" / name / "manifest.json", 1, {"finished": finished, "results": results})
     printed = dry_run(f"{TRAIN}num-epochs = 1000")
     assert "40 tokens a second in training, measured by 1 finished run(s)" in printed and "(cuda)" in printed
+
+
+IDEAS = "def mine(model, batch, weight=1, layers=None): ...\ndef other(model, batch): ...\n"
+
+
+def test_an_axis_runs_over_a_plug_ins_options_or_over_plug_ins(dry_run, tmp_path):
+    for file in ("ideas.py", "more.py"):
+        (tmp_path / file).write_text(IDEAS)
+    printed = dry_run(
+        '[cells."at {weight}"]\nscript = "train"\naxes.weight = [0.1, 0.3]\n'
+        "loss = \"ideas.py:mine(weight={weight}, layers={'top': 2})\"\n"
+        '[cells."{loss}"]\nscript = "train"\n'
+        'axes.loss = ["ideas.py:mine(weight=2)", "ideas.py:other", "more.py:other"]\n'
+        '[cells."after {idea}"]\nscript = "adapt"\nmodel = "@{idea}"\naxes.idea = ["ideas.py:mine(weight=2)"]\n'
+    )
+    first, second, third, *_ = commands(printed, "--do-train")
+    assert first["loss"] == f"{tmp_path / 'ideas.py'}:mine(layers={{'top': 2}}, weight=0.1)"
+    assert second["loss"].endswith("weight=0.3)") and third["run-name"].startswith("mine-weight-2-")
+    assert "# after mine weight=2\n" in printed
+
+
+def test_a_plug_in_is_known_by_its_content_and_options_from_any_folder(dry_run, tmp_path, monkeypatch):
+    def name(options="weight=1, layers=2"):
+        return commands(dry_run(f'{TRAIN}loss = "ideas.py:mine({options})"'), "--do-train")[0]["run-name"]
+
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    first = name()
+    monkeypatch.chdir(tmp_path)
+    assert name() == name("layers = 2,weight=1") == first != name("weight=2, layers=2")
+    (tmp_path / "ideas.py").write_text(f"{IDEAS}# edited")
+    assert name() != first
+
+
+@pytest.mark.parametrize(
+    ("reference", "message"),
+    [("ideas.py:gone", "named gone"), ("ideas.py:mine(wait=1)", "wait"), ("ideas.py:mine(1)", "not understood")],
+)
+def test_a_wrong_plug_in_stops_the_dry_run(refusal, flags, tmp_path, reference, message):
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    (tmp_path / "grid.toml").write_text(f'{TRAIN}loss = "{reference}"')
+    assert message in refusal("sweep.py", tmp_path / "grid.toml", *flags, "--dry-run")

@@ -57,7 +57,7 @@ class Pipeline:
         place, flags = f"{self.profile.path}, `{name}`", dict(table)
         if name in self.plan.entries or not re.fullmatch(r"\w[\w .,=+-]*", name):
             raise UserError(f"{place}: a job needs a name of its own, in letters, digits and dashes. Rename it.")
-        script = _script_of(flags, SCRIPTS, place)
+        script = _script_of(flags, SCRIPTS, place, self.profile.path.parent)
         del flags["script"]
         twin = self.plan.entries.get(name.removesuffix("-data") if name.endswith("-data") else f"{name}-data")
         if script == "aug" and twin and twin.script == "aug":
@@ -84,7 +84,8 @@ class Pipeline:
             max_steps=given.max_steps,
             precision=given.precision,
         )
-        self.plan.entries[name] = Entry(name, script, flags, {}, (), answer_test, scored, place, evaluation)
+        folder = self.profile.path.parent
+        self.plan.entries[name] = Entry(name, script, flags, {}, (), answer_test, scored, place, evaluation, folder)
         self.plan.check(name)
 
         if scored:

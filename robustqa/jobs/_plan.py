@@ -1,6 +1,5 @@
 """The plan: it turns the tables of a grid or of a profile into jobs, and checks them before anything runs."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,6 +10,7 @@ from robustqa.augment.methods import AugmentSettings
 from robustqa.data._layout import COURSE_INDOMAIN, DEV, TEST, TRAIN
 from robustqa.data.readers import find_dataset, inspect_file, visible_files
 from robustqa.errors import UserError
+from robustqa.jobs._code import as_written, find_code, is_code, readable
 from robustqa.jobs._commands import content_of
 from robustqa.jobs.flags import Parse, checked, script_defaults
 from robustqa.jobs.grid import ANSWERING, Entry, Settings, suggestion
@@ -32,7 +32,10 @@ _MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher")
 _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
 # A training cell is two jobs, so that other questions to answer never cost a second training.
 _EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file")
-_ALSO_FOR_EVALUATION = ("task", "language", "decoder", "max-answer-length", "device", "precision", "piece-tokens")
+_ALSO_FOR_EVALUATION = (
+    *("task", "language", "decoder", "max-answer-length", "abstain", "no-abstain", "null-threshold"),
+    *("device", "precision", "piece-tokens"),
+)
 
 
 @dataclass
@@ -80,6 +83,7 @@ class Plan:
             if entry.script in TRAINING and settings.max_steps is not None:
                 cap = checked(entry.script, unparsed | {"max-steps": settings.max_steps}, self.parse)["max-steps"]
                 flags["max-steps"] = min(cap, flags.get("max-steps", cap))
+            flags |= {flag: find_code(value, entry.folder) for flag, value in flags.items() if is_code(value)}
             if self.loads_code and not _is_own(entry.script):
                 _check_method(entry.script, flags)
         except UserError as error:
@@ -203,7 +207,8 @@ class Plan:
         place = home.key if home else name if name and answers else None  # so `final` is never the folder of `vote`
         key = digest("own" if _is_own(script) else script, recipe, [*map(self._content_of, inputs)], place)[:8]
         seed = f", seed {flags['seed']}" if "seed" in flags else ""
-        label = f"{home.label} on {flags['eval-dir'].name}" if home else entry.label + seed
+        label = readable(entry.label, entry.axes.values()) + seed
+        label = f"{home.label} on {flags['eval-dir'].name}" if home else label
         return Job(key, label, script, flags, inputs, home, hardware, name)
 
     def _hardware(self, script: str, flags: Mapping[str, Any]) -> list[str]:
@@ -254,7 +259,7 @@ def _has_labels(files: Sequence[Path]) -> bool:
 
 
 def _stand_in(value: Any) -> Any:
-    return f"@{value.key}" if isinstance(value, Job) else None if isinstance(value, Path) else value
+    return f"@{value.key}" if isinstance(value, Job) else None if isinstance(value, Path) else as_written(value)
 
 
 def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
@@ -267,7 +272,7 @@ def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
                 if not item.exists():
                     raise UserError(f"{item} does not exist. Paths of data start from --data-dir.")
                 yield item
-            elif isinstance(item, str) and re.search(r"\.py:\w+$", item):
+            elif is_code(item):
                 yield plugin_digest(item)
 
 
@@ -282,7 +287,6 @@ def _check_method(script: str, flags: Mapping[str, Any]) -> None:
 
         known = {name for method in METHODS for name in _all_options(method, {})}
         _all_options(flags.get("method", "pcl"), {name: named[name] for name in known if name in named})
-    if script == "train" and "loss" in flags:
-        load_plugin(flags["loss"])
-    elif ".py:" in _augmentation(flags):
-        load_plugin(_augmentation(flags))
+    for flag, value in flags.items():
+        if is_code(value) or (script == "train" and flag in ("loss", "architecture", "learner")):
+            load_plugin(value)

@@ -9,6 +9,7 @@ from robustqa.cli import steps
 from robustqa.data._layout import SAMPLE
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
+from robustqa.jobs._code import readable
 from robustqa.jobs.grid import _find, _multiply, _read
 
 Table = dict[str, Any]
@@ -59,7 +60,10 @@ def _tables(section: Table, place: str) -> dict[str, Table]:
         flags, axes = {key: value for key, value in table.items() if key != "axes"}, table.get("axes", {})
         if not isinstance(axes, dict):
             raise UserError(f"{place}: an axis is written as `axes.lr = [1e-5, 3e-5]`.")
-        for label, filled, _ in _multiply(name, flags, axes, own, place):
+        for label, filled, point in _multiply(name, flags, axes, own, place):
+            label = readable(label, point.values())
+            if str(filled.get("model")).startswith("@"):
+                filled["model"] = readable(filled["model"], point.values())
             if found.setdefault(label, filled) is not filled:
                 raise UserError(f"{place}: `{label}` is there twice. Put each axis in the name as {{axis}}.")
     if shared and not found:

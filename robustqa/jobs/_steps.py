@@ -40,7 +40,7 @@ def run_step(file: Path, flags: Namespace, parse: Parse, jobs: Part | None = Non
         return _run(file, pipeline, jobs, then)
     pipeline.save_dir.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(pipeline.save_dir / ".pipeline.lock", blocking=False):
+        with FileLock(pipeline.save_dir / ".pipeline.lock", timeout=2):  # status.py takes it for a moment
             _run(file, pipeline, jobs, then)
     except Timeout:
         raise UserError(f"Another pipeline is at work in {pipeline.save_dir}. Wait, or change --save-dir.") from None

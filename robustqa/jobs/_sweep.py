@@ -2,11 +2,13 @@
 
 import logging
 from argparse import Namespace
+from collections import Counter
 from dataclasses import fields, replace
 from typing import Any
 
 from robustqa.errors import UserError
 from robustqa.jobs import ledger, summary
+from robustqa.jobs._code import readable
 from robustqa.jobs._commands import spell
 from robustqa.jobs._plan import Plan
 from robustqa.jobs.estimate import estimate
@@ -29,6 +31,7 @@ class Sweep:
         settings = replace(grid.settings, **{name: value for name, value in given.items() if value is not None})
         self.grid = _with_wordnet(grid) if flags.no_backtranslation else grid
         self.cells = Plan(settings, flags.data_dir, parse, self.grid.entries).all_cells()
+        self._shorten_names()
         if flags.no_backtranslation:
             self.cells = [
                 replace(cell, label=_renamed(cell.label), axes={axis: _renamed(at) for axis, at in cell.axes.items()})
@@ -69,6 +72,14 @@ class Sweep:
             raise UserError(
                 f"{failed} failed, which held up {waiting} other job(s). The same command tries only those."
             )
+
+    def _shorten_names(self) -> None:
+        """A row does not show the file of a user's code, unless only that tells it from another row."""
+        names = {cell.label: readable(cell.label, cell.axes.values()) for cell in self.cells}
+        times = Counter(names.values())
+        names = {label: name if times[name] == 1 else label for label, name in names.items()}
+        self.cells = [replace(cell, label=names[cell.label]) for cell in self.cells]
+        self.grid = replace(self.grid, baseline=self.grid.baseline and names[self.grid.baseline])
 
     def _workers(self) -> list[Worker]:
         flags = self.flags

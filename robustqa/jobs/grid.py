@@ -13,6 +13,7 @@ from typing import Any
 from robustqa.cli import scripts_folder
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
+from robustqa.jobs._code import find_file
 from robustqa.jobs.job import _flat
 from robustqa.storage import check_version
 
@@ -20,7 +21,7 @@ GRID_VERSION = 1
 SCRIPTS = ("aug", "aug_context", "tapt", "train", "evaluate", "adapt", "ensemble", "ensemble_weighted")
 ANSWERING = SCRIPTS[3:]  # those that can be a cell
 _MOST_POINTS = 10_000  # at a minute each, they would take a week
-_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_PLACEHOLDER = re.compile(r"\{([^{}:]*)\}")  # with a colon, it is a dict among a plug-in's options
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Entry:
     is_cell: bool
     place: str  # for messages
     evaluation: Mapping[str, Any] = field(default_factory=dict)  # more flags, for scoring the model that it makes
+    folder: Path = Path()  # of its file
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,7 @@ def _entries(path: Path, content: Mapping[str, Any], section: str, defaults: Map
         place, is_cell = f'{path}, [{section}."{name}"]', section == "cells"
         if not isinstance(table, dict):
             raise UserError(f"{path}: `{name}` stands directly under [{section}]. Start a [{section}.NAME] first.")
-        script = _script_of(table, ANSWERING if is_cell else SCRIPTS, place)
+        script = _script_of(table, ANSWERING if is_cell else SCRIPTS, place, path.parent)
         merged = defaults.get(script, {}) | table
         _check({key: merged[key] for key in _ENTRY if key in merged}, _ENTRY, place)
         if "answer-test" in merged and not is_cell:
@@ -158,18 +160,18 @@ def _entries(path: Path, content: Mapping[str, Any], section: str, defaults: Map
             raise UserError(f"{place}: a seed is not a flag or an axis here. Write `seeds = [1, 2]`.")
         seeds, answer_test = merged.get("seeds", ()), merged.get("answer-test", False)
         for label, filled, point in _multiply(name, flags, axes, table, place):
-            yield Entry(label, script, filled, point, seeds, answer_test, is_cell, place)
+            yield Entry(label, script, filled, point, seeds, answer_test, is_cell, place, folder=path.parent)
 
 
-def _script_of(table: Mapping[str, Any], allowed: Sequence[str], place: str) -> str:
+def _script_of(table: Mapping[str, Any], allowed: Sequence[str], place: str, folder: Path) -> str:
     """One of ours by its name, or the user's own by its file."""
     script = str(table.get("script"))
     if script.removesuffix(".py") in allowed:
         return script.removesuffix(".py")
     if script.endswith(".py") and script.removesuffix(".py") not in SCRIPTS:
-        if not Path(script).is_file():
-            raise UserError(f"{place}: {script} does not exist. Paths of code start from the working directory.")
-        return script
+        if not Path(file := find_file(script, folder)).is_file():
+            raise UserError(f"{place}: {script} does not exist, from the working directory or from {folder}.")
+        return file
     found = f"not {script!r}" if "script" in table else "and is missing"
     raise UserError(f"{place}: `script` must be one of {', '.join(allowed)}, or your own FILE.py, {found}.")
 

@@ -18,6 +18,7 @@ from filelock import FileLock
 from robustqa.cli import scripts_folder
 from robustqa.errors import UserError
 from robustqa.jobs import _upgrade
+from robustqa.jobs._code import as_written
 from robustqa.jobs._commands import Command, content_of
 from robustqa.jobs.flags import program, words
 from robustqa.jobs.job import AUGMENTING, TRAINING, Job, _is_own, data_files
@@ -52,6 +53,11 @@ def name_of(job: Job, save_dir: Path) -> str:
     return f"{slug or Path(job.script).stem}-{job.key}"
 
 
+def read_entries(file: Path) -> dict[str, dict[str, Any]]:
+    """What a job's file holds: an entry for each set of inputs that it has run on."""
+    return read_versioned(file, _VERSION)["commands"] if file.exists() else {}
+
+
 def survey(jobs: list[Job], save_dir: Path, known: Mapping[Job, Product] | None = None) -> dict[Job, Product]:
     """Each job's state, beside those that are `known` already. It writes nothing."""
     products = dict(known or {})
@@ -78,10 +84,11 @@ class _Record:
         self.job, self.products, self.save_dir = job, products, save_dir
         self.stem = name_of(job, save_dir)
         self.file = save_dir / LEDGERS / f"{self.stem}.json"
-        self.entries = read_versioned(self.file, _VERSION)["commands"] if self.file.exists() else {}
+        self.entries = read_entries(self.file)
         self.waits = any(products[parent].due for parent in job.parents)
         inputs = [*job.inputs, *(path for parent in job.parents for path in products[parent].outputs)]
-        without_paths = [str(word) for word in self._command(self.stem, first=()) if not isinstance(word, Path)]
+        recipe = self._command(self.stem, first=())
+        without_paths = [str(as_written(word)) for word in recipe if not isinstance(word, Path)]
         self.key = "" if self.waits else digest(without_paths, [*map(content_of, inputs)])
         self.entry: dict[str, Any] = next((item for item in self.entries.values() if item["key"] == self.key), {})
         self.name = self.entry.get("name") or job.name or self.stem  # an interrupted run keeps its name
