@@ -27,7 +27,7 @@ def main() -> None:
 
     scores = {"Before": before.scores.overall, "After": after.scores.overall} if before else {}
     remarks = [f"{when} adaptation: F1 {score.f1:.2f}, EM {score.em:.2f}" for when, score in scores.items()]
-    util.publish(after, flags.save_dir, flags.sub_file, remarks)
+    util.publish(after, flags.save_dir, flags.sub_file, remarks, flags.eval_dir, before)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cache
@@ -64,6 +65,7 @@ positive = _number(int, "a whole number above 0", lambda value: value > 0)
 count = _number(int, "a whole number, 0 or more", lambda value: value >= 0)
 amount = _number(float, "a number, 0 or more", lambda value: value >= 0)
 share = _number(float, "a number from 0 to below 1", lambda value: 0 <= value < 1)
+_decay = _number(float, "a number above 0, up to 1", lambda value: 0 < value <= 1)
 seed = _number(int, "a whole number from 0 to 4294967295", lambda value: 0 <= value < 2**32)
 
 
@@ -132,7 +134,15 @@ def _task(add: Callable[..., object]) -> None:
     add("--task", choices=["qa", "ner"], default="qa", help="ner tags the words of CoNLL files")
 
 
+class _TrustCode(argparse.Action):
+    """It sets a variable, which reaches wherever a model is loaded, and the commands that this one starts."""
+
+    def __call__(self, *_: Any, **__: Any) -> None:
+        os.environ["ROBUSTQA_TRUST_CODE"] = "1"
+
+
 def _device(add: Callable[..., object]) -> None:
+    add("--trust-code", action=_TrustCode, nargs=0, help="run the --architecture code that came with someone's model")
     add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
 
 
@@ -222,14 +232,18 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add = parser.group("method")
     add("--reinit-layers", type=count, default=0, help="re-initialise this many top blocks first")
     add("--freeze-layers", type=count, help="leave the embeddings and this many bottom blocks as they are")
+    add("--layer-decay", type=_decay, help="each block learns at this share of the rate of the block above it")
     add(
         "--answers",
         choices=["labelled", "all", "best"],
         help="train on the labelled place (default), on all places where the answer stands, or on the likeliest",
     )
     add("--normalise", choices=["window", "question"], help="a softmax for each window (default), or over all of them")
-    add("--loss", metavar="FILE.py:NAME", help="your own (model, batch) -> scalar")
     add("--new-head", action="store_true", help="ner: replace the model's tagging head by one for the data's tags")
+    add = parser.group("your own idea, which may take options, as in 'FILE.py:NAME(weight=0.3)'")
+    add("--loss", metavar="FILE.py:NAME", help="a function (model, batch) that gives the loss, or its terms by name")
+    add("--architecture", metavar="FILE.py:NAME", help="a function that changes the model; it is saved with the run")
+    add("--learner", metavar="FILE.py:NAME", help="a subclass of robustqa.Learner, which turns batches into updates")
     add = parser.group("xTune")
     add("--xtune", choices=["noise", "paraphrase", "codeswitch"], help="ask for the same answer on this view")
     add("--xtune-teacher", metavar="RUN", help="stage 2: the run of stage 1, with --model the same as there")
@@ -245,8 +259,12 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     for_questions = ("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions")
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")
-    if (flags.answers or flags.normalise) and (flags.loss or flags.xtune):
-        parser.error("--answers and --normalise choose the loss, and so do --loss and --xtune: leave out one of them")
+    if flags.task == "ner" and flags.architecture:
+        parser.error("--architecture is for questions, not --task ner")
+    if flags.architecture and not flags.do_train:
+        parser.error("--architecture needs --do-train: a trained run brings its own")
+    if (flags.answers or flags.normalise) and flags.xtune:
+        parser.error("--answers and --normalise choose the loss, and so does --xtune: leave out one of them")
     if flags.xtune and (flags.loss or flags.one_variant):
         parser.error("--xtune has its own loss and its own use for variants: leave out --loss and --one-variant")
     if flags.xtune_teacher and not flags.xtune:

@@ -22,7 +22,7 @@ import robustqa as rq
 import util
 
 # A run resumes only if these flags are unchanged. Add here any flag of your own that changes the weights.
-METHOD_FLAGS = ("reinit_layers", "freeze_layers", "one_variant", "domain_rates", "answers", "normalise")
+METHOD_FLAGS = ("reinit_layers", "freeze_layers", "layer_decay", "one_variant", "domain_rates", "answers", "normalise")
 
 
 def recipe_for_questions(flags: Namespace, model: str, evaluator: rq.Evaluator) -> rq.Recipe:
@@ -62,9 +62,11 @@ def recipe_for_questions(flags: Namespace, model: str, evaluator: rq.Evaluator) 
 def train(flags: Namespace, evaluator: rq.Evaluator, to_answer: Sequence[Any]) -> None:
     make_recipe = evaluator.kind.recipe or recipe_for_questions  # any other --task brings a recipe of its own
     recipe = make_recipe(flags, flags.model or args.BASE_MODEL, evaluator)
+    recipe = recipe.with_architecture(flags.architecture, flags.seed)
     # A resumed run loads its own weights over those that are drawn here.
     recipe.edit_blocks(reinitialise_top=flags.reinit_layers, freeze_bottom=flags.freeze_layers, seed=flags.seed)
-    recipe = recipe.with_loss(flags.loss, flags.seed)
+    recipe = recipe.with_loss(flags.loss, flags.seed).with_learner(flags.learner, flags.layer_decay)
+    recipe = recipe.for_tensorboard(evaluator, flags.train_dir, flags.val_dir, flags.save_dir)
 
     settings, method = args.settings(flags, rq.TrainSettings), args.given(flags, *METHOD_FLAGS)
     files = rq.find_datasets(flags.train_dir, flags.train_datasets)
@@ -76,23 +78,29 @@ def train(flags: Namespace, evaluator: rq.Evaluator, to_answer: Sequence[Any]) -
             util.log.warning(warning)
         recipe.train(run, settings, flags.save_seconds)
         if flags.do_eval:  # inside the run, so that an interruption here does not cost the training
-            evaluate(evaluator, run.folder, to_answer, run.folder, flags.sub_file)
+            evaluate(evaluator, run.folder, to_answer, run.folder, flags.sub_file, flags.eval_dir)
 
 
 def evaluate(
-    evaluator: rq.Evaluator, model: str | Path, to_answer: Sequence[Any], save_dir: Path, sub_file: str
+    evaluator: rq.Evaluator,
+    model: str | Path,
+    to_answer: Sequence[Any],
+    save_dir: Path,
+    sub_file: str,
+    data_dir: Path | None = None,
 ) -> None:
-    util.publish(evaluator.evaluate(rq.find_model(model), to_answer, save_dir), save_dir, sub_file)
+    util.publish(evaluator.evaluate(rq.find_model(model), to_answer, save_dir), save_dir, sub_file, data_dir=data_dir)
 
 
 def main() -> None:
     flags = args.train(__doc__)
+    util.check_plugins(flags.architecture, flags.loss, flags.learner)
     to_answer = util.data_to_answer(flags) if flags.do_eval else []
     evaluator = util.evaluator(flags)
     if flags.do_train:
         train(flags, evaluator, to_answer)
     else:
-        evaluate(evaluator, flags.model or flags.save_dir, to_answer, flags.save_dir, flags.sub_file)
+        evaluate(evaluator, flags.model or flags.save_dir, to_answer, flags.save_dir, flags.sub_file, flags.eval_dir)
 
 
 if __name__ == "__main__":

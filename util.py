@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 import args
 import robustqa as rq
-from robustqa import _interruptions, _tasks
+from robustqa import _interruptions, _tasks, plugins
 from robustqa._parent import end_with_launcher
 from robustqa.errors import is_out_of_memory
 from robustqa.progress import is_first_process
@@ -84,12 +84,31 @@ def data_to_answer(flags: argparse.Namespace) -> list[Any]:
     return _tasks.read_to_answer(flags.task, flags)
 
 
-def publish(result: Any, save_dir: Path, sub_file: str, remarks: Iterable[object] = ()) -> None:
-    """Save an evaluation and its --sub-file, and put its scores, after any `remarks`, in the split's log."""
+def check_plugins(*references: str | None) -> None:
+    """Load the user's files now, so that a mistake in one does not wait for the data and the model."""
+    for reference in filter(None, references):
+        plugins.load_plugin(reference)
+
+
+def publish(
+    result: Any,
+    save_dir: Path,
+    sub_file: str,
+    remarks: Iterable[object] = (),
+    data_dir: Path | None = None,
+    before: Any = None,
+) -> None:
+    """Save an evaluation and its --sub-file, and put its scores, after any `remarks`, in the log and in TensorBoard.
+
+    There, the `data_dir` of its questions names the tags, and an adapted system's curve starts `before` it adapted.
+    """
+    from robustqa.training._comparison import show_result  # it needs torch, which --help does without
+
     log_to(save_dir / f"log_{'validation' if result.scores else 'test'}.txt")
     for remark in remarks:
         log.info(remark)
     _tasks.publish(result, save_dir, sub_file)
+    show_result(result, save_dir, data_dir, before)
 
 
 def run(main: Callable[[], object]) -> None:
@@ -105,7 +124,7 @@ def run(main: Callable[[], object]) -> None:
     signal.signal(signal.SIGTERM, _interruptions.interrupt)
     try:
         end_with_launcher()
-        main()
+        _with_own_tracebacks(main)
         sys.stdout.flush()  # here, where a failure still gets its one line
     except rq.UserError as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))
@@ -128,6 +147,16 @@ def run(main: Callable[[], object]) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a launcher may pass the same interruption on again
         print(_interruptions.MESSAGE, file=sys.stderr)
         sys.exit(_interruptions.STATUS)
+
+
+def _with_own_tracebacks(main: Callable[[], object]) -> None:
+    """A mistake in the user's own file is shown as Python would show it, without our frames above it."""
+    try:
+        main()
+    except Exception as error:
+        if isinstance(error, rq.UserError) or is_out_of_memory(error) or not (own := plugins._own_traceback(error)):
+            raise
+        sys.exit(own.rstrip())
 
 
 def _discard_output() -> None:

@@ -33,6 +33,7 @@ from .jobs._profile import profile_text as profile_text
 from .jobs._steps import plan_steps as plan_steps
 from .jobs._steps import run_step as run_step
 from .jobs._sweep import Sweep as Sweep
+from .models.forward import apply_head as apply_head
 from .models.forward import encode as encode
 from .models.forward import span_head as span_head
 from .models.hardware import choose_hardware as choose_hardware
@@ -48,6 +49,7 @@ from .results.metrics import log_scores as log_scores
 from .results.metrics import score as score
 from .results.uploads import trace_upload as trace_upload
 from .training.leakage import screen_questions as screen_questions
+from .training.learner import Learner as Learner
 from .training.qa import span_cross_entropy as span_cross_entropy
 from .training.recipe import Recipe as Recipe
 from .training.recipe import mlm_recipe as mlm_recipe

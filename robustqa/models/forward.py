@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from transformers.modeling_outputs import BaseModelOutputWithPoolingAndCrossAttentions
 
 from robustqa.data.batches import Batch
+from robustqa.models._architecture import changes_of
 from robustqa.models.packing import encode_packed, packs
 
 MASKED = -1e4  # a logit that softmax turns into 0; finite, so that 0 * log 0 is 0
@@ -30,16 +31,16 @@ class _Given(nn.Module):
         return self.output
 
 
-def apply_head(model: PreTrainedModel, states: Tensor) -> Any:
+def apply_head(model: PreTrainedModel, states: Tensor, batch: Batch | None = None) -> Any:
     """The model's usual output for these encoder states, whatever its head's layers are called."""
     shell = copy.copy(model)
     shell._modules = {**model._modules, model.base_model_prefix: _Given(states)}
-    return shell.forward()
+    return shell(**batch.inputs) if batch and changes_of(model) else shell.forward()
 
 
 def span_head(model: PreTrainedModel, states: Tensor, batch: Batch) -> Tensor:
     """Start and end logits from encoder states: [rows, 2, width] in fp32, with padding masked."""
-    return _stacked(apply_head(model, states), batch)
+    return _stacked(apply_head(model, states, batch), batch)
 
 
 def span_logits(model: PreTrainedModel, batch: Batch) -> Tensor:

@@ -14,6 +14,7 @@ import transformers
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, first_line
+from robustqa.models._architecture import changes_of, restore, save_changed, saved_changes
 from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, _find_again, _is_absolute, find_model
 from robustqa.results.runs import CHECKPOINT
 from robustqa.storage import SCRATCH_SUFFIX, commit
@@ -70,7 +71,35 @@ def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Seq
         raise UserError(f"{source.name} is an encoder-decoder. Choose an encoder, such as DistilBERT or RoBERTa.")
     transformers.logging.disable_progress_bar()
     tokenizer = load_tokenizer(source)
+    if source.architecture:
+        return _load_changed(source, head, seed, tokenizer)
+    model, report = _from_pretrained(source, head, seed, labels)
+    _refuse_dropped(source, model, report["unexpected_keys"])
+    fresh = frozenset(report["missing_keys"])
+    if lost := sorted(name for name in fresh if name.startswith(f"{model.base_model_prefix}.") and "pool" not in name):
+        raise UserError(f"{source.name} lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
+    return Loaded(model.eval(), tokenizer, fresh)
+
+
+def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenizer) -> Loaded:
+    """The architecture was written for a QA model. So that is built first, and any other head gets its encoder."""
+    if head == "ner":
+        raise UserError(f"{source.name} has an architecture for answering questions. Tag with a plain model.")
+    changes = saved_changes(source)
+    changed = restore(_from_pretrained(source, "qa", seed)[0], changes, source)
+    if head != "mlm":
+        return Loaded(changed if head == "qa" else changed.base_model, tokenizer, frozenset())
+    model, report = _from_pretrained(source, head, seed)
+    setattr(model, model.base_model_prefix, changed.base_model)
+    model.config = changed.config
+    model.tie_weights()
+    fresh = frozenset(name for name in report["missing_keys"] if not name.startswith(f"{model.base_model_prefix}."))
+    return Loaded(model.eval(), tokenizer, fresh)
+
+
+def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence[str] = ()) -> tuple[Any, Any]:
     options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True, **_NO_REMOTE_CODE}
+    options["ignore_mismatched_sizes"] = bool(source.architecture)  # its weights are loaded again after the change
     if labels:
         numbers = {label: number for number, label in enumerate(labels)}
         options |= {"id2label": dict(enumerate(labels)), "label2id": numbers, "ignore_mismatched_sizes": True}
@@ -82,11 +111,7 @@ def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Seq
                 model.classifier.reset_parameters()
     except Exception as error:  # each weight format has errors of its own
         raise UserError(f"The model {source.name} does not load: {first_line(error)}") from error
-    _refuse_dropped(source, model, report["unexpected_keys"])
-    fresh = frozenset(report["missing_keys"])
-    if lost := sorted(name for name in fresh if name.startswith(f"{model.base_model_prefix}.") and "pool" not in name):
-        raise UserError(f"{source.name} lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
-    return Loaded(model.eval(), tokenizer, fresh)
+    return model, report
 
 
 def _refuse_dropped(source: ModelSource, model: PreTrainedModel, unused: Iterable[str]) -> None:
@@ -154,7 +179,10 @@ def save_model(model: PreTrainedModel, tokenizer: Tokenizer, folder: Path) -> No
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         try:
-            model.save_pretrained(scratch)
+            if changes_of(model):
+                save_changed(model, scratch)
+            else:
+                model.save_pretrained(scratch)
             tokenizer.save_pretrained(scratch)
         except Exception as error:  # the Rust writers do not raise OSError for a full disk
             raise UserError(f"{folder} could not be written: {first_line(error)}") from error

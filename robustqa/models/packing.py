@@ -17,6 +17,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from robustqa.data.batches import Batch, transfer
+from robustqa.models._architecture import needs_whole_rows
 from robustqa.models._blocks import run_blocks, stock_blocks
 from robustqa.models._kernels import fuses_attention
 from robustqa.models.dropout import _kept
@@ -44,7 +45,7 @@ class Packing:
 
 def enable_packing(model: PreTrainedModel) -> None:
     """Let `encode_packed` run this model, if its type allows. Called in the usual way, it works as before."""
-    if model.config.model_type in PACKABLE:
+    if model.config.model_type in PACKABLE and not needs_whole_rows(model):
         AttentionInterface.register(NAME, _attention)
         AttentionMaskInterface.register(NAME, sdpa_mask)
         model.set_attn_implementation(NAME)

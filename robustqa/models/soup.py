@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from robustqa.errors import UserError
+from robustqa.models._architecture import changes_of
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, _load_error, load_trained, save_model
 from robustqa.models.sources import ModelSource, _find_again, find_model
@@ -34,7 +35,8 @@ def average_weights(sources: Sequence[ModelSource], shares: Sequence[float]) -> 
         other, so_far = load_trained(source), so_far + share
         theirs = dict(other.model.named_parameters())
         shapes = [{name: weight.shape for name, weight in weights.items()} for weights in (ours, theirs)]
-        if shapes[0] != shapes[1] or other.tokenizer.get_vocab() != mean.tokenizer.get_vocab():
+        code = [[(change.code, change.reference.call) for change in changes_of(one.model)] for one in (mean, other)]
+        if shapes[0] != shapes[1] or code[0] != code[1] or other.tokenizer.get_vocab() != mean.tokenizer.get_vocab():
             raise UserError(
                 f"{source.name} and {sources[0].name} differ in their layers or vocabulary, so their weights cannot "
                 "be averaged. Use ensemble.py, which votes on answers."

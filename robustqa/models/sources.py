@@ -56,8 +56,8 @@ class ModelSource:
         """Changes with the weights, the settings or the tokenizer, and not with the folder's place."""
         if self.folder is None:
             return digest(self.config, file_digest(_download(self.name, WEIGHT_FILES)))
-        patterns = ("*.safetensors", "pytorch_model*.bin", "tokenizer_config.json", *TOKENIZER_FILES)
-        files = sorted(path for pattern in patterns for path in self.folder.glob(pattern))
+        patterns = ("*.safetensors", "pytorch_model*.bin", "tokenizer_config.json", "architecture_*.py")
+        files = sorted(path for pattern in (*patterns, *TOKENIZER_FILES) for path in self.folder.glob(pattern))
         return digest(self.config, [file_digest(path) for path in files])
 
     @property

@@ -46,6 +46,13 @@ def freeze(model: PreTrainedModel, bottom: int, reinitialised: int = 0) -> None:
     nn.ModuleList([embeddings, *list(blocks)[:bottom]]).requires_grad_(False)
 
 
+def _depths(model: PreTrainedModel) -> dict[nn.Parameter, int]:
+    """How far below the top block each weight lies. The embeddings are one below the bottom block."""
+    embeddings = getattr(model.base_model, "embeddings", None) or model.get_input_embeddings()
+    downwards = [*reversed(transformer_blocks(model)), embeddings]
+    return {parameter: depth for depth, module in enumerate(downwards) for parameter in module.parameters()}
+
+
 def copy_encoder(source: PreTrainedModel, target: PreTrainedModel) -> None:
     """Put `source`'s encoder under `target`'s head."""
     target.base_model.load_state_dict(source.base_model.state_dict())

@@ -1,41 +1,54 @@
 """Refuse to train a model that its checkpoint would not give back.
 
-A checkpoint holds a config and weights. Hooks, wrappers and extra layers that a user's code adds are not in it.
+A checkpoint holds a config, weights and the code of --architecture. What any other code adds to the model is not in it.
 """
 
+import logging
 from dataclasses import replace
-from typing import Any
 
 import torch
 
+from robustqa.data.batches import Batch
 from robustqa.errors import UserError
+from robustqa.models._architecture import apply, changes_of, needs_whole_rows, plain_class, plain_config
 from robustqa.models._blocks import _untouched
 from robustqa.models.loading import _NO_REMOTE_CODE
 from robustqa.training.learner import Learner
+
+log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4  # on logits; both models run in fp32 and without dropout, so they differ by far less
 
 
 def check_saveable(learner: Learner) -> None:
-    loss_is_ours = getattr(learner.task.loss, "__module__", "").startswith("robustqa.")
-    if loss_is_ours and all(map(_untouched, learner.model.modules())):
+    is_ours = not learner.task.has_own_loss and type(learner) is Learner and not changes_of(learner.model)
+    if is_ours and all(map(_untouched, learner.model.modules())):
         return
     if difference := _difference_after_loading(learner):
         raise UserError(
-            f"The saved model would not be the one in training: {difference}. A checkpoint holds only the plain "
-            "model, so train its own weights, and keep layers that only the loss needs in the loss's class."
+            f"The saved model would not be the one in training: {difference}. Change the model only with "
+            "--architecture, and make all that you add a module, parameter or buffer of the model."
         )
 
 
 @torch.no_grad()
 def _difference_after_loading(learner: Learner) -> str | None:
     model, task, hardware = learner.model, learner.task, learner.hardware
-    plain: Any = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers."))
-    config = type(model.config).from_dict(model.config.to_dict())
+    if needs_whole_rows(model) and not changes_of(model):
+        return None  # TAPT saves a changed encoder by putting it back into its QA model
+    plain, weights = plain_class(model), model.state_dict()
     options = {"output_loading_info": True, "ignore_mismatched_sizes": True, **_NO_REMOTE_CODE}
-    loaded, report = plain.from_pretrained(None, config=config, state_dict=model.state_dict(), **options)
+    # An architecture may write to the weights that it is given, so it gets a copy.
+    given = {name: value.clone() for name, value in weights.items()} if changes_of(model) else weights
+    loaded, report = plain.from_pretrained(None, config=plain_config(model), state_dict=given, **options)
     resized = [name for name, *_ in report["mismatched_keys"]]
-    if misfits := sorted(report["unexpected_keys"]) + sorted(report["missing_keys"]) + resized:
+    misfits = sorted(report["unexpected_keys"]) + sorted(report["missing_keys"]) + resized
+    if changes := changes_of(model):
+        loaded = apply(loaded.cpu(), changes, seed=learner.settings.seed + 1)
+        shapes = [{(name, value.shape) for name, value in one.state_dict().items()} for one in (model, loaded)]
+        if not (misfits := sorted(name for name, _ in shapes[0] ^ shapes[1])):
+            loaded.load_state_dict(weights)
+    if misfits:
         return f"its weights do not fit a {plain.__name__}, such as {misfits[0]}"
 
     replace(hardware, compile=False).prepare(loaded)
@@ -47,3 +60,22 @@ def _difference_after_loading(learner: Learner) -> str | None:
         if "logits" in name and not torch.allclose(live[name], saved[name], TOLERANCE, TOLERANCE, equal_nan=True):
             return "it gives other logits, as when a hook or a replaced layer takes part"
     return None
+
+
+@torch.no_grad()
+def warn_if_padding_counts(learner: Learner) -> None:
+    """A module that looks across tokens must use the mask, or an answer depends on what else is in its batch."""
+    if not changes_of(learner.model):
+        return
+    batch = learner.task.collate(learner.task.rows(0)[:1], 0).to(learner.hardware.device)
+    padded = Batch.of({name: torch.nn.functional.pad(values, (0, 8)) for name, values in batch.inputs.items()})
+    if padded.mask.shape[1] > learner.model.config.max_position_embeddings - 2:
+        return
+    learner.modules.eval()
+    with torch.compiler.set_stance("force_eager"):
+        alone, beside = (learner.model(**one.inputs).start_logits for one in (batch, padded))
+    if not torch.allclose(alone[batch.mask], beside[padded.mask], 1e-3, 1e-3):
+        log.warning(
+            "The architecture's logits change with the padding. Give the module that looks across tokens a "
+            "parameter named `mask`, and leave out the positions where that is false."
+        )

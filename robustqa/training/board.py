@@ -22,18 +22,22 @@ class Board:
     """
 
     def __init__(self, folder: Path | None, step: int = 0, kept: Mapping[str, int] | None = None) -> None:
-        self._file = folder and folder / f"events.out.tfevents.{int(time.time())}.{step:09}"
+        self._file: Path | None = None
         if folder is None:
             return
-        folder.mkdir(parents=True, exist_ok=True)
         for path in list(folder.glob(EVENT_FILES)):
             if kept and path.name in kept:
                 os.truncate(path, min(kept[path.name], path.stat().st_size))
             else:
                 path.unlink()
-        self._write(step, file_version="brain.Event:2")
+        self._open(folder / f"events.out.tfevents.{int(time.time())}.{step:09}")
         if step:  # this tells a TensorBoard that is already open to forget the later steps too
             self._write(step, session_log=SessionLog(status=SessionLog.START))
+
+    def _open(self, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        self._file = file
+        self._write(0, file_version="brain.Event:2")
 
     def scalars(self, values: Mapping[str, float], step: int) -> None:
         for tag, value in values.items():
@@ -44,10 +48,12 @@ class Board:
             plain = "\n".join(text.splitlines()).encode(errors="backslashreplace").decode()
             self._write(step, summary=summary.text(tag, textwrap.indent(plain, "    ", lambda line: True)))
 
-    def hyperparameters(self, values: Mapping[str, Any], metric: str) -> None:
-        plain = {name: value if isinstance(value, int | float) else str(value) for name, value in values.items()}
-        for part in summary.hparams(plain, {metric: 0})[:2]:
-            self._write(0, summary=part)
+    def hyperparameters(self, values: Mapping[str, Any], metric: str, *more: str) -> None:
+        """A value of None is a number that this run does not have."""
+        plain = {name: value if isinstance(value, int | float | None) else str(value) for name, value in values.items()}
+        columns = {name: 0 if value is None else value for name, value in plain.items()}
+        self._write(0, summary=summary.hparams(columns, dict.fromkeys([metric, *more], 0))[0])
+        self._write(0, summary=summary.hparams(plain, {})[1])
 
     def sizes(self) -> dict[str, int]:
         return {path.name: path.stat().st_size for path in self._file.parent.glob(EVENT_FILES)} if self._file else {}

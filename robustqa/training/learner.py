@@ -1,5 +1,9 @@
-"""One optimiser step on one batch, however it has to be spread over pieces and processes."""
+"""How batches become updates. --learner names a subclass that overrides `epoch`, `rates` or `step`."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,26 +12,60 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import cut_into_pieces
+from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
 from robustqa.models.packing import packs
+from robustqa.models.surgery import _depths
 from robustqa.training.state import seed_step
 from robustqa.training.task import Task, TrainSettings
 
 
+@dataclass(eq=False)
 class Learner:
-    def __init__(self, model: PreTrainedModel, task: Task, settings: TrainSettings, hardware: Hardware) -> None:
-        self.model, self.task, self.settings, self.hardware = model, task, settings, hardware
-        self.modules = nn.ModuleList([model, *([task.loss] if isinstance(task.loss, nn.Module) else [])])
-        self.modules.to(hardware.device)
+    """The loop calls it for each step, and sees to resuming, evaluating and TensorBoard itself."""
+
+    model: PreTrainedModel
+    task: Task
+    settings: TrainSettings
+    hardware: Hardware
+    layer_decay: float | None = field(default=None, kw_only=True)  # each block's rate, as a share of the next one's
+
+    def __post_init__(self) -> None:
+        self.memory = nn.Module()  # whatever is registered here as a buffer resumes with the run
+        own = [self.task.loss] if isinstance(self.task.loss, nn.Module) else []
+        self.modules = nn.ModuleList([self.model, *own, self.memory]).to(self.hardware.device)
         self.parameters = [parameter for parameter in self.modules.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.AdamW(self.parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
-        self.scaler = hardware.scaler()
+        if not self.parameters:
+            raise UserError("Every weight is frozen, so there is nothing to train.")
+        self.scaler = self.hardware.scaler()
+        self.terms: dict[str, Tensor] = {}  # of the latest batch, if the loss names its terms
         # A piece touches few of the word embeddings, and a CPU would spend a while on zeros for the rest.
-        embeddings: Any = model.get_input_embeddings()
-        embeddings.sparse = hardware.device.type == "cpu" and not hardware.compile
-        self._vocabulary = embeddings.weight
-        self._weights = np.ones(len(task.lengths)) if task.weights is None else task.weights
-        self._most_tokens = settings.batch_size * int(task.lengths.max())  # what accumulation promises
+        embeddings: Any = self.model.get_input_embeddings()
+        embeddings.sparse = self.hardware.device.type == "cpu" and not self.hardware.compile
+        self._vocabulary = list(embeddings.parameters())
+        self._weights = np.ones(len(self.task.lengths)) if self.task.weights is None else self.task.weights
+        self._most_tokens = self.settings.batch_size * int(self.task.lengths.max())  # what accumulation promises
+
+    # A subclass overrides any of these four.
+
+    def epoch(self, number: int) -> Iterable[np.ndarray]:
+        """The rows of each step in this epoch. They must depend on the seed and the number alone."""
+        return self.settings.epoch(self.task, number)
+
+    def rates(self) -> Mapping[nn.Module, float]:
+        """The modules that learn at another rate than --lr. The schedule applies to them too."""
+        return {}
+
+    def step(self, rows: np.ndarray, number: int, lr: float) -> Tensor:
+        """Learn from the rows, and return their loss."""
+        loss = self.compute_gradients(rows, number)
+        self.update(lr)
+        return loss
+
+    def make_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(groups, self.settings.lr, weight_decay=self.settings.weight_decay, fused=True)
+
+    # It builds on the rest.
 
     def compute_gradients(self, rows: np.ndarray, step: int) -> Tensor:
         """Leave the gradient of the whole batch's mean loss in every process, and return that loss."""
@@ -36,8 +74,8 @@ class Learner:
         self.modules.train()
         while True:
             seed_step(self.settings.seed, step, hardware.rank)
-            self.optimizer.zero_grad()
-            total = torch.zeros((), device=hardware.device)
+            self.modules.zero_grad()
+            total, self.terms = torch.zeros((), device=hardware.device), {}
             budget = min(hardware.piece_tokens, self._most_tokens)
             try:
                 for piece in cut_into_pieces(ours, lengths, budget, packs(self.model)):
@@ -45,29 +83,73 @@ class Learner:
                 break
             except (RuntimeError, MemoryError) as error:
                 hardware.shrink_pieces(error, len(piece), int(lengths[piece].sum()))
-        if (gradient := self._vocabulary.grad) is not None and gradient.is_sparse:
-            self._vocabulary.grad = gradient.coalesce().to_dense()
+        for weight in self._vocabulary:
+            if weight.grad is not None and weight.grad.is_sparse:
+                weight.grad = weight.grad.coalesce().to_dense()
         if hardware.processes > 1:
             for parameter in self.parameters:
                 parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
             hardware.add_up([total, *(parameter.grad for parameter in self.parameters if parameter.grad is not None)])
+            if self.task.has_own_loss:  # a process that got no row does not know the terms' names
+                ours_by_name, self.terms = [(name, term.cpu()) for name, term in self.terms.items()], {}
+                self._add_terms(hardware.gather(ours_by_name))
         return total
 
-    def _backward(self, piece: np.ndarray, step: int, share: float) -> Tensor:
-        with self.hardware.autocast():
-            loss = self.task.loss(self.model, self.task.collate(piece, step).to(self.hardware.device)) * share
-        self.scaler.scale(loss).backward()
-        return loss.detach()
-
     def update(self, lr: float) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
+        """One step of the optimiser, on the gradients that `compute_gradients` left."""
+        for group, share in zip(self.optimizer.param_groups, self._groups, strict=True):
+            group["lr"] = lr * share
         if self.settings.max_grad_norm:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.settings.max_grad_norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
 
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        return self.make_optimizer([{"params": parameters} for parameters in self._groups.values()])
+
+    @cached_property
+    def steps(self) -> list[tuple[np.ndarray, bool]]:
+        """The rows of every step, and whether it ends an epoch."""
+        epochs = ([np.asarray(rows) for rows in self.epoch(number)] for number in range(self.settings.num_epochs))
+        steps = ((rows, at == len(epoch)) for epoch in epochs for at, rows in enumerate(epoch, 1))
+        chosen = list(islice(steps, self.settings.max_steps))
+        if not chosen or not all(len(rows) for rows, _ in chosen):
+            raise UserError(f"{type(self).__name__}.epoch must give at least one step, and some rows for each.")
+        return chosen
+
     @torch.no_grad()
     def is_finite(self) -> bool:
         return bool(torch.stack([parameter.sum() for parameter in self.parameters]).isfinite().all())
+
+    @cached_property
+    def _groups(self) -> dict[float, list[nn.Parameter]]:
+        """The parameters, by their rate as a share of --lr."""
+        shares: dict[nn.Parameter, float] = {}
+        if self.layer_decay is not None:
+            shares = {parameter: self.layer_decay**depth for parameter, depth in _depths(self.model).items()}
+        for module, rate in self.rates().items():
+            if not self.settings.lr:
+                raise UserError("A module's own rate follows the schedule of --lr, so --lr must be above 0.")
+            shares |= dict.fromkeys(module.parameters(), rate / self.settings.lr)
+        groups: dict[float, list[nn.Parameter]] = {}
+        for parameter in self.parameters:
+            groups.setdefault(shares.get(parameter, 1.0), []).append(parameter)
+        return groups
+
+    def _backward(self, piece: np.ndarray, step: int, share: float) -> Tensor:
+        batch = replace(self.task.collate(piece, step), step=step, total_steps=len(self.steps))
+        with self.hardware.autocast():
+            result = self.task.loss(self.model, batch.to(self.hardware.device))
+        terms = dict(result) if isinstance(result, Mapping) else {"": result}
+        if not terms or not all(isinstance(term, Tensor) and term.numel() == 1 for term in terms.values()):
+            raise UserError("The loss must return a tensor with one number, or a dict of those. Take a mean.")
+        loss = torch.stack([term.float().reshape(()) for term in terms.values()]).sum() * share
+        self.scaler.scale(loss).backward()
+        self._add_terms((name, term.detach() * share) for name, term in terms.items() if name)
+        return loss.detach()
+
+    def _add_terms(self, terms: Iterable[tuple[str, Tensor]]) -> None:
+        for name, term in terms:
+            self.terms[name] = term + self.terms.get(name, 0)

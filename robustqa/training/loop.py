@@ -3,11 +3,11 @@
 import logging
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
@@ -16,17 +16,21 @@ from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import _load_error
 from robustqa.progress import progress_bar
-from robustqa.results.runs import Run
+from robustqa.results.metrics import Scores
+from robustqa.results.runs import Run, read_manifest
 from robustqa.storage import disk_usage
 from robustqa.training import state
-from robustqa.training._saveable import check_saveable
+from robustqa.training._comparison import final_tags, row_of_run, section_tags, write_row
+from robustqa.training._saveable import check_saveable, warn_if_padding_counts
 from robustqa.training.board import Board
 from robustqa.training.learner import Learner
+from robustqa.training.qa import score_tags
 from robustqa.training.task import Task, TrainSettings
 
 log = logging.getLogger(__name__)
 
 STEPS_PER_FLUSH = 20  # reading a loss makes the host wait for a GPU, so losses are read in bulk
+PROGRESS_SECONDS = 10  # between the notes that `robustqa status` reads
 EARLY_CHECKS = (1, 10, 100, 1000)  # more than one, since an adapter starts as the identity and may grow slowly
 
 
@@ -42,6 +46,16 @@ class Progress:
     validations: list[dict[str, float]] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Labels:
+    """What TensorBoard says of a training. None of it changes the weights."""
+
+    data: str = ""
+    method: Sequence[str] = ()
+    section: str | None = None  # names the validation's questions, in the tags that all systems share
+    parent_scores: Callable[[], Scores | None] | None = None  # on those questions
+
+
 def train(
     model: PreTrainedModel,
     task: Task,
@@ -50,6 +64,8 @@ def train(
     hardware: Hardware,
     save_seconds: float = state.SAVE_SECONDS,
     results: Mapping[str, Any] | None = None,
+    make_learner: Callable[..., Learner] = Learner,
+    labels: Labels | None = None,
 ) -> Progress:
     """Train to the end, keep the best checkpoint in `run`, and record the progress and `results` in its manifest."""
     if run.results:
@@ -59,10 +75,9 @@ def train(
         log.warning(f"Its training had ended, but is done again because the checkpoint is lost. {lost}")
         if hardware.is_main:
             run._update("unfinished", results={})
-    learner = Learner(model, task, settings, hardware)
-    ends_epoch = [last for _, last in settings.batches(task)]
-    total = len(ends_epoch)
-    journal = Journal(learner, run)
+    learner, labels = make_learner(model, task, settings, hardware), labels or Labels()
+    total = len(learner.steps)
+    journal = Journal(learner, run, labels)
     progress = journal.progress
     resuming = f", resuming after step {progress.step:,}" if journal.resumed else ""
     log.info(f"Training for {total:,} steps on {hardware}{resuming}")
@@ -72,7 +87,7 @@ def train(
 
     def evaluate_if_due() -> None:
         step = progress.step
-        if step % settings.eval_every == 0 or step == total or (settings.epoch_eval and ends_epoch[step - 1]):
+        if step % settings.eval_every == 0 or step == total or (settings.epoch_eval and learner.steps[step - 1][1]):
             journal.save()
             journal.evaluate()
 
@@ -80,17 +95,15 @@ def train(
         if journal.resumed:  # a state is always saved before its step's evaluation
             evaluate_if_due()
         with progress_bar("Training", total, "step", progress.step) as bar:
-            for rows, _ in islice(settings.batches(task), progress.step, None):
+            for rows, _ in learner.steps[progress.step :]:
                 if settings.patience and progress.stale >= settings.patience:
                     log.info(f"Stopping early: {progress.stale} evaluation(s) in a row brought no gain.")
                     break
-                lr = settings.rate(progress.step, total)
-                loss = learner.compute_gradients(rows, progress.step)
-                with state.uninterrupted():
-                    learner.update(lr)
-                    journal.record(loss, lr, int(task.lengths[rows].sum()))
+                _take_step(learner, journal, rows, settings.rate(progress.step, total))
                 if progress.step in EARLY_CHECKS:
                     check_saveable(learner)
+                if progress.step == min(10, total):
+                    warn_if_padding_counts(learner)
                 if progress.losses:
                     bar.set_postfix(NLL=f"{progress.losses[-1]:.3f}", refresh=False)
                 bar.update()
@@ -106,11 +119,29 @@ def train(
     if lost := _checkpoint_error(run, hardware):  # the state is deleted next, and only it can mend the checkpoint
         raise UserError(f"The checkpoint was lost in training. Repeat the command, which saves the last step. {lost}")
     if hardware.is_main:
-        run.record_training(asdict(progress) | {"hardware": str(hardware), **(results or {})})
+        run.record_training(
+            asdict(progress) | {"hardware": str(hardware), "section": labels.section, **(results or {})}
+        )
         size = disk_usage(run.folder) / 1e6
         log.info(f"Kept the checkpoint of step {progress.best_step:,}. {run.folder} uses {size:,.0f} MB.")
     hardware.share(None)  # nobody goes on to read the run before it is written
     return progress
+
+
+def _take_step(learner: Learner, journal: "Journal", rows: np.ndarray, lr: float) -> None:
+    """An interruption waits while the weights change. In a user's own step, they may change at any time."""
+    number, tokens = journal.progress.step, int(learner.task.lengths[rows].sum())
+    if type(learner).step is Learner.step:
+        loss = learner.compute_gradients(rows, number)
+        with state.uninterrupted():
+            learner.update(lr)
+            journal.record(loss, lr, tokens)
+        return
+    with state.uninterrupted():
+        loss = learner.step(rows, number, lr)
+        if not isinstance(loss, Tensor) or loss.ndim:
+            raise UserError(f"{type(learner).__name__}.step must return the loss, as compute_gradients gives it.")
+        journal.record(loss.detach(), lr, tokens)
 
 
 def _checkpoint_error(run: Run, hardware: Hardware) -> str | None:
@@ -120,8 +151,9 @@ def _checkpoint_error(run: Run, hardware: Hardware) -> str | None:
 class Journal:
     """A run's record of its training: the resumable state, TensorBoard and the best checkpoint."""
 
-    def __init__(self, learner: Learner, run: Run) -> None:
+    def __init__(self, learner: Learner, run: Run, labels: Labels | None = None) -> None:
         self.learner, self.run, self.writes = learner, run, learner.hardware.is_main
+        self.labels = labels or Labels()
         saved = learner.hardware.share(state.read_state(run.state) if self.writes else None)
         self.resumed = saved is not None
         self.progress, events = Progress(), {}
@@ -132,22 +164,23 @@ class Journal:
                 learner.scaler.load_state_dict(notes["scaler"])
             self.progress, events = Progress(**notes["progress"]), notes["events"]
         self.board = Board(run.folder if self.writes else None, self.progress.step, events)
-        if not saved:
-            self.board.hyperparameters(asdict(learner.settings), learner.task.headline)
-        self._saved_step, self.saved_at = self.progress.step, time.monotonic()
-        self._unread: list[tuple[Tensor, float, int]] = []
+        if not saved and self.writes:
+            row = row_of_run(read_manifest(run.folder), self.labels.data, self.labels.method)
+            write_row(self.board, row, [f"final/{self.labels.section}_F1"] if self.labels.section else [])
+        self._saved_step, self.saved_at, self._noted_at = self.progress.step, time.monotonic(), -math.inf
+        self._unread: list[tuple[Tensor, float, int, dict[str, Tensor]]] = []
         self._clock = time.perf_counter()
 
     def record(self, loss: Tensor, lr: float, tokens: int) -> None:
         self.progress.step += 1
-        self._unread.append((loss, lr, tokens))
+        self._unread.append((loss, lr, tokens, self.learner.terms))
         if loss.device.type == "cpu" or len(self._unread) == STEPS_PER_FLUSH:
             self._flush()
 
     def _flush(self) -> None:
         if not self._unread:
             return
-        losses, rates, tokens = zip(*self._unread, strict=True)
+        losses, rates, tokens, terms = zip(*self._unread, strict=True)
         self._unread = []
         values = torch.stack(losses).cpu()
         seconds, self._clock = time.perf_counter() - self._clock, time.perf_counter()
@@ -155,10 +188,18 @@ class Journal:
             raise self._diverged("loss")
         self.progress.tokens += sum(tokens)
         self.progress.seconds += seconds
-        for loss, lr in zip(values.tolist(), rates, strict=True):
-            scalars = {"train/NLL": loss, "train/lr": lr, "train/tokens_per_second": sum(tokens) / seconds}
+        for loss, lr, named in zip(values.tolist(), rates, terms, strict=True):
+            scalars = {
+                self.learner.task.loss_tag: loss,
+                "train/lr": lr,
+                "train/tokens_per_second": sum(tokens) / seconds,
+            }
+            scalars |= {f"train_terms/{name}": term.item() for name, term in named.items()}
             self.board.scalars(scalars, len(self.progress.losses))
             self.progress.losses.append(round(loss, 5))
+        if self.writes and time.monotonic() - self._noted_at > PROGRESS_SECONDS:
+            step, total, self._noted_at = self.progress.step, len(self.learner.steps), time.monotonic()
+            self.run._note_progress(step, total, self.progress.seconds / step * (total - step))
 
     def save(self) -> None:
         if self.progress.step == self._saved_step:
@@ -189,12 +230,19 @@ class Journal:
         validation = self.learner.task.validate(self.learner.model)
         if not math.isfinite(validation.score):
             raise self._diverged("validation score")
-        self.board.scalars(validation.scalars, progress.step)
+        section, shared = self.labels.section, {}
+        if section and validation.scores:
+            # The parent is scored only now, so that a mistake in the training has not had to wait for it.
+            if not progress.validations and self.labels.parent_scores and (start := self.labels.parent_scores()):
+                self.board.scalars(score_tags(start) | section_tags(section, start), 0)
+            shared = section_tags(section, validation.scores)
+        self.board.scalars(validation.scalars | shared, progress.step)
         self.board.texts(validation.texts, progress.step)
         progress.validations.append({"step": progress.step, **validation.scalars})
         progress.stale += 1
         if progress.best_score is None or validation.score > progress.best_score:
             progress.best_step, progress.best_score, progress.stale = progress.step, validation.score, 0
+            self.board.scalars(final_tags(shared), progress.step)
             if self.writes:
                 validation.keep(self.run.folder)
         self._clock = time.perf_counter()

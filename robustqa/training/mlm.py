@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -136,4 +136,5 @@ def mlm_task(corpus: Corpus, hardware: Hardware, seed: int, keep: Callable[[Path
     def collate(rows: np.ndarray, step: int) -> Batch:
         return corpus.batch(rows, seed, step)
 
-    return Task(lambda epoch: training, corpus.lengths, collate, mlm_loss, validate, "val/MLM_loss", corpus.masked)
+    task = Task(lambda epoch: training, corpus.lengths, collate, mlm_loss, validate, "val/MLM_loss", corpus.masked)
+    return replace(task, loss_tag="train/MLM_loss")

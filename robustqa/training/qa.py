@@ -1,7 +1,6 @@
 """Extractive question answering as a task for the loop."""
 
 import logging
-import random
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,8 +22,9 @@ from robustqa.models.forward import span_logits
 from robustqa.models.loading import Tokenizer, save_model
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations, metrics
-from robustqa.results.evaluations import Evaluation, System
+from robustqa.results.evaluations import System
 from robustqa.results.runs import CHECKPOINT
+from robustqa.training._comparison import samples
 from robustqa.training.occurrences import Objective, with_objective
 from robustqa.training.sampling import Sampler
 from robustqa.training.task import Loss, Task, Validation
@@ -33,7 +33,12 @@ log = logging.getLogger(__name__)
 
 
 def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
-    """The mean of the start's and the end's cross-entropy, for logits shaped [rows, 2, width]."""
+    """The mean of the start's and the end's cross-entropy, for logits shaped [rows, 2, width].
+
+    Under --answers or --normalise, it is the loss that those flags ask for.
+    """
+    if batch.criterion:
+        return batch.criterion(logits, batch)
     return cross_entropy(logits.flatten(0, 1), batch.targets["span"].flatten())
 
 
@@ -84,19 +89,9 @@ class Validator:
                 if folder != newest and header["notes"].get("in_training"):
                     shutil.rmtree(folder)
 
-        return Validation(evaluation.scores.overall.f1, score_tags(evaluation.scores), keep, self._texts(evaluation))
-
-    def _texts(self, evaluation: Evaluation) -> dict[str, str]:
-        chosen = random.Random(0).sample(range(len(self.examples)), min(self.samples, len(self.examples)))
-        return {
-            f"val/{number}_of_{len(chosen)}": (
-                f"Question: {self.examples[index].question}\n"
-                f"Answer: {' | '.join(gold.text for gold in self.examples[index].answers or ())}\n"
-                f"Prediction: {evaluation.predictions[index].text}\n"
-                f"Context: {self.examples[index].context}"
-            )
-            for number, index in enumerate(chosen, 1)
-        }
+        shown = samples(evaluation, self.samples)
+        texts = {f"val/{number}_of_{len(shown)}": text for number, text in enumerate(shown, 1)}
+        return Validation(evaluation.scores.overall.f1, score_tags(evaluation.scores), keep, texts, evaluation.scores)
 
 
 def score_tags(scores: metrics.Scores) -> dict[str, float]:
@@ -136,4 +131,5 @@ def qa_task(
 
     validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples)
     task = Task(lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, loss, validator, "val/F1")
+    task = replace(task, dataset=dataset)
     return with_objective(task, objective, examples, windows, sampler) if objective else task

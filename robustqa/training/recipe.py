@@ -1,8 +1,8 @@
 """What a script has chosen to train. The same recipe resumes its run, and any other starts a new one."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,20 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from robustqa.data.records import Example
+from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator
+from robustqa.models._architecture import change_model, changes_of
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length, load_trained, save_model
 from robustqa.models.sources import ModelSource
 from robustqa.models.surgery import copy_encoder, freeze, reinitialise
-from robustqa.plugins import plugin_digest
+from robustqa.plugins import _class_of, load_plugin, parse_reference, plugin_digest
 from robustqa.results.runs import CHECKPOINT, Run
+from robustqa.storage import cache_dir
 from robustqa.training import loop
+from robustqa.training._comparison import section_of
 from robustqa.training.identity import content_digest, data_digest, open_run
+from robustqa.training.learner import Learner
 from robustqa.training.mlm import borrow_mlm_head, make_corpus, mlm_task
 from robustqa.training.occurrences import Objective
 from robustqa.training.qa import qa_task
@@ -39,6 +44,15 @@ class Recipe:
     data: Mapping[str, Sequence[Any]]  # what the task trains and validates on, by any names
     choices: Mapping[str, Any]  # whatever else decides the weights: plain values, settings or models
     warnings: Sequence[str] = ()  # for the run's log
+    learner: Callable[..., Learner] = Learner
+    labels: loop.Labels = field(default_factory=loop.Labels)
+
+    def with_architecture(self, reference: str | None, seed: int) -> "Recipe":
+        """With the model changed by the function named as FILE.py:NAME, if there is one."""
+        if not reference:
+            return self
+        loaded = replace(self.loaded, model=change_model(self.loaded.model, reference, seed))
+        return replace(self, loaded=loaded, choices={**self.choices, "architecture": plugin_digest(reference)})
 
     def edit_blocks(self, reinitialise_top: int = 0, freeze_bottom: int | None = None, seed: int = 42) -> None:
         """Draw the model's top blocks afresh, and stop training its embeddings and its bottom blocks."""
@@ -49,7 +63,43 @@ class Recipe:
     def with_loss(self, reference: str | None, seed: int) -> "Recipe":
         """With the loss named as FILE.py:NAME, or else with the task's own."""
         task = with_own_loss(self.task, reference, self.loaded.model, seed) if reference else self.task
-        return replace(self, task=task, choices={**self.choices, "loss": reference and plugin_digest(reference)})
+        return replace(self, task=task)._using("loss", reference)
+
+    def with_learner(self, reference: str | None, layer_decay: float | None = None) -> "Recipe":
+        """With the subclass of `Learner` that is named as FILE.py:NAME, or else with the usual one."""
+        found = load_plugin(reference) if reference else Learner
+        if not issubclass(_class_of(found) or object, Learner):
+            raise UserError(f"--learner {reference} must name a subclass of robustqa.Learner.")
+
+        def learner(*given: Any) -> Learner:
+            made = found(*given)
+            made.layer_decay = layer_decay or made.layer_decay
+            return made
+
+        recipe = replace(self, learner=learner)
+        return recipe._using("learner", reference) if reference else recipe
+
+    def _using(self, role: str, reference: str | None) -> "Recipe":
+        method = [*self.labels.method, *([parse_reference(reference).call] if reference else [])]
+        choices = {**self.choices, role: reference and plugin_digest(reference)}
+        return replace(self, choices=choices, labels=replace(self.labels, method=method))
+
+    def for_tensorboard(self, evaluator: Evaluator, train_dir: Path, val_dir: Path, save_dir: Path) -> "Recipe":
+        """Name the data in TensorBoard, and start a fine-tune's curve from its parent's score."""
+        dev, parent = self.data["val"], self.parent
+        section = section_of(val_dir, (item.dataset for item in dev), evaluator.decoding.decoder)
+
+        def parent_scores() -> Any:
+            places = [place for place in (parent.run, *save_dir.glob("*/")) if place]
+            found = evaluator.find(places, dev, lambda saved: saved.digest == wanted)
+            if not found and not section.startswith("indomain"):  # those questions are too many to answer for this
+                found = evaluator.evaluate(parent, dev, cache_dir("parents"))
+            return found and found.scores
+
+        wanted = evaluator.system(parent).digest
+        has_start = self.stage == "qa" and not self.loaded.fresh
+        labels = replace(self.labels, data=train_dir.absolute().name, section=section)
+        return replace(self, labels=replace(labels, parent_scores=parent_scores if has_start else None))
 
     def open_run(
         self,
@@ -81,7 +131,11 @@ class Recipe:
         self, run: Run, settings: TrainSettings, save_seconds: float = SAVE_SECONDS, **results: Any
     ) -> loop.Progress:
         """Train to the end, and keep the best checkpoint in `run`. The `results` go on record with the training's."""
-        return loop.train(self.model, self.task, settings, run, self.hardware, save_seconds, results)
+        method = [*(change.reference.call for change in changes_of(self.model)), *self.labels.method]
+        labels = replace(self.labels, method=method)
+        return loop.train(
+            self.model, self.task, settings, run, self.hardware, save_seconds, results, self.learner, labels
+        )
 
 
 def qa_recipe(
@@ -115,7 +169,9 @@ def qa_recipe(
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
         task = with_xtune(task, examples, variants, loaded.tokenizer, windows, loss)
         choices["xtune"] = xtune.identity()
-    return Recipe("qa", parent, loaded, task, evaluator.hardware, data, choices)
+    named = {"answers": answers, "normalise": normalise, "xtune": xtune and xtune.xtune}
+    labels = loop.Labels(method=[f"{name} {value}" for name, value in named.items() if value])
+    return Recipe("qa", parent, loaded, task, evaluator.hardware, data, choices, labels=labels)
 
 
 def mlm_recipe(

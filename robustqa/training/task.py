@@ -1,6 +1,6 @@
 """What the one loop needs to know: a task says what to learn, and the settings how."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -11,10 +11,11 @@ from torch import Tensor
 from transformers import PreTrainedModel, get_scheduler
 
 from robustqa.data.batches import Batch
-from robustqa.plugins import load_plugin
+from robustqa.plugins import _class_of, load_plugin
+from robustqa.results.metrics import Scores
 
-# The mean over a batch's rows. A loss that is a torch module has its own parameters trained and resumed too.
-Loss = Callable[[PreTrainedModel, Batch], Tensor]
+# The mean over a batch's rows, or named terms that add up to it. If it is a torch module, its parameters train too.
+Loss = Callable[[PreTrainedModel, Batch], Tensor | Mapping[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Validation:
     scalars: dict[str, float]  # by TensorBoard tag; the first is the headline
     keep: Callable[[Path], None]  # writes the model, as it is now, into this run folder
     texts: dict[str, str] = field(default_factory=dict)
+    scores: Scores | None = None  # for the tags that all systems share
 
 
 @dataclass(frozen=True)
@@ -34,13 +36,19 @@ class Task:
     validate: Callable[[PreTrainedModel], Validation]
     headline: str  # the tag of the validation's first scalar
     weights: np.ndarray | None = None  # how many terms each row adds to the loss's mean, if not one
+    dataset: np.ndarray | None = None  # the number of each row's dataset, if the task has several
+    loss_tag: str = "train/NLL"
+
+    @property
+    def has_own_loss(self) -> bool:
+        return not getattr(self.loss, "__module__", "").startswith("robustqa.")
 
 
 def with_own_loss(task: Task, reference: str, model: PreTrainedModel, seed: int) -> Task:
     """Put a user's `(model, batch) -> scalar` in place of the task's. A class is first called with the model."""
     found = load_plugin(reference)
     torch.manual_seed(seed)
-    return replace(task, loss=found(model) if isinstance(found, type) else found)
+    return replace(task, loss=found(model) if _class_of(found) else found)
 
 
 @dataclass(frozen=True)
@@ -73,8 +81,12 @@ class TrainSettings:
         return islice(self._all_batches(task), self.max_steps)
 
     def _all_batches(self, task: Task) -> Iterator[tuple[np.ndarray, bool]]:
+        for number in range(self.num_epochs):
+            epoch = self.epoch(task, number)
+            yield from ((rows, at == len(epoch)) for at, rows in enumerate(epoch, 1))
+
+    def epoch(self, task: Task, number: int) -> list[np.ndarray]:
+        """The rows of each step in one epoch."""
         size = self.batch_size * self.accumulation
-        for epoch in range(self.num_epochs):
-            rows = np.random.default_rng([self.seed, epoch]).permutation(task.rows(epoch))
-            for low in range(0, len(rows), size):
-                yield rows[low : low + size], low + size >= len(rows)
+        rows = np.random.default_rng([self.seed, number]).permutation(task.rows(number))
+        return [rows[low : low + size] for low in range(0, len(rows), size)]

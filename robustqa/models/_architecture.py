@@ -1,0 +1,128 @@
+"""Change a model with a user's function, and keep that function with the weights, so that loading can repeat it."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from transformers import PreTrainedModel
+
+from robustqa.errors import UserError, first_line
+from robustqa.models import _trust
+from robustqa.models._blocks import _untouched
+from robustqa.models._masks import provide_masks
+from robustqa.models.sources import _ARCHITECTURE, WEIGHT_FILES, ModelSource
+from robustqa.plugins import Reference, _existing, _from_code, parse_reference
+from robustqa.storage import check_version
+
+ARCHITECTURE_VERSION = 1
+CODE_FILE = "architecture_{}.py"
+
+
+@dataclass(frozen=True)
+class Change:
+    code: bytes
+    reference: Reference
+
+
+def changes_of(model: PreTrainedModel) -> tuple[Change, ...]:
+    return getattr(model, "robustqa_changes", ())
+
+
+def needs_whole_rows(model: PreTrainedModel) -> bool:
+    """Whether a user's code runs in or around the encoder. It could mix rows that are laid end to end."""
+    return getattr(model.base_model, "robustqa_whole_rows", False)
+
+
+def plain_class(model: PreTrainedModel) -> Any:
+    return next(kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers."))
+
+
+def change_model(model: PreTrainedModel, reference: str, seed: int) -> PreTrainedModel:
+    """Apply the function that is named as FILE.py:NAME, unless the model's parent has done so."""
+    named = _existing(reference)
+    change = Change(named.file.read_bytes(), named)
+    for earlier in changes_of(model):
+        if (earlier.code, earlier.reference.call) == (change.code, named.call):
+            return model
+        if earlier.reference.name == named.name:
+            raise UserError(
+                f"The model has another version of {named.name} already: {earlier.reference}. Leave out "
+                "--architecture to train it further, or start from a plain model."
+            )
+    _trust.remember(change.code, named)
+    return apply(model, [change], seed)
+
+
+def apply(model: PreTrainedModel, changes: Sequence[Change], seed: int) -> PreTrainedModel:
+    for change in changes:
+        earlier, settings = changes_of(model), model.config.to_dict()
+        encoder = [(module, type(module)) for module in model.base_model.modules()]
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            changed = _from_code(change.code, change.reference)(model)
+        if not isinstance(changed, plain_class(model)):
+            raise UserError(
+                f"{change.reference.name} returned a {type(changed).__name__}. An architecture changes the model "
+                "that it is given, as in model.qa_outputs = MyHead(), and returns that model."
+            )
+        model, base = changed, changed.base_model
+        # Loading starts from the plain model, so the checkpoint's config must stay the plain model's.
+        model.__dict__.setdefault("robustqa_plain_config", settings)
+        model.__dict__["robustqa_changes"] = (*earlier, change)
+        same_encoder = encoder == [(module, type(module)) for module in base.modules()]
+        if not (same_encoder and all(map(_untouched, [model, *base.modules()]))):
+            base.__dict__["robustqa_whole_rows"] = True
+        provide_masks(model, model, *([base] if needs_whole_rows(model) else []))
+    return model.eval()
+
+
+def plain_config(model: PreTrainedModel) -> Any:
+    settings = getattr(model, "robustqa_plain_config", None) or model.config.to_dict()
+    return type(model.config).from_dict(copy.deepcopy(settings))
+
+
+def save_changed(model: PreTrainedModel, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    config, changes = plain_config(model), changes_of(model)
+    config.architectures = [plain_class(model).__name__]
+    record = {"format_version": ARCHITECTURE_VERSION, "calls": [change.reference.call for change in changes]}
+    setattr(config, _ARCHITECTURE, record)
+    config.save_pretrained(folder)
+    for number, change in enumerate(changes, 1):
+        (folder / CODE_FILE.format(number)).write_bytes(change.code)
+    safetensors.torch.save_model(model, str(folder / WEIGHT_FILES[0]), {"format": "pt"})
+
+
+def saved_changes(source: ModelSource) -> list[Change]:
+    """They are refused unless the user trusts their code."""
+    record: Mapping[str, Any] = source.architecture or {}
+    try:
+        check_version(source._file("config.json"), int(record["format_version"]), ARCHITECTURE_VERSION)
+        calls = [parse_reference(f"code.py:{call}") for call in record["calls"]]
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"The config.json of {source.name} is damaged in {_ARCHITECTURE}. Copy it again.") from None
+    changes = []
+    for number, call in enumerate(calls, 1):
+        file = source._file(CODE_FILE.format(number))
+        if not file.is_file():
+            raise UserError(f"{file} is missing, and the model's weights do not fit without it. Copy the whole model.")
+        changes.append(change := Change(file.read_bytes(), Reference(file, call.name, call.options)))
+        _trust.require(change.code, change.reference)
+    return changes
+
+
+def restore(model: PreTrainedModel, changes: Sequence[Change], source: ModelSource) -> PreTrainedModel:
+    """From the plain model, the one that was saved."""
+    model = apply(model, changes, seed=0)
+    try:
+        safetensors.torch.load_model(model, source._file(WEIGHT_FILES[0]))
+    except RuntimeError as error:
+        cause = first_line(RuntimeError(str(error).partition("\n")[2].strip()))
+        raise UserError(
+            f"The weights of {source.name} do not fit what {changes[-1].reference} makes: {cause}"
+        ) from None
+    return model
