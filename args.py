@@ -90,6 +90,14 @@ def settings(flags: argparse.Namespace, kind: type[T], **extra: Any) -> T:
     return kind(**given(flags, *(field.name for field in fields(kind))) | extra)  # type: ignore[arg-type]
 
 
+def decoding_changes(flags: argparse.Namespace) -> dict[str, Any]:
+    """What the flags change in the way of answering that a run remembers."""
+    changes = given(flags, "max_answer_length", "null_threshold")
+    if flags.abstain or flags.no_abstain:
+        changes["abstain"] = flags.abstain
+    return changes
+
+
 def parse(script: str, arguments: Sequence[str]) -> dict[str, Any]:
     """What a script would make of these arguments, so that a mistake in the last job shows before the first runs."""
     return _parse(script, *arguments)
@@ -159,6 +167,19 @@ def _decoder(add: Callable[..., object]) -> None:
     add("--decoder", choices=["exact", "starter"], default="exact", help="starter has the course's rules and defects")
 
 
+def _answers(parser: Parser) -> None:
+    group = parser.add_argument_group("answers (a run remembers its own settings)")
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    add("--max-answer-length", type=positive, help="in tokens (default: 30, or more if a run's training answers are)")
+    either("--abstain", action="store_true", help="give an empty answer where the passage seems to have none")
+    either("--no-abstain", action="store_true", help="always answer, even with a run that abstains by itself")
+    add(
+        "--null-threshold",
+        type=_number(float, "a number", lambda value: True),
+        help="abstain where no answer beats the best span by more than this (default: the run's fitted one, or 0)",
+    )
+
+
 def _hardware(parser: Parser) -> None:
     add = parser.group("hardware")
     _device(add)
@@ -172,9 +193,9 @@ def _windows(parser: Parser) -> None:
     add("--max-length", type=positive, help="tokens in a window (default: 384)")
     add("--overlap", type=count, help="passage tokens that neighbouring windows share (default: 128)")
     add("--max-question-length", type=positive, help="longer questions are cut (default: 64)")
-    add("--max-answer-length", type=positive, default=30, help="in tokens")
     _decoder(add)
     add("--recompute-features", action="store_true", help="ignore cached tokens and saved logits")
+    _answers(parser)
 
 
 def _evaluation(parser: Parser) -> None:
@@ -379,17 +400,38 @@ def shift(description: str | None) -> argparse.Namespace:
 def ask(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     add = parser.group()
-    add("questions", nargs="+", metavar="QUESTION", help="one or more")
-    add("--model", required=True, help="a run, model folder or hub name")
-    passage = parser.add_mutually_exclusive_group(required=True).add_argument
-    passage("--context", help="the passage")
-    passage("--context-file", type=path, help="a text file that holds it, or - for standard input")
+    add("--model", required=True, help="a run, an ensemble's folder, a pipeline's folder, a model folder or a hub name")
+    add("--dataset", help="for an ensemble chosen per dataset: whose members answer (default: the file's, or all)")
+    add(
+        "--calibrate",
+        type=path,
+        metavar="FILE",
+        help="fit the threshold and the confidence on these labelled questions",
+    )
+    add = parser.group("about one passage")
+    add("questions", nargs="*", metavar="QUESTION", help="one or more")
+    add("--context", help="the passage")
+    add("--context-file", type=path, help="a text file that holds it, or - for standard input")
     add("--top-k", type=positive, default=1, help="answers to give to each question")
     add("--json", action="store_true", help="print a JSON object for each question")
-    add("--max-answer-length", type=positive, default=30, help="in tokens")
+    add = parser.group("in bulk")
+    add("--questions", dest="questions_file", type=path, metavar="FILE", help="questions with their passages")
+    add("--out-file", type=path, help="where to write them with their answers: a .csv or a .jsonl file")
+    _answers(parser)
+    add = parser.group("hardware")
     _device(add)
     _precision(add)
-    return parser.parse_args()
+    flags = parser.parse_args()
+    passages = [value for value in (flags.context, flags.context_file) if value is not None]
+    if flags.questions_file and (flags.questions or passages or flags.json or flags.top_k > 1):
+        parser.error("--questions gives one answer a row: leave out QUESTION, --context, --top-k and --json")
+    if bool(flags.questions_file) != bool(flags.out_file):
+        parser.error("--questions and --out-file need each other")
+    if not (flags.questions or flags.questions_file or flags.calibrate):
+        parser.error("nothing to do: give a QUESTION, or a file of them with --questions")
+    if len(passages) != bool(flags.questions):
+        parser.error("a QUESTION goes with one passage, from --context or from --context-file")
+    return flags
 
 
 def pipeline(description: str | None) -> argparse.Namespace:

@@ -155,7 +155,8 @@ def qa_recipe(
 ) -> Recipe:
     """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do."""
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
-    choices: dict[str, Any] = {"windows": windows, "decoding": evaluator.decoding}
+    decoding = {name: value for name, value in asdict(evaluator.decoding).items() if value is not None}
+    choices: dict[str, Any] = {"windows": windows, "decoding": decoding}
     # For xTune, reworded questions are views of their originals, and not rows of their own.
     examples, variants = split_rewordings(examples) if xtune and xtune.xtune == "paraphrase" else (examples, [])
     sampler = one_variant_each(examples, seed) if one_variant else every_example(examples)
