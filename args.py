@@ -600,3 +600,29 @@ def report(description: str | None) -> argparse.Namespace:
     add("--num-errors", type=count, default=10, help="errors in the sample")
     add("--seed", type=seed, default=42, help="the same seed gives the same sample")
     return parser.parse_args()
+
+
+def status(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("--save-dir", type=path, default="save/", help="the folder whose runs and systems to list, at any depth")
+    add("--json", action="store_true", help="print one JSON object instead of the table")
+    add = parser.group("freeing space")
+    add("--free", action="store_true", help="list what nothing needs, and delete it if you then agree")
+    add("--replaced", action="store_true", help="also the weights of runs that a pipeline or a sweep has replaced")
+    add("--yes", action="store_true", help="do not ask")
+    flags = parser.parse_args()
+    if (flags.replaced or flags.yes) and not flags.free:
+        parser.error("--replaced and --yes need --free")
+    if flags.json and flags.free:
+        parser.error("--json only looks, and its object lists what --free would delete: leave out one of them")
+    return flags
+
+
+def export(description: str | None) -> argparse.Namespace:
+    parser = Parser(description)
+    add = parser.group()
+    add("--model", required=True, help="a run, model folder or hub name")
+    add("--out-dir", type=path, required=True, help="a new or empty folder, or one that holds an earlier export")
+    add("--onnx", action="store_true", help="also write model.onnx, and check that it gives the same answers")
+    return parser.parse_args()
