@@ -8,7 +8,16 @@ from robustqa.results.runs import read_manifest
 
 # Whatever else a manifest holds decides the weights.
 _ABOUT_THE_RUN = {"name", "status", "fingerprint", "created", "finished", "versions", "results"}
-_ABOUT_ITS_ORIGIN = {"command", "finished_by", "data_commands", "data_rules", "parent", "sources"}
+_ABOUT_ITS_ORIGIN = {
+    "command",
+    "finished_by",
+    "data_commands",
+    "data_files",
+    "data_rules",
+    "data_sizes",
+    "parent",
+    "sources",
+}
 
 
 @dataclass(frozen=True, eq=False)

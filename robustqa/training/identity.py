@@ -12,6 +12,7 @@ from robustqa.models.sources import ModelSource
 from robustqa.results import _rules
 from robustqa.results.origins import origins
 from robustqa.results.runs import Run, claim_run
+from robustqa.storage import file_digest
 
 
 def content_digest(items: Iterable[Any]) -> str:
@@ -47,6 +48,7 @@ def open_run(
     files = list(files)
     details |= {
         "parent": parent.describe(),
+        "data_files": {str(path): file_digest(path) for path in files},
         "data_commands": origins(files),
         "data_rules": _rules.of_data([], files),
         "public_checkpoint": parent.public_checkpoint,

@@ -120,6 +120,7 @@ class Recipe:
             "data": {part: _digest(items) for part, items in self.data.items()},
             **{choice: _on_record(value) for choice, value in self.choices.items()},
         }
+        details["data_sizes"] = {part: len(items) for part, items in self.data.items()}
         return open_run(save_dir, name, self.parent, self.hardware, identity, files, **details)
 
     @cached_property
