@@ -440,26 +440,46 @@ def pipeline(description: str | None) -> argparse.Namespace:
     add("--profile", default="demo", help="the recipe: demo, small, full, best, cpu, or a FILE like those in profiles/")
     add("--print-profile", action="store_true", help="only print the profile's file, to read it or to save a copy")
     add("--data-dir", type=path, help="data in the course's layout (default: the profile's, usually datasets)")
-    add("--save-dir", type=path, help="where everything goes (default: save/PROFILE)")
+    add("--save-dir", type=path, help="where everything goes; it remembers the other flags (default: save/PROFILE)")
     add("--datasets", type=names, default=TARGET_DOMAINS, help="the target domains' files")
     add("--indomain-datasets", type=names, help="the in-domain files (default: those of the course's three)")
     add("--indomain-questions", type=positive, help="train on a seeded sample of them (default: as the profile says)")
     add("--model", help="in place of the profile's: for small and full a pretrained encoder, else a QA model")
     add("--max-steps", type=positive, help="cap every training, to try the pipeline out")
     add("--adapt-test", action="store_true", help="also run PCL on the test set")
-    add("--dry-run", action="store_true", help="print the commands and run nothing")
+    add("--dry-run", action="store_true", help="print the commands and an estimate of time and disk, and run nothing")
+    add("--verbose", action="store_true", help="show all that the scripts print, which otherwise goes to SAVE_DIR/logs")
+    add("--forget", nargs="+", default=[], metavar="FLAG", help="flags that --save-dir is to forget, such as max-steps")
     add("--all-steps", action="store_true", help=argparse.SUPPRESS)  # from run.py: the earlier steps had these flags
+    add = parser.group("for step 3, 4 or 5, which trains each combination (robustqa run gives them to step 5)")
+    add("--reinit-layers", type=count, nargs="+", metavar="N", help="top blocks to re-initialise")
+    add("--num-epochs", type=positive, nargs="+", metavar="N", help="passes over the data")
+    add("--lr", type=amount, nargs="+", metavar="RATE", help="learning rates")
+    add = parser.group("for step 8")
+    add(
+        "--ensemble",
+        choices=["vote", "weighted", "per-dataset", "single"],
+        help="submit a vote, a weighted mean of logits, members chosen for each dataset, or the best model alone "
+        "(default: as the profile says)",
+    )
+    add("--add-runs", nargs="+", metavar="RUN", help="more members: runs of your own, or pcl for step 7's system")
+    add("--members", nargs="+", metavar="RUN", help="these in place of the candidates: names of jobs, or folders")
     add = parser.group("passed on to the scripts")
     _device(add)
     _precision(add)
     _decoder(add)
+    add("--max-answer-length", type=positive, help="in tokens (default: as the scripts have it)")
     add(
         "--engine",
         choices=["default", "textaugment"],
         help="of all augmentation: ours, or the report's textaugment (default: as the profile says)",
     )
     _translation_models(add, can_go_without=True)
-    return parser.parse_args()
+    flags = parser.parse_args()
+    # The save folder supplies the flags that were not typed. Parsing without the defaults shows which were.
+    typed = parser.parse_args(namespace=argparse.Namespace(**dict.fromkeys(vars(flags))))
+    flags.typed = list(given(typed, *vars(typed)))
+    return flags
 
 
 def sweep(description: str | None) -> argparse.Namespace:

@@ -29,6 +29,7 @@ def start(step: Callable[[Plan], None], description: str | None) -> None:
         flags = args.pipeline(description)
         pipeline, name = Pipeline(flags, args.parse), Path(sys.argv[0]).stem
         plan_steps(pipeline, before=name, strict=False)
+        flags = pipeline.flags  # with those that the save folder remembers
         model = flags.model or pipeline.profile.model
         plan = Plan(
             _profile(flags, pipeline),
