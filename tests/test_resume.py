@@ -52,6 +52,16 @@ def die_at(moment, count, argv):
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 
+def kill_at(moment, count, argv):
+    context = multiprocessing.get_context("forkserver")  # imports torch once, not for every child
+    heavy = ["robustqa.training.loop", "robustqa.training.qa", "transformers.models.distilbert.modeling_distilbert"]
+    context.set_forkserver_preload([*heavy, "transformers.models.auto.tokenization_auto", "torch._dynamo"])
+    child = context.Process(target=die_at, args=(moment, count, argv))
+    child.start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
+
+
 @needs_fork
 def test_twenty_kills_lose_nothing(script, data, tiny_qa, tmp_path):
     flags = ["--num-epochs", "8", "--batch-size", "4", "--eval-every", "3", "--save-seconds", "0"]
@@ -59,15 +69,9 @@ def test_twenty_kills_lose_nothing(script, data, tiny_qa, tmp_path):
     script("train.py", *training(data, tiny_qa, tmp_path / "unbroken", *flags))
     argv, run = [*map(str, training(data, tiny_qa, tmp_path, *flags))], tmp_path / "run-01"
 
-    context = multiprocessing.get_context("forkserver")  # imports torch once, not twenty times
-    heavy = ["robustqa.training.loop", "robustqa.training.qa", "transformers.models.distilbert.modeling_distilbert"]
-    context.set_forkserver_preload([*heavy, "transformers.models.auto.tokenization_auto", "torch._dynamo"])
     rng, reached = random.Random(0), [0]
     for moment in itertools.islice(itertools.cycle(["save", "step", "saved"]), 20):
-        child = context.Process(target=die_at, args=(moment, rng.randint(1, 4 if moment == "step" else 9), argv))
-        child.start()
-        child.join()
-        assert child.exitcode == -signal.SIGKILL
+        kill_at(moment, rng.randint(1, 4 if moment == "step" else 9), argv)
         if saved := state.read_state(run / "state.safetensors"):
             reached.append(saved[1]["progress"]["step"])
         if (run / "checkpoint" / "model.safetensors").exists():

@@ -1,0 +1,64 @@
+"""All systems can be compared under the same tags, and in one table."""
+
+import shutil
+
+import pytest
+import tiny
+from runs import board, eval_f1, manifest, training
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+
+from robustqa.inference import evaluate
+
+
+def table_row(folder):
+    content = EventAccumulator(str(folder)).Reload().PluginTagToContent("hparams")
+    row = metadata.parse_session_start_info_plugin_data(content[metadata.SESSION_START_INFO_TAG]).hparams
+    return {name: getattr(value, value.WhichOneof("kind")) for name, value in row.items()}
+
+
+def test_every_system_is_on_one_screen(script, data, tiny_qa, tiny_base, tmp_path, monkeypatch):
+    save, dev = tmp_path / "save", shutil.copytree(data / "val", tmp_path / "oodomain_val")
+    indomain = shutil.copytree(data / "train", tmp_path / "indomain_val")
+    asked = ["--eval-dir", dev, "--eval-datasets", "towns,goods"]
+    base, tuned = save / "base-01", save / "run-01"
+
+    script("train.py", *training(data, tiny_base, save, "--run-name", "base", "--val-dir", indomain))
+    start = eval_f1(script("train.py", "--do-eval", "--model", base, "--save-dir", save / "base", *asked).stdout)
+    with monkeypatch.context() as patch:
+        patch.setattr(evaluate, "fill_outputs", None)  # the parent's saved logits must serve
+        flags = ["--val-dir", dev, "--num-epochs", 2, "--reinit-layers", 1, "--answers", "all", "--seed", 7]
+        script("train.py", *training(data, base, save, *flags))
+    kept = eval_f1(script("train.py", "--do-eval", "--save-dir", tuned, *asked).stdout)
+    other = eval_f1(script("train.py", "--do-eval", "--model", tiny_qa, "--save-dir", tuned, *asked).stdout)
+    vote = eval_f1(script("ensemble.py", "--runs", base, tuned, "--save-dir", save / "vote", *asked).stdout)
+    pcl = eval_f1(script("adapt.py", "--model", base, "--lr", 0.1, "--save-dir", save / "pcl", *asked).stdout)
+    assert kept != other
+
+    def curve(name, tag):
+        return [(step, round(value, 2)) for step, value in board(save / name)[tag]]
+
+    assert curve("base-01", "dev/F1") == [(3, start)]
+    assert curve("base-01", "indomain/F1") == curve("base-01", "val/F1")
+    own = [(row["step"], round(row["val/F1"], 2)) for row in manifest(tuned)["results"]["validations"]]
+    assert curve("run-01", "dev/F1") == curve("run-01", "val/F1") == [(0, start), *own]
+    assert curve("vote", "dev/F1") == [(0, vote)]
+    assert curve("pcl", "dev/F1") == [(0, start), (1, pcl)]
+    finals = [curve(name, "final/dev_F1")[-1][1] for name in ("base-01", "run-01", "vote", "pcl")]
+    assert finals == [start, kept, vote, pcl]
+
+    wanted = {"parent": "base-01", "data": "train", "method": "answers all", "reinit_blocks": 1, "epochs": 2, "seed": 7}
+    assert table_row(tuned) == wanted | {"lr": pytest.approx(3e-3)}
+    assert table_row(save / "vote") == {"parent": "base-01 + run-01", "data": "", "method": "vote"}
+    assert table_row(save / "pcl")["method"] == "pcl"
+    ((_, samples),) = board(save / "vote")["dev/samples/text_summary"]
+    assert [samples.count(f"    {label}: ") for label in ("Question", "Answer", "Prediction")] == [10, 10, 10]
+
+
+def test_the_mlm_loss_stands_apart(script, tiny_base, tmp_path):
+    (tmp_path / "corpus.txt").write_text("\n".join(item.context for item in tiny.examples(20)))
+    script("tapt.py", "--corpus", tmp_path / "corpus.txt", "--model", tiny_base, "--save-dir", tmp_path)
+    assert {tag for tag in board(tmp_path / "tapt-01") if "MLM" in tag or "NLL" in tag} == {
+        "train/MLM_loss",
+        "val/MLM_loss",
+    }
