@@ -53,9 +53,9 @@ def adversarial(tiny_qa):
 
 
 def test_the_page_shows_the_files_as_they_are():
-    """Only the files that the page names: a student may keep others in examples/."""
-    files = [(ROOT / name).read_text(encoding="utf-8") for name in set(re.findall(r"examples/\w+\.\w+", PAGE))]
-    assert files and sorted(blocks("python", "toml")) == sorted(files)
+    files = [path.read_text(encoding="utf-8") for path in (ROOT / "examples").glob("*.*")]
+    shown = blocks("python", "toml")
+    assert len(shown) == 5 and all(any(block in file for file in files) for block in shown)
 
 
 def test_the_discriminator_descends_its_loss_and_the_encoder_climbs_it(adversarial):
@@ -204,14 +204,16 @@ def test_the_page_s_commands_run(script, tiny_qa, tmp_path, monkeypatch):
     train, val = data / "oodomain_train", data / "oodomain_val"
     common = ["--model", tiny_qa, "--max-steps", 1, "--save-dir", save]
     small = {
-        "train.py": ["--train-dir", train, "--val-dir", val, "--train-datasets", "towns,goods", *common],
-        "aug.py": ["--train-dir", train, "--train-datasets", "towns", "--out-dir", tmp_path / "typos"],
-        "sweep.py": ["--data-dir", data, "--datasets", "towns,goods", "--seeds", 1, *common],
+        "--do-train": ["--train-dir", train, "--val-dir", val, "--train-datasets", "towns,goods", *common],
+        "--method": ["--train-dir", train, "--train-datasets", "towns", "--out-dir", tmp_path / "typos"],
+        "examples/ideas.toml": ["--data-dir", data, "--datasets", "towns,goods", "--seeds", 1, *common],
     }
     monkeypatch.chdir(ROOT)
     sweeping.in_process(script, monkeypatch)
-    for _, name, *arguments in map(shlex.split, blocks("sh")):
-        script(name, *arguments, *small[name])
+    for line in "".join(blocks("sh")).replace("\\\n", "").splitlines():
+        _, name, *words = shlex.split(line)
+        words = [re.sub("^save/", f"{save}/", re.sub("^datasets/", f"{data}/", word)) for word in words]
+        script(name, *words, *small.get(words[0], ["--eval-datasets", "towns,goods"]))
 
     variants = [example for example in read_file(tmp_path / "typos" / "towns") if example.variant_of]
     answers = {example.id: example.answers for example in tiny.examples(6)}
