@@ -3,6 +3,8 @@
 Masked language modelling teaches the encoder their vocabulary and style without a label. `small` and `full` start from
 plain DistilBERT and then repeat the in-domain training (the report's variant 2). `demo` and `cpu` have no in-domain
 data, so they start from the baseline and put its QA head back (variant 1). See [tapt] in the profile's file.
+--reinit-layers, --num-epochs and --lr are for the in-domain training, and step 5 builds on the best combination. In
+variant 1, which has no such training, the epochs and the rate are those of the masked language modelling.
 Cost: 10 to 20 minutes on 2 cores, and for variant 2 the baseline's time again.
 """
 
@@ -14,7 +16,7 @@ import robustqa as rq
 
 
 def jobs(pipeline: rq.Pipeline) -> None:
-    for name, table in pipeline.tables("tapt").items():
+    for name, table in pipeline.combinations(pipeline.tables("tapt")).items():
         pipeline.add(name, table)
 
 

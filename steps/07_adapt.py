@@ -1,7 +1,7 @@
 """Adapt the best model at test time, with PCL.
 
 It learns from the unlabelled questions while it answers them, so its result is transductive, and it stays out of the
-final ensemble. The test set gets this pass in `demo`, and otherwise with --adapt-test.
+final ensemble unless step 8 names it. The test set gets this pass in `demo`, and otherwise with --adapt-test.
 Its settings are under [adapt] in the profile's file.
 Cost: 3 to 6 minutes on 2 cores; up to 50 more for the test set.
 """

@@ -1,34 +1,96 @@
-"""Answer dev and test with the final ensemble, and check both CSVs.
+"""Answer dev and test with the final system, and check both CSVs.
+
+    python steps/08_submit.py --save-dir save/small                              as the profile says
+    python steps/08_submit.py --save-dir save/small --ensemble weighted          all candidates' logits
+    python steps/08_submit.py --save-dir save/small --add-runs save/mine-01 pcl  with more members
+    python steps/08_submit.py --save-dir save/small --members pcl                step 7's system alone
 
 The table under [submit] in the profile's file takes the `members` best candidates on dev, or all of them, or the `runs`
-that it names. `full` votes over all three models, as the report does.
-Cost: 8 to 23 minutes on 2 cores for a member that reads the whole test set.
+that it names. `full` votes over three models, as the report does.
+Cost: 8 to 23 minutes on 2 cores for a member that reads the whole test set, once.
 """
 
 from __future__ import annotations
+
+from typing import Any
 
 import launcher
 
 import robustqa as rq
 
+# The table that each --ensemble puts in the place of the profile's.
+ENSEMBLES: dict[str, dict[str, Any]] = {
+    "vote": {"script": "ensemble"},
+    "weighted": {"script": "ensemble_weighted"},
+    "per-dataset": {"script": "ensemble_weighted", "per-dataset": True, "val-dir": "oodomain_val"},
+    "single": {"script": "ensemble"},  # a vote of one gives that member's answers
+}
+
+
+def choose_members(pipeline: rq.Pipeline, table: dict[str, Any]) -> tuple[list[str], str]:
+    """The members, each as a folder or the "@NAME" of a job, and the reason for them."""
+    flags, candidates = pipeline.flags, pipeline.candidates
+    named, added = pipeline.bring_in(flags.members), pipeline.bring_in(flags.add_runs)
+    pool = list(dict.fromkeys([*(named or candidates), *added]))
+    if flags.ensemble == "single" and len(pool) > 1:
+        return [f"@{pipeline.best(1, pool)[0]}"], f"the best of {len(pool)} by dev F1"
+    if named:
+        runs, reason = [f"@{name}" for name in named], "what --members names"
+    elif "members" in table and flags.ensemble in (None, "vote"):
+        runs = [f"@{name}" for name in pipeline.best(table["members"])]
+        reason = f"the best {len(runs)} of {len(candidates)} by dev F1"
+        reason = reason if len(runs) < len(candidates) else "all the candidates"
+    elif "runs" in table and flags.ensemble != "single":
+        runs, reason = table["runs"] if isinstance(table["runs"], list) else [table["runs"]], "the profile's `runs`"
+    else:
+        runs, reason = [f"@{name}" for name in candidates], "all the candidates"
+    more = [f"@{name}" for name in added if f"@{name}" not in runs]
+    return runs + more, f"what --add-runs names, and {reason}" if more else reason
+
+
+def kind_of(table: dict[str, Any]) -> str:
+    if table.get("per-dataset"):
+        return "a choice for each dataset among"
+    return "a weighted mean of" if "weighted" in str(table.get("script")) else "a vote of"
+
 
 def jobs(pipeline: rq.Pipeline) -> None:
-    for name, table in pipeline.tables("submit").items():
-        title = name
-        if "members" in table:
-            members = pipeline.best(table.pop("members"))
-            table["runs"] = [f"@{member}" for member in members]
-            chosen_on_dev = " *" if len(members) < len(pipeline.candidates) else ""
-            title = f"{name}: {' + '.join(members)}{chosen_on_dev}"
-        elif "model" not in table:
-            table.setdefault("runs", [f"@{candidate}" for candidate in pipeline.candidates])
-        pipeline.add(name, table | {"answer-test": True}, title)
+    flags, tables = pipeline.flags, pipeline.tables("submit")
+    for name, table in tables.items():
+        if "model" in table and not (flags.ensemble or flags.members or flags.add_runs):
+            pipeline.add(name, table | {"answer-test": True})
+            continue
+        runs, reason = choose_members(pipeline, table)
+        if flags.ensemble or "model" in table or (flags.members and len(runs) == 1):
+            table = dict(ENSEMBLES[flags.ensemble if flags.ensemble and len(runs) > 1 else "vote"])
+        table.pop("members", None)
+
+        members = " + ".join(str(run).removeprefix("@") for run in runs)
+        system = f"{kind_of(table)} {members}" if len(runs) > 1 else f"{members} alone"
+        asker = f"--ensemble {flags.ensemble}" if flags.ensemble else "the profile"
+        why = f"That is {reason}." if flags.members else f"That is {reason}, as {asker} says."
+        pipeline.reasons[name] = f"Chosen: {system}. {why}"
+        weighs = "weighted" in str(table.get("script"))
+        title = f"{name}: {'weighted, ' if weighs else ''}{members if len(runs) <= 3 else f'{len(runs)} members'}"
+        on_dev = "dev F1" in reason or (weighs and "weights" not in table)
+        pipeline.add(name, table | {"runs": runs, "answer-test": True}, f"{title} *" if on_dev else title)
+
+    # Where the test set has labels, it also scores the best model from before the fine-tune and the best from after.
+    stages = [pipeline.rows.get("baseline"), pipeline.rows.get("finetune")]
+    if tables:
+        pipeline.score_test_set([*(pipeline.best(1, rows)[0] for rows in stages if rows), *tables])
 
 
 def check(pipeline: rq.Pipeline) -> None:
     for name in pipeline.tables("submit"):
         for csv, questions in pipeline.leaderboard_files(name).items():
-            pipeline.run(["submit.py", csv, *questions])
+            pipeline.run(["submit.py", csv, *questions], lines=1)
+        if not pipeline.flags.dry_run:
+            pipeline.log_choice(name)
+    if not pipeline.flags.dry_run and not pipeline.flags.all_steps:  # robustqa run leaves these to step 9
+        for name in pipeline.tables("submit"):
+            pipeline.log_rules(name)
+        pipeline.log_test_scores()
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def steps(script, monkeypatch):
     def run(numbers, *flags, ok=True, instead=None, draws_page=False):
         launched, printed = [], []
 
-        def launch(command):
+        def launch(command, stdout=None):
             if command[0] == "report.py" and not draws_page:  # its figures take longer than all the rest
                 return
             log = logging.getLogger("robustqa")
@@ -43,8 +43,10 @@ def steps(script, monkeypatch):
                 result = script(*command) if is_step or not instead else instead(command)
             finally:
                 log.handlers, log.propagate = handlers, False
+            if stdout and result:
+                stdout.write(result.stdout.encode())
             if is_step or command[0] in CHECKS:
-                printed.append(result.stdout + result.stderr)
+                printed.append(result.stderr if stdout else result.stdout + result.stderr)
             else:
                 launched.append(Path(command[0]).name)
 

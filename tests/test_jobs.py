@@ -188,8 +188,8 @@ def test_what_is_out_of_date_runs_again_or_is_named(short, course, tiny_qa, tmp_
     assert short("--max-steps", 1, only="5")[0] == ["train.py", "train.py"]
     _, output = short(only="9", ok=False)
     assert "06_ensemble, 07_adapt, 08_submit" in output or "06_ensemble, 08_submit" in output
-    assert "fine-tune eda" in output and "\nvote" not in output and "Leaderboard file" not in output
-    assert short(only="5")[0] == [] and "Leaderboard file" in short(only="9")[1]  # the first run is still there
+    assert "fine-tune eda" in output and "\nvote" not in output and "Test answers" not in output
+    assert short(only="5")[0] == [] and "Test answers" in short(only="9")[1]  # the first run is still there
 
     shutil.rmtree(save / "baseline" / "evaluations")
     assert "03_baseline" in short(only="6", ok=False)[1] and short(only="3")[0] == ["train.py"]

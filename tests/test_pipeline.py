@@ -1,6 +1,7 @@
 """The numbered steps, with tiny models. The scripts that they launch run in this process."""
 
 import csv
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -93,8 +94,16 @@ def test_a_users_own_file_goes_through_the_pipeline(script, pipeline, tiny_qa, t
     tiny.write_dataset(tmp_path / "mine.json", tiny.examples(40))
     script("prepare.py", tmp_path / "mine.json", "--split", "--data-dir", tmp_path / "split")
     _, output = pipeline("--profile", "cpu", "--model", tiny_qa, "--data-dir", tmp_path / "split", "--datasets", "mine")
-    (line,) = [line for line in output.splitlines() if line.startswith("Leaderboard file:")]
+    (line,) = [line for line in output.splitlines() if line.startswith("Test answers:")]
     assert rows(Path(line.split(":", 1)[1].strip())) == 8
+    assert not re.search("course|leaderboard", output.replace(str(tmp_path), ""), re.IGNORECASE)
+
+    # Its test set has labels, so the baseline, the best fine-tune and the final system are scored on it.
+    _, _, before, after, final = output.split("Scores on the test set")[1].split("\n\n")[0].splitlines()
+    assert before.startswith("baseline") and after.startswith("fine-tune") and final.startswith("final")
+    questions = ["--eval-dir", tmp_path / "split" / "oodomain_test", "--eval-datasets", "mine"]
+    alone = script("train.py", "--do-eval", "--model", tiny_qa, "--save-dir", tmp_path / "alone", *questions)
+    assert f"Eval F1: {float(before.split()[1]):05.2f}" in alone.stdout
 
 
 def test_a_step_names_what_is_missing_and_a_dry_run_writes_nothing(script, refusal, pipeline, course, tmp_path):

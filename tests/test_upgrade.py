@@ -47,7 +47,7 @@ def test_an_unchanged_copy_of_full_repeats_nothing(script, steps, released):  # 
     (released / "copy.toml").write_text(script("run.py", "--profile", "full", "--print-profile").stdout)
     flags = [*frozen.command("full")[1:], "--profile", "copy.toml", "--save-dir", "save/full", "--dry-run"]
     output = steps("245", *flags)[1]
-    assert output.count("Done already") == 10 and "\n$ " not in output
+    assert output.count("Done already") == 3 and "\n$ " not in output
 
 
 def test_an_interrupted_pipeline_resumes_its_training(steps, released):  # noqa: F811

@@ -10,6 +10,7 @@ from robustqa.augment.methods import AugmentSettings
 from robustqa.data._layout import COURSE_INDOMAIN, DEV, TEST, TRAIN
 from robustqa.data.readers import find_dataset, inspect_file, visible_files
 from robustqa.errors import UserError
+from robustqa.jobs import ledger
 from robustqa.jobs._code import as_written, find_code, is_code, readable
 from robustqa.jobs._commands import content_of
 from robustqa.jobs.flags import Parse, checked, script_defaults
@@ -17,6 +18,7 @@ from robustqa.jobs.grid import ANSWERING, Entry, Settings, suggestion
 from robustqa.jobs.job import AUGMENTING, TRAINING, Cell, Job, _augmentation, _flat, _is_own, data_files
 from robustqa.models.sources import find_model
 from robustqa.plugins import load_plugin, plugin_digest
+from robustqa.results.evaluations import System, saved_evaluations
 from robustqa.storage import digest
 
 # The flags that can name another entry as @NAME, and the scripts whose result each can take.
@@ -48,6 +50,7 @@ class Plan:
     needs_data: bool = True
     loads_code: bool = True  # to check methods and the user's own code, which takes the seconds that torch needs
     device: str = "auto"
+    save_dir: Path | None = None
 
     def __post_init__(self) -> None:
         # Each is made once, so a later change of the settings holds only for the entries that follow it.
@@ -161,6 +164,11 @@ class Plan:
             test = self._answering(entry, job, self.data_dir / TEST, job.flags["eval-datasets"])
         return Cell(label, entry.axes, seed, job, test)
 
+    def on_test(self, label: str) -> Job:
+        """The job in which an entry's system answers the test set."""
+        job = self.cell(label, None).job
+        return self._answering(self.entries[label], job, self.data_dir / TEST, job.flags["eval-datasets"])
+
     def _answering(self, entry: Entry, job: Job, folder: Path, datasets: list[str]) -> Job:
         """The job in which the same system answers these questions, into the same folder."""
         changes: dict[str, Any] = {"eval-dir": folder, "eval-datasets": datasets}
@@ -175,9 +183,19 @@ class Plan:
         if job.script == "ensemble_weighted":  # its weights stay those of dev, even if the test set has labels
             for what in ("dir", "datasets"):
                 changes[f"val-{what}"] = job.flags.get(f"val-{what}", job.flags[f"eval-{what}"])
+        if self.in_pipeline and "runs" in job.flags:  # an ensemble can run a model, but no other kind of member
+            changes["runs"] = [
+                self._answering(entry, member, folder, datasets) if _is_system(member) else member
+                for member in job.flags["runs"]
+            ]
         return self._make(entry, job.script, job.flags | changes, job.home or job)
 
     def _make(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None = None) -> Job:
+        if flags.get("max-answer-length") == 30 and self.save_dir and not _is_own(script):
+            # This was once the default, and so no part of a key. What ran then is not to run again.
+            earlier = self._make(entry, script, {**flags, "max-answer-length": False}, home)
+            if ledger.is_from_fixed_limit(earlier.key, self.save_dir):
+                return earlier
         defaults, answers = self._defaults(script), script in ANSWERING[1:]
         hardware = self._hardware(script, flags)
         if answers:
@@ -254,6 +272,10 @@ def _makes_model(job: Job) -> bool:
     return job.script in TRAINING or _is_own(job.script)
 
 
+def _is_system(member: Any) -> bool:
+    return isinstance(member, Job) and member.script in ("adapt", "ensemble", "ensemble_weighted")
+
+
 def _has_labels(files: Sequence[Path]) -> bool:
     return any(item.answers is not None for path in files if path.exists() for item in inspect_file(path).examples)
 
@@ -272,8 +294,14 @@ def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
                 if not item.exists():
                     raise UserError(f"{item} does not exist. Paths of data start from --data-dir.")
                 yield item
+                if flag == "runs" and content_of(item) == "missing":  # it holds answers, and no model
+                    yield _latest_system(item)
             elif is_code(item):
                 yield plugin_digest(item)
+
+
+def _latest_system(folder: Path) -> str:
+    return next((System(**header["system"]).digest for header in saved_evaluations(folder).values()), "none")
 
 
 def _check_method(script: str, flags: Mapping[str, Any]) -> None:

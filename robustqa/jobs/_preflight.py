@@ -16,12 +16,13 @@ from transformers import PreTrainedModel
 from robustqa.augment.backtranslation import _try_translator
 from robustqa.data._layout import DEV, SAMPLE, TEST, TRAIN
 from robustqa.data.batches import window_batch
-from robustqa.data.readers import find_datasets, inspect_file, read_datasets
+from robustqa.data.readers import inspect_file, read_datasets
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError, first_line
 from robustqa.inference.predict import predict
 from robustqa.jobs._pipeline import Pipeline
+from robustqa.jobs.estimate import disk_bytes
 from robustqa.jobs.job import AUGMENTING, TRAINING, Job, _augmentation, _is_own, data_files
 from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained, pretrained_ancestor
@@ -32,7 +33,6 @@ from robustqa.training import qa
 
 log = logging.getLogger(__name__)
 
-OUTPUT_PER_BYTE = 25  # bytes of logits, predictions and variants, for each byte of the target domains' files
 # How far logits and gradients may be from the CPU's in fp32, as a share of their size. A broken kernel is far beyond.
 TOLERANCE = {"fp32": 0.02, "bf16": 0.25, "fp16": 0.25}
 
@@ -118,13 +118,8 @@ def _translator(pipeline: Pipeline) -> str:
 
 
 def _disk(pipeline: Pipeline, loaded: Loaded) -> str:
-    due, save_dir = pipeline.progress.due, pipeline.save_dir
-    runs = sum(job.script in TRAINING or _is_own(job.script) for job in due)
-    # A training's state is three times its model, and is there twice during a save.
-    needed = 4 * loaded.model.num_parameters() * (runs + 6) if runs else 0
-    for folder, names in _reading(pipeline).items():
-        if due and folder.name in (TRAIN, DEV, TEST):
-            needed += OUTPUT_PER_BYTE * sum(path.stat().st_size for path in find_datasets(folder, names))
+    save_dir = pipeline.save_dir
+    needed = disk_bytes(pipeline.progress.due, 4 * loaded.model.num_parameters())
     needed -= sum(path.stat().st_size for path in save_dir.glob(f"*/{STATE}"))
     free = shutil.disk_usage(save_dir).free
     sizes = f"{free / 1e9:,.1f} GB free, and this profile needs up to {max(0, needed) / 1e9:,.1f} GB"

@@ -24,6 +24,7 @@ class Profile:
     data_dir: Path
     windows: Table
     sections: dict[str, dict[str, Table]]  # for each step, its tables by name
+    axes: dict[str, set[str]]  # of each table
 
 
 def section_of(step: Path) -> str:
@@ -45,12 +46,13 @@ def read_profile(name: str) -> Profile:
     if "model" not in content:
         raise UserError(f'{path} names no model to start from. Add model = "NAME" at its top.')
     folder = content.get("data-dir", "datasets")
-    sections = {section: _tables(content[section], f"{path}, [{section}]") for section in known if section in content}
+    axes: dict[str, set[str]] = {}
+    sections = {name: _tables(content[name], f"{path}, [{name}]", axes) for name in known if name in content}
     data_dir = SAMPLE if folder == "@sample" else Path(folder).expanduser()
-    return Profile(path, content["model"], data_dir, content.get("windows", {}), sections)
+    return Profile(path, content["model"], data_dir, content.get("windows", {}), sections, axes)
 
 
-def _tables(section: Table, place: str) -> dict[str, Table]:
+def _tables(section: Table, place: str, axes_of: dict[str, set[str]]) -> dict[str, Table]:
     """Each table, at each point of its axes. The section's own keys hold for it too, unless it sets them to false."""
     shared = {key: value for key, value in section.items() if key == "axes" or not isinstance(value, dict)}
     found: dict[str, Table] = {}
@@ -62,6 +64,7 @@ def _tables(section: Table, place: str) -> dict[str, Table]:
             raise UserError(f"{place}: an axis is written as `axes.lr = [1e-5, 3e-5]`.")
         for label, filled, point in _multiply(name, flags, axes, own, place):
             label = readable(label, point.values())
+            axes_of[label] = set(point)
             if str(filled.get("model")).startswith("@"):
                 filled["model"] = readable(filled["model"], point.values())
             if found.setdefault(label, filled) is not filled:

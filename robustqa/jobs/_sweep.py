@@ -11,7 +11,7 @@ from robustqa.jobs import ledger, summary
 from robustqa.jobs._code import readable
 from robustqa.jobs._commands import spell
 from robustqa.jobs._plan import Plan
-from robustqa.jobs.estimate import estimate
+from robustqa.jobs.estimate import disk_bytes, estimate, gigabytes, model_bytes
 from robustqa.jobs.flags import Parse, script_defaults
 from robustqa.jobs.grid import Entry, Grid, Settings, find_grid, read_grid
 from robustqa.jobs.job import AUGMENTING, _augmentation, in_order
@@ -29,8 +29,9 @@ class Sweep:
         grid = read_grid(find_grid(flags.grid))
         given = {field.name: getattr(flags, field.name) for field in fields(Settings)}
         settings = replace(grid.settings, **{name: value for name, value in given.items() if value is not None})
+        self.model = settings.model
         self.grid = _with_wordnet(grid) if flags.no_backtranslation else grid
-        self.cells = Plan(settings, flags.data_dir, parse, self.grid.entries).all_cells()
+        self.cells = Plan(settings, flags.data_dir, parse, self.grid.entries, save_dir=flags.save_dir).all_cells()
         self._shorten_names()
         if flags.no_backtranslation:
             self.cells = [
@@ -43,11 +44,12 @@ class Sweep:
         warn_of_edits(self.progress.products)
 
     def log_plan(self) -> None:
-        """The commands that are due, and an estimate of their time."""
+        """The commands that are due, and an estimate of their time and disk."""
         for job, product in self.progress.products.items():
             log.info(f"# {job.label}" + (f"\n{spell(product.due)}" if product.due else f": done, {product.path}"))
         if due := self.progress.due:
             log.info(estimate(due, lambda script: script_defaults(script, self.parse), self.flags.save_dir))
+            log.info(f"Disk: up to {gigabytes(disk_bytes(due, model_bytes(self.model)))}.")
 
     def run(self) -> None:
         """Run the jobs that are due. A failure stops only what depends on it, and `check` raises it afterwards."""

@@ -58,6 +58,11 @@ def read_entries(file: Path) -> dict[str, dict[str, Any]]:
     return read_versioned(file, _VERSION)["commands"] if file.exists() else {}
 
 
+def is_from_fixed_limit(key: str, save_dir: Path) -> bool:
+    """Whether this job ran when answers had 30 tokens at most unless a flag said otherwise. Such files have no date."""
+    return any("created" not in read_versioned(file, _VERSION) for file in (save_dir / LEDGERS).glob(f"*-{key}.json"))
+
+
 def survey(jobs: list[Job], save_dir: Path, known: Mapping[Job, Product] | None = None) -> dict[Job, Product]:
     """Each job's state, beside those that are `known` already. It writes nothing."""
     products = dict(known or {})
@@ -117,7 +122,8 @@ class _Record:
     def _write(self, **entry: Any) -> None:
         self.entry = {"key": self.key, **entry}
         others = {name: item for name, item in self.entries.items() if item["key"] != self.key}
-        write_versioned(self.file, _VERSION, {"commands": others | {f"{self.stem} {self.key}": self.entry}})
+        about = read_versioned(self.file, _VERSION) if self.file.exists() else {"created": now()}
+        write_versioned(self.file, _VERSION, about | {"commands": others | {f"{self.stem} {self.key}": self.entry}})
 
     def _command(self, name: str, first: Sequence[str] = _FIRST) -> list[object]:
         job = self.job

@@ -40,14 +40,19 @@ class Progress:
 
 
 def run_jobs(
-    progress: Progress, save_dir: Path, workers: Sequence[Worker], on_change: Callable[[], None], go_on: bool = True
+    progress: Progress,
+    save_dir: Path,
+    workers: Sequence[Worker],
+    on_change: Callable[[], None],
+    go_on: bool = True,
+    remark: Callable[[], str] = str,  # for the line that announces a job
 ) -> None:
     """With `go_on`, a failure stops only the jobs that depend on it. Without, it ends this process too."""
     stop, numbers, total = Event(), count(1), len(progress.due)
 
     def attempt(job: Job, worker: Worker) -> Product | str:
         def launcher(command: Command) -> None:
-            log.info(f"\n[{next(numbers)}/{total}] {job.label}\n$ {spell(command)}")
+            log.info(f"[{next(numbers)}/{total}] {job.label}{remark()}\n$ {spell(command)}")
             worker(command, save_dir / "logs" / f"{ledger.name_of(job, save_dir)}.txt", stop)
 
         try:

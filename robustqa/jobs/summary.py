@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from robustqa.columns import aligned
+from robustqa.data.records import Example
 from robustqa.jobs.grid import Grid
 from robustqa.jobs.job import Cell
 from robustqa.jobs.runner import Progress
 from robustqa.results._sweeps import write_sweep_file
 from robustqa.results.evaluations import read_answers, read_header
-from robustqa.results.intervals import paired_gain
+from robustqa.results.intervals import _bootstrap, _Ratios, paired_gain
 from robustqa.results.metrics import marks
 
 _MOST_DATASETS = 4  # that get a column each
@@ -107,10 +108,22 @@ def _gain(ours: dict[Path, dict[str, Any]], base: dict[Path, dict[str, Any]]) ->
     if headers[0]["task"] == "ner":  # entity F1 is no mean over sentences, and report.py has its bootstrap
         means = [fmean(header["scores"]["overall"]["f1"] for header in side.values()) for side in (ours, base)]
         return f"{means[0] - means[1]:+.2f}"
+    return paired_gain(*_paired_f1s([*ours], [*base]))
+
+
+def lead_of(ours: Path, base: Path) -> tuple[str, bool]:
+    """One evaluation's gain over another on the same questions, and whether all of its interval is above 0."""
+    after, before, examples = _paired_f1s([ours], [base])
+    (gain,) = _bootstrap([_Ratios.mean_of(after - before)], [(item.dataset, item.context) for item in examples])
+    return paired_gain(after, before, examples), gain.overall.low > 0
+
+
+def _paired_f1s(ours: Sequence[Path], base: Sequence[Path]) -> tuple[np.ndarray, np.ndarray, list[Example]]:
+    """Each side's F1 on each labelled question, as a mean over its evaluations, and those questions."""
     f1s = {}
     for folder in [*ours, *base]:
         pairs = sorted(zip(*read_answers(folder), strict=True), key=lambda pair: pair[0].key)
         pairs = [(example, answer) for example, answer in pairs if example.answers is not None]
         f1s[folder] = [marks(item, answer.text)[0] for item, answer in pairs]
     after, before = (100 * np.mean([f1s[folder] for folder in side], axis=0) for side in (ours, base))
-    return paired_gain(after, before, [item for item, _ in pairs])
+    return after, before, [item for item, _ in pairs]

@@ -38,6 +38,15 @@ def local_workers(gpus: Sequence[str]) -> list[Worker]:
     return [on(gpu) for gpu in gpus] or [lambda command, log, stop: launch(command)]
 
 
+def calm_worker(command: Command, log: Path, stop: Event) -> None:
+    """Only warnings, errors and progress bars reach the terminal. A user's own script keeps all of it."""
+    if Path(str(command[0])).is_absolute():
+        return launch(command)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as file:
+        launch(command, stdout=file)
+
+
 def launch_logged(
     command: Command, log: Path, stop: Event | None = None, environment: dict[str, str] | None = None
 ) -> None:
