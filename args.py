@@ -440,6 +440,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
     add("--profile", default="demo", help="the recipe: demo, small, full, best, cpu, or a FILE like those in profiles/")
     add("--print-profile", action="store_true", help="only print the profile's file, to read it or to save a copy")
     add("--data-dir", type=path, help="data in the course's layout (default: the profile's, usually datasets)")
+    add("--archive", type=path, help="for step 1 to unpack into --data-dir first, such as datasets_50k.tar.gz")
     add("--save-dir", type=path, help="where everything goes; it remembers the other flags (default: save/PROFILE)")
     add("--datasets", type=names, default=TARGET_DOMAINS, help="the target domains' files")
     add("--indomain-datasets", type=names, help="the in-domain files (default: those of the course's three)")
@@ -468,7 +469,8 @@ def pipeline(description: str | None) -> argparse.Namespace:
     _device(add)
     _precision(add)
     _decoder(add)
-    add("--max-answer-length", type=positive, help="in tokens (default: as the scripts have it)")
+    add("--max-answer-length", type=positive, help="in tokens (default: 30, or more if a run's training answers are)")
+    add("--abstain", action="store_true", help="give an empty answer where the passage seems to have none")
     add(
         "--engine",
         choices=["default", "textaugment"],
