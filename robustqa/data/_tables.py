@@ -1,6 +1,7 @@
 """Tables as spreadsheets save them: with any of four separators, and perhaps a title above the header."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -17,6 +18,11 @@ class Header(NamedTuple):
     text: str
     separator: str
     cells: list[str]
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Each line with its end, as a file gives them. str.splitlines would also break at a form feed in a cell."""
+    return (line[0] for line in re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text))
 
 
 def find_header(lines: Iterable[str], is_header: Callable[[list[str]], bool]) -> Header | None:

@@ -34,14 +34,18 @@ class _Entry:
 
 
 def is_archive(path: Path) -> bool:
-    """By content. A workbook is a zip file too, but the reader has better advice for it."""
+    """By content. A workbook is a zip file too, but it is the reader's. So is a file of zeros: a tar of nothing."""
     if not path.is_file():
         return False
     try:
         if _is_zip(path):
             with zipfile.ZipFile(path) as archive:
                 return not {"[Content_Types].xml", "mimetype"} & set(archive.namelist())
-        return tarfile.is_tarfile(path)
+        with path.open("rb") as file:
+            if not any(file.read(tarfile.BLOCKSIZE)):
+                return False
+        with tarfile.open(path) as tar:
+            return tar.next() is not None
     except (*_DAMAGE, RuntimeError):
         return _is_zip(path)
 

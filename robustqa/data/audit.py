@@ -13,13 +13,14 @@ from tqdm import tqdm
 
 from robustqa.columns import aligned
 from robustqa.data._layout import SPLITS, TARGET_SPLITS
+from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data.fields import shown
-from robustqa.data.readers import inspect_file
+from robustqa.data.readers import _refuse_missing, inspect_file
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_DATA_SUFFIXES = ("", ".json", ".jsonl", ".gz", ".csv", ".tsv")
+_DATA_SUFFIXES = ("", ".json", ".jsonl", ".gz", ".csv", ".tsv", ".xlsx", ".parquet")
 _NOT_DATA = re.compile(r"^(readme|licen[cs]e|copying|notice)\b|\.tar\.gz$", re.IGNORECASE)
 
 
@@ -34,13 +35,15 @@ class Audit:
     passages: set[int]
 
 
-def audit_data(source: Path, dataset: str | None = None) -> None:
+def audit_data(source: Path, dataset: str | None = None, settings: ReadSettings = USUAL) -> None:
     """Log the audit of a file, of every question file in a folder, or of the `dataset` that was split into one."""
     root = source if source.is_dir() else source.parent
     if dataset:
         parts = [source / split / f"{dataset}.json" for split in TARGET_SPLITS]
         return _log([audit_file(path) for path in parts if path.exists()], root)
-    audits, others, errors = _audit_folder(source) if source.is_dir() else ([audit_file(source)], [], [])
+    audits, others, errors = (
+        _audit_folder(source, settings) if source.is_dir() else ([audit_file(source, settings, alone=True)], [], [])
+    )
     _log(audits, root)
     if audits and others:
         log.info(f"Not question files: {_first([path.relative_to(root).as_posix() for path in others], 10)}.")
@@ -53,7 +56,9 @@ def audit_data(source: Path, dataset: str | None = None) -> None:
     if fatal:
         raise fatal
     if not audits:
-        raise UserError(f"{source} holds no question files. Give prepare.py the course's archive, or --download mrqa.")
+        raise UserError(
+            f"{source} holds no question files. Give prepare.py an archive, a file to --split, or --download mrqa."
+        )
 
 
 def _log(audits: Sequence[Audit], root: Path) -> None:
@@ -64,7 +69,7 @@ def _log(audits: Sequence[Audit], root: Path) -> None:
         log.info(f"Overlap:{shared}" if shared else "No two files share a question or a passage.")
 
 
-def _audit_folder(folder: Path) -> tuple[list[Audit], list[Path], list[tuple[Path, UserError]]]:
+def _audit_folder(folder: Path, settings: ReadSettings) -> tuple[list[Audit], list[Path], list[tuple[Path, UserError]]]:
     """The question files, the files of other kinds, and those that look like data but cannot be read."""
     found = [path for depth in (1, 2, 3) for path in folder.glob("/".join(["[!.]*"] * depth)) if path.is_file()]
     audits, others, errors = [], [], []
@@ -74,7 +79,7 @@ def _audit_folder(folder: Path) -> tuple[list[Audit], list[Path], list[tuple[Pat
             others.append(path)
             continue
         try:
-            audits.append(audit_file(path))
+            audits.append(audit_file(path, settings))
         except UserError as error:
             if suffix == ".txt":  # a table from a spreadsheet now and then, but mostly notes
                 others.append(path)
@@ -87,8 +92,13 @@ def _stage(path: Path) -> tuple[int, Path]:
     return SPLITS.index(path.parent.name) if path.parent.name in SPLITS else len(SPLITS), path
 
 
-def audit_file(path: Path) -> Audit:
-    reading = inspect_file(path)
+def audit_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False) -> Audit:
+    """If a file is audited `alone`, --fields is meant for it, and must fit."""
+    reading = inspect_file(path, settings)
+    if alone:
+        _refuse_missing(reading)
+    for note in [*reading.missing, *reading.notes]:
+        log.warning(note)
     examples = reading.examples
     passages = [len(context.split()) for context in {example.context for example in examples}]
     answers = [len(example.answers[0].text.split()) for example in examples if example.answers]

@@ -4,13 +4,14 @@ import re
 import reprlib
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 Row = tuple[str, dict[str, Any]]  # a question's place in its file, and its fields under our names
 
 _ALIASES = {
     "question": ("questions", "query", "question_text"),
     "context": ("contexts", "passage", "passages", "paragraph"),
+    "document": ("doc", "document_name", "file", "file_name", "filename"),
     "id": ("ids", "question_id"),
     "answers": ("answer", "answer_text", "answers_text", "answer_texts", "gold_answer"),
     "answer_start": ("answer_starts", "answers_answer_start", "answer_answer_start", "start"),
@@ -55,9 +56,36 @@ def as_text(value: object, name: str) -> str:
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if type(value) is int:
         return str(value)
+    if _are_words(value):
+        _refuse_words()
+    if isinstance(value, list) and len(value) == 1:
+        return as_text(value[0], name)
+    if value is None and name == "context":
+        raise Malformed(
+            "the context is missing. Name its key with --fields context=KEY, or if the row names a file, "
+            "give that file's folder as --documents."
+        )
     if value is None:
         raise Malformed(f"the {name} is missing. Add it, or remove the entry.")
-    raise Malformed(f"the {name} is {shown(value)}, not text. Write it as one string.")
+    part = f", or name a part with --fields {name}=KEY.PART" if isinstance(value, dict | list) else ""
+    raise Malformed(f"the {name} is {shown(value)}, not text. Write it as one string{part}.")
+
+
+def _are_words(value: object) -> bool:
+    """Whether this is one text, cut into words. A list of whole texts has spaces, or in Chinese long entries."""
+    if not (isinstance(value, list) and len(value) > 1 and all(isinstance(item, str) for item in value)):
+        return False
+    unspaced = [word for word in value if max(word, default="") >= "\u0e00"]
+    spaces = any(" " in word.strip() for word in value)
+    asks_twice = sum(word.endswith(("?", "\uff1f")) for word in value) > 1
+    return not spaces and not asks_twice and sum(map(len, unspaced)) <= 4 * len(unspaced)
+
+
+def _refuse_words(place: str = "") -> NoReturn:
+    raise Malformed(
+        f"{place}{': ' if place else ''}the texts are lists of words, not strings. "
+        "Join each with spaces, and give each answer as its text."
+    )
 
 
 def as_offset(value: object) -> int | None:
@@ -67,6 +95,8 @@ def as_offset(value: object) -> int | None:
             return None
         if number := re.fullmatch(r"'?([-+]?\d{1,3}(?:[,.'\s]?\d{3}){0,5})(?:[.,]0{1,2})?", value.strip()):
             value = int(re.sub(r"[^-\d]", "", number[1]))
+        elif span := re.fullmatch(r"\((\d{1,9}), ?\d+\)", value.strip()):  # its start and its end
+            value = int(span[1])
         elif re.fullmatch(r"\d([.,]\d+)?[eE]\+?\d\d?", value.strip()):  # as numpy.savetxt writes every number
             value = float(value.replace(",", "."))
     if isinstance(value, float) and value.is_integer():

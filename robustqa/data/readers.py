@@ -3,29 +3,32 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from robustqa import storage
-from robustqa.data import limits
+from robustqa.data import _binary_tables, limits
+from robustqa.data._columns import Columns, Entry, Record
+from robustqa.data._documents import FILE_NAME, Documents
+from robustqa.data._languages import language_of, warn_if_unspaced
+from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data.answers import gold_answers
-from robustqa.data.fields import Malformed, as_text
-from robustqa.data.json_rows import json_rows
+from robustqa.data.fields import Malformed, as_text, shown
+from robustqa.data.json_rows import _json_entries, _json_values, _with_numbers
 from robustqa.data.records import Example
-from robustqa.data.table_rows import table_rows
-from robustqa.data.text import open_text, opening
+from robustqa.data.table_rows import _table_entries
+from robustqa.data.text import _as_text, _opening, _read_bytes, _within_memory
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt|conll))+$", re.IGNORECASE)
-_LANGUAGE = re.compile(r"^xquad\.([a-z]{2})$|-context-([a-z]{2})-question-[a-z]{2}$")
+_EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt|conll|xlsx|parquet))+$", re.IGNORECASE)
 _JSON_START = re.compile(r'\{|\[\s*([\[\]{"]|$)')
 _FAULTS = {
-    "repaired": "answer offsets moved to where the text stands",
+    "repaired": "answers repaired, with the passage's spelling or with offsets moved to where the text stands",
     "dropped": "answers not in their passage (scored, but not trained on)",
     "blank questions": "blank questions",
     "blank passages": "questions with a blank passage",
@@ -34,10 +37,12 @@ _FAULTS = {
 
 @dataclass(frozen=True)
 class Reading:
-    """A file's questions, and a count of each kind of fault met on the way."""
+    """A file's questions, a count of each kind of fault met on the way, and what the user should be told."""
 
     examples: list[Example]
     faults: Counter[str]
+    notes: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # a note for each column that --fields names in vain
 
 
 def dataset_name(path: Path) -> str:
@@ -76,47 +81,139 @@ def find_datasets(folder: Path, names: Sequence[str]) -> list[Path]:
 
 
 def read_datasets(
-    folder: Path, names: Sequence[str], *, unique_ids: bool = False, language: str | None = None
+    folder: Path,
+    names: Sequence[str],
+    *,
+    unique_ids: bool = False,
+    language: str | None = None,
+    settings: ReadSettings = USUAL,
 ) -> list[Example]:
     """The named files' questions, in order. Scoring and submitting need `unique_ids`; training does not.
 
-    The names of XQuAD's and MLQA's files give their language, unless `language` does.
+    The names of XQuAD's and MLQA's files give their language, unless `language` or the `settings` do.
     """
     examples = []
     for path in find_datasets(folder, names):
-        found = one_per_id(path, read_file(path)) if unique_ids else read_file(path)
-        named = _LANGUAGE.search(dataset_name(path))
-        spoken = language or (named[named.lastindex or 0] if named else None)
-        examples += [replace(example, language=spoken) for example in found] if spoken else found
+        found = one_per_id(path, read_file(path, settings)) if unique_ids else read_file(path, settings)
+        if spoken := language or language_of(dataset_name(path), settings):
+            found = [replace(example, language=spoken) for example in found]
+        elif unique_ids and not settings.squad_rules:
+            warn_if_unspaced(path, found)
+        examples += found
     return examples
 
 
-def read_file(path: Path) -> list[Example]:
-    """A file's questions in its own order, with one warning for all that had to be mended."""
-    reading = inspect_file(path)
-    if reading.faults:
-        counts = (f"{words}: {reading.faults[kind]:,}" for kind, words in _FAULTS.items() if reading.faults[kind])
-        log.warning(f"{path}: {'; '.join(counts)}.")
+def read_file(path: Path, settings: ReadSettings = USUAL) -> list[Example]:
+    """A file's questions in its own order, with warnings for all that was mended or left out."""
+    reading = inspect_file(path, settings)
+    _warn(path, reading)
     return reading.examples
 
 
-def inspect_file(path: Path) -> Reading:
-    """`read_file`, with the faults returned instead of logged."""
-    reading = Reading([], Counter())
+def read_rows(path: Path, settings: ReadSettings = USUAL) -> list[tuple[Example, dict[str, Any]]]:
+    """Every question of a file, in its order and repeats included, with its row's columns under the file's names."""
+    rows: list[Record] = []
+    reading = _read(path, settings, rows)
+    _warn(path, reading, ["blank questions", "blank passages"])
+    return list(zip(reading.examples, rows, strict=True))
+
+
+def inspect_file(path: Path, settings: ReadSettings = USUAL) -> Reading:
+    """`read_file`, with the faults and notes returned instead of logged."""
+    return _read(path, settings, None)
+
+
+def _refuse_missing(reading: Reading) -> None:
+    """Among several files, --fields may be meant for another. With one file, a column that it lacks is a mistake."""
+    if reading.missing:
+        raise UserError(reading.missing[0])
+
+
+def _warn(path: Path, reading: Reading, kinds: Sequence[str] = tuple(_FAULTS)) -> None:
+    if counts := [f"{_FAULTS[kind]}: {reading.faults[kind]:,}" for kind in kinds if reading.faults[kind]]:
+        log.warning(f"{path}: {'; '.join(counts)}.")
+    for note in [*reading.missing, *reading.notes]:
+        log.warning(note)
+
+
+def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Reading:
+    """Given a list of `rows`, it keeps every column there. No column then goes unused, and labels do not matter."""
+    examples: list[Example] = []
+    faults: Counter[str] = Counter()
     passages: dict[str, str] = {}
-    dataset = as_text(dataset_name(path), "name")
-    with open_text(path) as file:
-        try:
-            for place, fields in json_rows(path, file) if _JSON_START.match(opening(file)) else table_rows(file):
+    empty: dict[int, str] = {}  # the place of each question whose answer is there, but empty
+    absent: list[str] = []  # and of each that has no key for one
+    columns, dataset = Columns(settings), as_text(dataset_name(path), "name")
+    documents = Documents(Path(settings.documents)) if settings.documents else None
+    try:
+        with _within_memory(path):
+            for place, fields, record in _entries(path, columns):
                 try:
-                    reading.examples.append(_example(fields, dataset, passages, reading.faults))
+                    if documents:
+                        fields["context"] = documents.passage(fields)
+                    examples.append(_example(fields, dataset, passages, faults))
                 except Malformed as fault:
                     raise Malformed(f"{place}: {fault}") from None
-        except Malformed as fault:
-            raise UserError(f"{path}, {fault}") from None
-    if not reading.examples:
+                if rows is not None:
+                    rows.append(_with_numbers(record))
+                if examples[-1].answers is None and "answers" in fields:
+                    empty[len(examples) - 1] = place
+                elif examples[-1].answers is None:
+                    absent.append(place)
+    except Malformed as fault:
+        raise UserError(f"{path}, {fault}") from None
+    if not examples:
         raise UserError(f"{path} holds no questions. Check the step that wrote it.")
-    return reading
+
+    labelled = len(empty) + len(absent) < len(examples)
+    if labelled and settings.empty_is_unanswerable:
+        for index in empty:
+            examples[index] = replace(examples[index], answers=())
+    notes = [*columns.notes, *_about_file_names(passages)]
+    if rows is None:
+        notes += columns.about_unused(labelled)
+        notes += _about_labels(list(empty.values()), absent, len(examples), settings)
+    missing = [f"{path} {note}" for note in columns.about_missing()]
+    return Reading(examples, faults, [f"{path}, {note}" for note in notes], missing)
+
+
+def _entries(path: Path, columns: Columns) -> Iterator[Entry]:
+    data = _read_bytes(path)
+    if _binary_tables.is_workbook(data):
+        return _binary_tables.workbook_entries(path, data, columns)
+    if _binary_tables.is_parquet(data):
+        return _json_entries(path, _binary_tables.parquet_values(path, data), columns)
+    text = _as_text(path, data)
+    if _JSON_START.match(_opening(text)):
+        return _json_entries(path, _json_values(text), columns)
+    return _table_entries(text, columns)
+
+
+def _about_labels(empty: list[str], absent: list[str], count: int, settings: ReadSettings) -> Iterator[str]:
+    if len(empty) + len(absent) == count:
+        # SQuAD's layout writes an unlabelled set with empty lists, so only in other files are they a surprise.
+        if empty and (settings.empty_is_unanswerable or "qas[" not in empty[0]):
+            yield (
+                f"{empty[0]}: all {len(empty):,} answer(s) are empty, so the file is unlabelled, even with "
+                "--empty-is-unanswerable. If the answers are in another column, name it with --fields answer=COLUMN."
+            )
+        return
+    if empty and not settings.empty_is_unanswerable:
+        yield (
+            f"{empty[0]}: {len(empty):,} of {count:,} questions have an empty answer, so they are neither trained on "
+            "nor scored. If their passages do not answer them, add --empty-is-unanswerable."
+        )
+    if absent:
+        yield (
+            f"{absent[0]}: {len(absent):,} of {count:,} questions have no key for an answer, unlike the others, so "
+            "they are neither trained on nor scored. Add their answers, or `is_impossible`."
+        )
+
+
+def _about_file_names(passages: dict[str, str]) -> Iterator[str]:
+    if all(FILE_NAME.fullmatch(passage.strip()) for passage in passages):
+        first = shown(next(iter(passages)))
+        yield f"its passages: they look like names of files, such as {first}. Give their folder as --documents."
 
 
 def _example(fields: dict[str, Any], dataset: str, passages: dict[str, str], faults: Counter[str]) -> Example:
@@ -159,6 +256,7 @@ def _passage_digest(context: str) -> str:
 
 def one_per_id(path: Path, examples: list[Example]) -> list[Example]:
     """Repeats of a question become one, with the answers of all: some files give each answer a row."""
+    examples = _told_apart(path, examples)
     kept: dict[str, Example] = {}
     pooled: dict[str, list[Example]] = {}
     for example in examples:
@@ -174,3 +272,29 @@ def one_per_id(path: Path, examples: list[Example]) -> list[Example]:
         answers = dict.fromkeys(answer for repeat in repeats for answer in repeat.answers or ())
         kept[key] = replace(kept[key], answers=tuple(answers))
     return list(kept.values())
+
+
+def _told_apart(path: Path, examples: list[Example]) -> list[Example]:
+    """One question may be asked of many documents under one id. Each then gets its passage's digest after the id."""
+    firsts: dict[str, Example] = {}
+    shared, clashing = {}, set()
+    for example in examples:
+        first = firsts.setdefault(example.id, example)
+        if first.question != example.question:
+            clashing.add(example.id)
+        elif first.context != example.context:
+            shared[example.id] = True
+    if not shared or clashing:  # a clash is refused, under the id that the file has
+        return examples
+    log.warning(
+        f"{path}: {len(shared):,} id(s), such as {next(iter(shared))[:100]!r}, have one question on several passages. "
+        "Each gets a suffix from its passage; to avoid that, give them ids of their own."
+    )
+
+    def own(name: str, example: Example) -> str:
+        return f"{name}-{_passage_digest(example.context)[:8]}" if name in shared else name
+
+    return [
+        replace(item, id=own(item.id, item), variant_of=item.variant_of and own(item.variant_of, item))
+        for item in examples
+    ]

@@ -10,21 +10,27 @@ from pathlib import Path
 
 from robustqa import storage
 from robustqa.data._layout import TARGET_SPLITS
-from robustqa.data.readers import dataset_name, one_per_id, read_file
+from robustqa.data._settings import USUAL, ReadSettings
+from robustqa.data.readers import _refuse_missing, _warn, dataset_name, inspect_file, one_per_id
 from robustqa.data.records import Example
 from robustqa.data.staging import staged
 from robustqa.data.writer import write_squad
 from robustqa.errors import UserError
 
 
-def split_file(path: Path, folder: Path, name: str | None, shares: Sequence[float], seed: int) -> str:
+def split_file(
+    path: Path, folder: Path, name: str | None, shares: Sequence[float], seed: int, settings: ReadSettings = USUAL
+) -> str:
     """Write a user's file as train, dev and test under `folder`, and give the dataset's name."""
     name = dataset_name(path) if name is None else name
     if not re.fullmatch(r"\w([\w .()-]*[\w)])?", name) or dataset_name(Path(name)) != name:
         raise UserError(f"{name!r} cannot name a dataset. Give a --name of letters, digits, `-` and `_`.")
     if not 0 < sum(shares) < math.inf:
         raise UserError("--shares leaves nothing to write. Give the sizes of train, dev and test, such as 60 20 20.")
-    examples = [replace(example, dataset=name) for example in one_per_id(path, read_file(path))]
+    reading = inspect_file(path, settings)
+    _refuse_missing(reading)
+    _warn(path, reading)
+    examples = [replace(example, dataset=name) for example in one_per_id(path, reading.examples)]
 
     # A passage without labels can neither teach nor choose a model, but it can still be answered.
     groups = by_passage(examples)

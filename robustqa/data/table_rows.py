@@ -1,81 +1,123 @@
-"""Questions out of CSV and TSV, as scripts and spreadsheets write them."""
+"""Questions out of tables: CSV and TSV, as scripts and spreadsheets write them, and the sheets of a workbook."""
 
 import ast
 import csv
 import json
 import re
 import warnings
-from collections.abc import Iterator
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from robustqa.data._tables import HEADER_CHARS, Header, find_header, rows_under
-from robustqa.data.fields import Malformed, Row, field_name, named, shown, spelling
-from robustqa.data.text import opening
+from robustqa.data._columns import Columns, Entry, listed
+from robustqa.data._tables import HEADER_CHARS, SEPARATORS, Header, find_header, lines_of, rows_under
+from robustqa.data.fields import Malformed, _refuse_words, field_name, shown, spelling
+from robustqa.data.text import _opening
 
 _LITERAL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d+(?:\.\d*)?"""
 _NUMPY = re.compile(rf"({_LITERAL})(\s+(?=['\"\d-]))?|array\(|,\s*dtype=[^)]{{1,20}}\)|\)", re.DOTALL)
+_WORD_LIST = re.compile(r"""\[(['"]\S+['"],?\s+)++['"]\S+['"]\]""")
 
 
-def table_rows(file: TextIO) -> Iterator[Row]:
-    header = _find_header(file)
-    columns = named({cell: index for index, cell in enumerate(header.cells)})
-    needed = max(columns["question"], columns["context"]) + 1
-    width = max(index for index, cell in enumerate(header.cells) if cell.strip()) + 1
-    quoted = header.separator != "\t" or _follows_quoting(file, header)
-    for line, cells in _records(file, header, quoted):
-        if cells == header.cells or not any(cell.strip() for cell in cells):
+def _table_entries(text: str, columns: Columns) -> Iterator[Entry]:
+    header = find_header(lines_of(text[: 60 * HEADER_CHARS]), lambda cells: _is_header(cells, columns))
+    if header is None:
+        first = _opening(text).splitlines()[0]
+        cells = max((next(csv.reader([first], delimiter=separator)) for separator in SEPARATORS), key=len)
+        raise Malformed(f"at its start: neither JSON nor a table {_no_header(cells)}")
+    quoted = header.separator != "\t" or _follows_quoting(text, header)
+    rows = ((f"line {line}", cells) for line, cells in _records(text, header, quoted))
+    return _entries_under(header.cells, f"line {header.line}", rows, columns)
+
+
+def _is_header(cells: list[str], columns: Columns) -> bool:
+    found = columns.sources(cells, columns.wanted)
+    return "question" in found and ("context" in found or "document" in found)
+
+
+def _no_header(cells: list[str]) -> str:
+    """The end of the refusal of a table whose first row has these cells."""
+    documents = " If a column names files, give their folder as --documents."
+    return (
+        f"with the columns `question` and `context`, only {listed(cells)}. "
+        "Say which is which with --fields question=COLUMN,context=COLUMN,answer=COLUMN."
+    ) + (documents if "document" in map(field_name, cells) else "")
+
+
+def _entries_under(
+    header: list[str], header_place: str, rows: Iterable[tuple[str, list[str]]], columns: Columns
+) -> Iterator[Entry]:
+    names = _column_names(header, header_place)
+    sources = columns.sources(names, columns.wanted)
+    texts = [name for name in ("question", "context", "document") if name in sources]
+    needed, width = max(names.index(sources[name][0]) for name in texts[:2]) + 1, len(names)
+    short = []
+    for place, cells in rows:
+        if cells == header or not any(cell.strip() for cell in cells):
             continue
         if len(cells) < needed or any(cell.strip() for cell in cells[width:]):
             raise Malformed(
-                f"line {line}: the header has {width} columns, and this row {len(cells)} ({shown(cells[0])}). "
-                "Complete or remove the row; a cell that holds the separator or a line break needs double quotes."
+                f"{place}: the header has {width} columns, and this row {len(cells)} ({shown(cells[0])}). Complete or "
+                "remove the row, and name every column. A cell that holds the separator or a line break needs quotes."
             )
-        fields: dict[str, Any] = {name: cells[index] for name, index in columns.items() if index < len(cells)}
-        if not fields["question"].strip() and not fields["context"].strip():
-            raise Malformed(f"line {line}: the row has neither question nor context. Complete or remove it.")
-        for name in ("answers", "answer_start", "text"):
-            if name in fields:
-                fields[name] = _cell_value(fields[name], fields["context"], line)
-        for name in ("id", "qid", "variant_of"):
-            if name in fields:
-                fields[name] = fields[name].strip()
-        yield f"line {line}", fields
-
-
-def _find_header(file: TextIO) -> Header:
-    first = opening(file).splitlines()[0].strip()
-    lines = iter(lambda: file.readline(HEADER_CHARS), "")  # a file that is no table may be one huge line
-    header = find_header(lines, lambda cells: {"question", "context"} <= set(map(field_name, cells)))
-    if header is None:
-        raise Malformed(
-            f"at its start ({shown(first)}): neither JSON nor a table with the columns `question` and `context`. "
-            "Give SQuAD JSON, JSON Lines, or CSV with such a header."
+        if len(cells) < width:
+            short.append(place)
+        record = dict(zip(names, cells[:width] + [""] * (width - len(cells)), strict=True))
+        # A path such as `label.text` leads into a cell that holds JSON.
+        opened = {key: _cell_value(record[key], "", place) for key, *below in sources.values() if below}
+        fields, spare = columns.read(record | opened, columns.wanted)
+        if not any(str(fields[name] or "").strip() for name in texts):
+            raise Malformed(f"{place}: the row has neither question nor context. Complete or remove it.")
+        context = str(fields.get("context", ""))
+        if _WORD_LIST.fullmatch(context):
+            _refuse_words(place)
+        for name, cell in fields.items():
+            if isinstance(cell, str) and name in ("answers", "answer_start", "detected_answers"):
+                fields[name] = _cell_value(cell, context, place)
+            elif isinstance(cell, str) and name not in texts:
+                fields[name] = cell.strip()
+        columns.leave_out(record, spare, place, context)
+        yield Entry(place, fields, record)
+    if short:
+        columns.notes.append(
+            f"{short[0]}: the row has fewer cells than the header ({len(short):,} such in all), so its last columns "
+            "were read as blank. Check that no cell is missing."
         )
-    spelled = [spelling(cell) for cell in header.cells]
-    for name in spelled:
-        if spelled.count(name) > 1 and field_name(name) in ("question", "context", "id", "answers"):
-            raise Malformed(f"line {header.line}: two columns are called `{name}`. Rename or remove one.")
-    return header
 
 
-def _records(file: TextIO, header: Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
+def _column_names(header: list[str], place: str) -> list[str]:
+    """A name of its own for each column, up to the last that has a heading."""
+    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+    names: dict[str, None] = {}
+    spelled = set()
+    for number, cell in enumerate(header[:width], 1):
+        if spelling(cell) in spelled and field_name(cell) in ("question", "context", "id", "answers"):
+            raise Malformed(f"{place}: two columns are called `{spelling(cell)}`. Rename or remove one.")
+        spelled.add(spelling(cell))
+        name = cell if cell.strip() else f"column {number}"
+        while name in names:
+            name = f"{name} {number}"
+        names[name] = None
+    return list(names)
+
+
+def _records(text: str, header: Header, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     # Only under a header such as "a, b" is a space after the separator no part of a passage.
     spaced = header.separator != "\t" and header.text.count(header.separator + " ") == len(header.cells) - 1
-    file.seek(0)
-    return rows_under(header, file, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE, skipinitialspace=spaced)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    return rows_under(header, lines_of(text), quoting=quoting, skipinitialspace=spaced)
 
 
-def _follows_quoting(file: TextIO, header: Header) -> bool:
+def _follows_quoting(text: str, header: Header) -> bool:
     """Spreadsheets quote TSV as they do CSV. Scripts just join with tabs, and then a quote is a letter like others."""
-    if all(len(cells) in (0, len(header.cells)) for _, cells in _records(file, header, False)):
+    if all(len(cells) in (0, len(header.cells)) for _, cells in _records(text, header, False)):
         try:
-            return all(len(cells) in (0, len(header.cells)) for _, cells in _records(file, header, True))
+            return all(len(cells) in (0, len(header.cells)) for _, cells in _records(text, header, True))
         except Malformed:
             return False
     return True
 
 
-def _cell_value(cell: str, context: str, line: int) -> Any:
+def _cell_value(cell: str, context: str, place: str) -> Any:
     """A cell's text, or the list or dictionary that JSON, Python or NumPy printed into it."""
     cell = cell.strip()
     if not re.match(r"""\{\s*['"]|\[\s*[-\d'"{\]]""", cell) or (cell in context and cell != "[]"):
@@ -91,5 +133,5 @@ def _cell_value(cell: str, context: str, line: int) -> Any:
             return ast.literal_eval(source)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         raise Malformed(
-            f"line {line}: the cell {shown(cell)} is a broken list of answers. Write it as JSON, or as plain text."
+            f"{place}: the cell {shown(cell)} is a broken list of answers. Write it as JSON, or as plain text."
         ) from None

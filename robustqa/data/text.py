@@ -1,38 +1,39 @@
 """The one place where a user's bytes become text."""
 
-import codecs
 import gzip
 import io
 import logging
 import re
+import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, TextIO, cast
+from typing import IO, cast
+
+from charset_normalizer import from_bytes
 
 from robustqa.data import limits
 from robustqa.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
 _CHUNK = 2**20
-_BOMS = {  # UTF-32 first: its little-endian mark begins with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+_STRETCH = 64 * 2**20  # bytes in one passage or line: far past the limit, in any encoding and with any escapes
+_LONE_QUOTE = re.compile(rb'[^\\"]"[^"]')  # not one that JSON or CSV has escaped
 _NOT_TEXT = {
-    rb"PK\x03\x04": "is a zip archive or a workbook. Unpack an archive with prepare.py; save a workbook as CSV",
+    rb"PK\x03\x04": "is a zip archive or an office file. Unpack an archive with prepare.py; save a table as CSV",
     rb"(?s).{257}ustar[\0 ][0 ][0\0]": "is a tar archive. Unpack it with prepare.py",
-    rb"\xd0\xcf\x11\xe0": "is an Office document. Save it as CSV or plain text",
-    rb"PAR1\x15|ARROW1\0|\xff{4}": "is a Parquet or Arrow file. Export it as JSON Lines, with Dataset.to_json",
+    rb"\xd0\xcf\x11\xe0": "is an old or encrypted Office document. Save it as .xlsx, CSV or plain text",
+    rb"PAR1\x15": "is a Parquet file, not text. Save it as CSV or plain text",
+    rb"ARROW1\0|\xff{4}": "is an Arrow file. Export it with Dataset.to_parquet or Dataset.to_json",
     rb"%PDF-": "is a PDF. Save its text as a plain file",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "is compressed, but not with gzip. Decompress it first",
+    rb"\0{16}": "starts with nothing but zeros, so it was never filled. Download or write it again",
 }
 _NOT_DATA = {
+    r"\Z": "is empty. Download or write it again",
     r"(?is)(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype html|html|head)\b": (
         "is an HTML page, not data. Download the file itself (on GitHub, its Raw link)"
     ),
@@ -41,50 +42,74 @@ _NOT_DATA = {
 
 
 def read_text(path: Path) -> str:
-    """A file's text, whatever its compression and encoding, with its line ends untouched."""
-    with open_text(path) as file:
-        return file.read()
+    """A file's text, whatever its compression and encoding, with its line ends untouched. `-` is standard input."""
+    with _within_memory(path):
+        return _as_text(path, _read_bytes(path))
 
 
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Like `read_text`, as a seekable stream, so that a large file need not be held in memory."""
-    with _open_bytes(path) as binary:
-        try:
-            encoding = _encoding(path, binary)
-            binary.seek(0)
-            with io.TextIOWrapper(binary, encoding, newline="") as file:
-                _check_content(path, file)
-                yield file
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise UserError(f"{path} is a cut-off or damaged gzip file ({first_line(error)}). Get it again.") from None
-        except UnicodeDecodeError as error:
-            raise UserError(
-                f"{path} is cut off or mixes encodings: not all of it is {error.encoding}. Save it again as UTF-8."
-            ) from None
+def _as_text(path: Path, data: bytes) -> str:
+    for signature, problem in _NOT_TEXT.items():
+        if re.match(signature, data):
+            raise UserError(f"{path} {problem}.")
+
+    best = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if best is None:
+        raise UserError(f"{path} is not text, or is in an encoding that cannot be told. Save it as UTF-8.")
+    if best.encoding != "utf_8" and not best.bom:
+        log.warning(
+            f"{path} was read as {best.encoding.replace('cp', 'windows-')}, which is not UTF-8. "
+            "If letters look wrong, save it as UTF-8 with a byte-order mark."
+        )
+    text = str(best)
+
+    for signature, problem in _NOT_DATA.items():
+        if re.match(signature, _opening(text)):
+            raise UserError(f"{path} {problem}.")
+    return text
 
 
-def opening(file: TextIO) -> str:
-    """The first few thousand characters after any blank space. The stream is left at its start."""
-    start = ""
-    while len(start) < 4096 and (chunk := file.read(4096)):
-        start = (start + chunk).lstrip()
-    file.seek(0)
-    return start
+def _opening(text: str) -> str:
+    """The first few thousand characters after any blank space."""
+    start = re.search(r"\S", text)
+    return text[start.start() : start.start() + 4096] if start else ""
 
 
-@contextmanager
-def _open_bytes(path: Path) -> Iterator[IO[bytes]]:
+def _read_bytes(path: Path) -> bytes:
+    """A file's content, decompressed. It is checked against the limits before any of it is kept."""
     if path.is_dir():
         raise UserError(f"{path} is a folder. Name a file in it.")
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Check the path.")
-    _check_size(path, path.stat().st_size)
-    with path.open("rb") as opened:
-        file: IO[bytes] = opened if opened.seekable() else io.BytesIO(opened.read(limits.MAX_FILE_BYTES + 1))
+    if str(path) != "-":
+        if not path.exists():
+            raise UserError(f"{path} does not exist. Check the path.")
+        _check_size(path, path.stat().st_size)
+    with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as opened:
+        file: IO[bytes] = opened if opened.seekable() else io.BytesIO(b"".join(_checked_chunks(path, opened)))
         zipped = file.read(2) == b"\x1f\x8b"
         file.seek(0)
-        yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file
+        if zipped:
+            file = cast(IO[bytes], gzip.GzipFile(fileobj=file))
+        try:
+            size = sum(map(len, _checked_chunks(path, file)))
+            file.seek(0)
+            return file.read(size)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise UserError(f"{path} is a cut-off or damaged gzip file ({first_line(error)}). Get it again.") from None
+
+
+def _checked_chunks(path: Path, file: IO[bytes], markup: bool = False) -> Iterator[bytes]:
+    """Stop at a file that is too large, or at a passage that never ends. In `markup`, only a tag ends one."""
+    size = stretch = 0
+    quoted = False
+    while chunk := file.read(_CHUNK):
+        if markup:
+            has_end = b"<" in chunk
+        else:
+            has_end = (not quoted and (b"\n" in chunk or b"\r" in chunk)) or bool(_LONE_QUOTE.search(chunk))
+            quoted ^= chunk.count(b'"') % 2 == 1
+        size, stretch = size + len(chunk), 0 if has_end else stretch + len(chunk)
+        _check_size(path, size)
+        _check_stretch(path, stretch)
+        yield chunk
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -92,59 +117,20 @@ def _check_size(path: Path, size: int) -> None:
         raise UserError(f"{path} holds more than {limits.gib(limits.MAX_FILE_BYTES)}, the limit. Cut it into parts.")
 
 
-def _encoding(path: Path, file: IO[bytes]) -> str:
-    """Go through the file once, keeping none of it, to check its size and find its encoding."""
-    chunk = head = file.read(_CHUNK)
-    for signature, problem in _NOT_TEXT.items():
-        if re.match(signature, head):
-            raise UserError(f"{path} {problem}.")
-    marked = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
-    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-    size = stray = valid = 0
-    while chunk:
-        size += len(chunk)
-        _check_size(path, size)
-        if not marked and not chunk.isascii():
-            text = decoder.decode(chunk)
-            invalid = len(text.encode("utf-8", "surrogateescape")) - len(text.encode("utf-8", "ignore"))
-            stray += invalid
-            valid += len(text) - len(text.encode("ascii", "ignore")) - invalid
-        chunk = file.read(_CHUNK)
-    if marked:
-        return marked
-    if head.count(0) > len(head) // 20:
-        return _guess(path, head[: 2**16], ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"])
-    if stray <= valid:  # UTF-8, if damaged: any other reading would garble the letters that are intact
-        return "utf-8"
-    file.seek(0)
-    # Mostly English text has too few other letters to tell code pages apart, so only Excel's usual one is tried.
-    encoding = _guess(path, _accented_words(file), ["cp1252"]).replace("cp", "windows-")
-    log.warning(f"{path} is not UTF-8, and was read as {encoding}. If letters look wrong, save it as UTF-8.")
-    return encoding
+def _check_stretch(path: Path, size: int) -> None:
+    if size > _STRETCH:
+        raise UserError(
+            f"{path} has a passage or line of over {limits.MAX_PASSAGE_CHARS:,} characters, the limit. "
+            "Cut it into parts."
+        )
 
 
-def _accented_words(file: IO[bytes]) -> bytes:
-    """A sample of the parts of a file that tell encodings apart."""
-    sample = bytearray()
-    while len(sample) < 2**16 and (line := file.readline(_CHUNK)):
-        if not line.isascii():
-            sample += line
-    return bytes(sample)
-
-
-def _guess(path: Path, sample: bytes, among: list[str]) -> str:
-    from charset_normalizer import from_bytes
-
-    best = from_bytes(sample, cp_isolation=among).best()
-    if best is None:
-        raise UserError(f"{path} is not text, or is in an encoding that cannot be told. Save it as UTF-8.")
-    return best.encoding
-
-
-def _check_content(path: Path, file: TextIO) -> None:
-    start = opening(file)
-    if not start:
-        raise UserError(f"{path} is empty. Download or write it again.")
-    for signature, problem in _NOT_DATA.items():
-        if re.match(signature, start):
-            raise UserError(f"{path} {problem}.")
+@contextmanager
+def _within_memory(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise UserError(
+            f"{path} does not fit in the memory that is free. Cut it into parts; the limit for one passage is "
+            f"{limits.MAX_PASSAGE_CHARS:,} characters."
+        ) from None
