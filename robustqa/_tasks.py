@@ -13,13 +13,14 @@ def task_kind(task: str) -> Any:
 
 
 def read_to_answer(task: str, flags: Namespace) -> list[Any]:
+    from robustqa.data._settings import settings_in
     from robustqa.data.readers import read_datasets
     from robustqa.ner.conll import read_sentences
     from robustqa.results.leaderboard import check_ids
 
     if task == "ner":
         return read_sentences(flags.eval_dir, flags.eval_datasets)
-    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, language=flags.language)
+    examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, settings=settings_in(vars(flags)))
     if flags.sub_file:
         check_ids(examples)
     return examples

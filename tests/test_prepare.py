@@ -57,7 +57,8 @@ def test_the_audit_counts_faults_and_overlap_and_writes_nothing(script, tmp_path
     assert "oodomain_train/d 3 3 3 11 15 4 1 1 1 1 0" in rows
     assert "oodomain_val/d: 1 of 2 questions and 2 of 2 passages are also in oodomain_train/d" in rows
     assert "Not question files: oodomain_val/README.md, LICENSE, notes.txt, tags.conll." in rows
-    assert done.stderr.count("\n") == 1 and "'Atlantis', of the id 'towns2'" in done.stderr
+    assert done.stderr.count("\n") == 2 and "'Atlantis', of the id 'towns2'" in done.stderr
+    assert "1 of 2 questions have an empty answer" in done.stderr
     assert "d 2 1 2" in " ".join(script("prepare.py", tmp_path / "oodomain_val/d").stdout.split())
     assert contents(tmp_path) == before
 
@@ -157,10 +158,8 @@ def test_an_archive_cut_or_damaged_anywhere_gives_its_files_or_nothing(tmp_path,
                 assert not contents(folder)
 
 
-def test_a_workbook_is_not_unpacked(refusal, tmp_path):
-    assert "save a workbook as CSV" in refusal(
-        "prepare.py", make_zip(tmp_path / "d.xlsx", {"[Content_Types].xml": b""})
-    )
+def test_an_office_file_is_not_unpacked(refusal, tmp_path):
+    assert "save a table as CSV" in refusal("prepare.py", make_zip(tmp_path / "d.xlsx", {"[Content_Types].xml": b""}))
 
 
 @pytest.fixture

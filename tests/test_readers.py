@@ -210,7 +210,7 @@ def test_questions_without_ids_get_ids_that_ignore_their_order(saved):
         (gzip.compress(squad().encode())[:-20], "cut-off or damaged gzip"),
         ("<!DOCTYPE html><html><body>Sign in</body></html>", "is an HTML page"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
-        ("question,context\nКто это?,Инес живёт в городе Осло.\n".encode("cp1251"), "Save it as UTF-8"),
+        (b"question,context\nWho?,\x81\x8d\xd8\xd8\xd8\xd8\x90\n", "Save it as UTF-8"),
         (b"PAR1\x15\x04", "Parquet"),
         ("id,question\n1,Who?\n", "the columns `question` and `context`"),
         ("question,context\nWho?,Ines, the pilot\n", "line 2: the header has 2 columns, and this row 3"),

@@ -1,5 +1,7 @@
 """Any input gives sound examples or the one-line error. The settings in conftest.py fix the seed."""
 
+import csv
+import io
 import json
 
 import pytest
@@ -79,9 +81,16 @@ def test_what_is_written_is_read_back(path, before, answer, question, id_):
 
 
 @given(st.dictionaries(st.text("ab01-", min_size=1), st.text(), min_size=1, max_size=4))
-def test_any_answers_survive_the_leaderboard_file(path, answers):
+def test_any_answers_survive_the_leaderboard_file_or_the_doubt_is_told(path, caplog, answers):
+    """A tiny file of rare symbols can be taken for another encoding, but never in silence."""
     leaderboard.write_submission(path, answers)
-    assert leaderboard.read_submission(path) == answers
+    assert dict(list(csv.reader(io.StringIO(path.read_bytes().decode(), newline="")))[1:]) == answers
+    caplog.clear()
+    try:
+        survived = leaderboard.read_submission(path) == answers
+    except UserError:
+        survived = False
+    assert survived or "is not UTF-8" in caplog.text
 
 
 @given(edits)

@@ -3,11 +3,14 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 from robustqa.augment.corpus import by_passage, corpus_lines
 from robustqa.augment.methods import AugmentSettings, Variants
 from robustqa.augment.questions import add_variants, describe, passage_samples, refuse_overwriting, samples
+from robustqa.data._documents import read_corpus
+from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data.readers import find_dataset, read_datasets
 from robustqa.data.records import Example
 from robustqa.data.writer import write_squad
@@ -20,10 +23,10 @@ log = logging.getLogger(__name__)
 class VariantFiles:
     """Datasets that are to be written again with variants. A bad `out_dir` is refused now, and not after the work."""
 
-    def __init__(self, folder: Path, names: Sequence[str], out_dir: Path) -> None:
+    def __init__(self, folder: Path, names: Sequence[str], out_dir: Path, settings: ReadSettings = USUAL) -> None:
         sources = {find_dataset(folder, name): name for name in names}
         refuse_overwriting(sources, [out_dir / source.name for source in sources], "--out-dir")
-        self.datasets = {source: read_datasets(folder, [name]) for source, name in sources.items()}
+        self.datasets = {source: read_datasets(folder, [name], settings=settings) for source, name in sources.items()}
         self.out_dir = out_dir
         out_dir.mkdir(parents=True, exist_ok=True)
 
@@ -47,15 +50,25 @@ class VariantFiles:
 
 
 class CorpusFile:
-    """A corpus that is to be made from datasets. A bad `out_file` is refused now, and not after the work."""
+    """A corpus that is to be made from datasets and plain `text`. A bad `out_file` is refused before the work."""
 
-    def __init__(self, folder: Path, names: Sequence[str], out_file: Path) -> None:
-        refuse_overwriting([find_dataset(folder, name) for name in names], [out_file], "--out-file")
-        examples = read_datasets(folder, names)
+    def __init__(
+        self,
+        folder: Path,
+        names: Sequence[str],
+        out_file: Path,
+        settings: ReadSettings = USUAL,
+        text: Path | None = None,
+    ) -> None:
+        lines = read_corpus(text) if text else {}
+        refuse_overwriting([*lines, *(find_dataset(folder, name) for name in names)], [out_file], "--out-file")
+        examples = read_datasets(folder, names, settings=settings)
         self.originals = [example for example in examples if example.variant_of is None]
         if len(self.originals) < len(examples):
             log.warning(f"Left out {len(examples) - len(self.originals):,} questions that are variants already.")
         self.by_passage, self.out_file = by_passage(self.originals), out_file
+        for line in chain.from_iterable(lines.values()):  # each is a passage that nobody has asked about
+            self.by_passage.setdefault(line, [])
         out_file.parent.mkdir(parents=True, exist_ok=True)
 
     def log_variants(self, of_sentences: Variants, of_questions: Variants, num_samples: int, seed: int) -> None:
@@ -64,7 +77,8 @@ class CorpusFile:
             log.info(sample)
         if of_sentences:
             log.info(describe(f"{len(self.by_passage):,} passages", list(of_sentences), of_sentences, "sentence"))
-        log.info(describe("Questions", list(of_questions), of_questions, "question"))
+        if of_questions:
+            log.info(describe("Questions", list(of_questions), of_questions, "question"))
 
     def write(self, items: Iterable[tuple[str, Mapping[str, Sequence[str]]]]) -> None:
         """Write each text on a line, followed by the variants that its mapping has for it."""

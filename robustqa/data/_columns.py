@@ -13,9 +13,10 @@ Wanted = tuple[tuple[str, str], ...]  # --fields, as pairs of our name and the c
 
 FIELDS = ("question", "context", "document", "id", "qid", "variant_of")
 LABELS = ("answers", "answer_start", "is_impossible", "detected_answers")
-# What SQuAD, MRQA, Haystack, Label Studio, pandas and our own writer add to every file. It is not worth a warning.
+# What SQuAD, MRQA, NoiseQA, Haystack, Label Studio, pandas and our own writer add. It is not worth a warning.
 _BOOKKEEPING = {
     *("title", "version", "plausible_answers", "answer_end", "subset", "context_tokens", "question_tokens"),
+    *("original_question", "context_text", "start_position", "end_position"),
     *("document_id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time"),
     *("index", "index_level_0", "unnamed_0", "column_1", "format_version", "about"),
 }

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustqa import storage
-from robustqa.data._tables import SEPARATORS, find_header, rows_under
+from robustqa.data._tables import SEPARATORS, find_header, lines_of, rows_under
 from robustqa.data.fields import Malformed
 from robustqa.data.records import Example
 from robustqa.data.text import read_text
@@ -36,7 +36,7 @@ def check_ids(examples: Sequence[Example]) -> None:
         datasets = dict.fromkeys(example.dataset for example in examples if example.id in shared)
         remedy = "Name one of them at a time in --eval-datasets" if len(datasets) > 1 else "Give each question its own"
         raise UserError(
-            f"A leaderboard file needs unique ids, but there {'is' if len(repeated) == 1 else 'are'} "
+            f"A file of answers needs unique ids, but there {'is' if len(repeated) == 1 else 'are'} "
             f"{_some(repeated, 'repeated id')} in {' and '.join(datasets)}. {remedy}."
         )
 
@@ -99,12 +99,12 @@ def _doubts(examples: Sequence[Example], answers: Mapping[tuple[str, str], str])
 def _read_table(path: Path) -> tuple[list[tuple[str, str]], list[str]]:
     """Each row's id and answer, and each way in which the file differs from the leaderboard's format."""
     text = read_text(path)
-    lines = io.StringIO(text, newline="").readlines()
+    lines = list(lines_of(text))
     header = find_header(lines, _is_header)
     if header is None:
         first = text.strip().splitlines()[0][:40]
         raise UserError(
-            f"{path} starts with {first!r}, but a leaderboard file starts with Id,Predicted. "
+            f"{path} starts with {first!r}, but a file of answers starts with Id,Predicted. "
             "Give the CSV from --sub-file."
         )
     try:
