@@ -55,7 +55,7 @@ def per_dataset(flags: Namespace, examples: list[rq.Example]) -> None:
 
     asked, known = ({(item.key, item.question, item.context) for item in part} for part in (examples, dev))
     if asked <= known:
-        result = selection.held_out.applied_to(examples, evaluator.decoding)
+        result = selection.held_out.applied_to(examples, selection.held_out.decoding)
         remarks.append(
             f"These weights score {selection.tuned_f1:.2f} F1 on the dev set that chose them. Below, each question is "
             "answered with weights that were chosen without its passage."

@@ -1,7 +1,7 @@
 """The two ensembles: a vote by confidence, and a weighted mean of logits."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from robustqa.errors import UserError
 from robustqa.inference.members import Member
+from robustqa.models._answering import common_decoding, unusual_limit
 from robustqa.results import _rules
 from robustqa.results.decode import Spans
 from robustqa.results.evaluations import Evaluation, System, from_logits
@@ -18,24 +19,33 @@ from robustqa.results.logits import Logits
 
 def vote(members: Sequence[Member]) -> Evaluation:
     """For each question, the answer of the member that is surest of its own. If all agree, that is their answer."""
-    first = members[0].evaluation
-    spans = [member.evaluation.spans for member in members]
-    chosen = np.argmax([found.probabilities[:, 0] for found in spans], axis=0), np.arange(len(first.examples))
-    best = Spans(
-        np.stack([found.chars for found in spans])[chosen], np.stack([found.scores for found in spans])[chosen]
-    )
-    return Evaluation(
-        ensemble_system("vote", asdict(first.decoding), members), first.examples, first.decoding, best, None
+    decoding = common_decoding([member.evaluation.decoding for member in members])
+    best = _surest([member.evaluation.spans for member in members])
+    system = ensemble_system("vote", decoding.record(), members)
+    return Evaluation(system, members[0].evaluation.examples, decoding, best, None)
+
+
+def _surest(spans: Sequence[Spans]) -> Spans:
+    chosen = np.argmax([found.best_probabilities for found in spans], axis=0), np.arange(len(spans[0].scores))
+    abstains = any(found.null is not None for found in spans)
+    return Spans(
+        np.stack([found.chars for found in spans])[chosen],
+        np.stack([found.scores for found in spans])[chosen],
+        np.stack([found.null_scores for found in spans])[chosen] if abstains else None,
     )
 
 
 def average_logits(members: Sequence[Member], weights: Sequence[float]) -> Evaluation:
     """Decode the weighted mean of the members' start and end logits."""
     shares = shares_of(weights, len(members))
-    logits = aligned_logits(members)
+    decoding = common_decoding([member.evaluation.decoding for member in members], shares)
+    system = ensemble_system("weighted", {"weights": shares}, members)
+    return from_logits(system, members[0].evaluation.examples, decoding, _mean_logits(aligned_logits(members), shares))
+
+
+def _mean_logits(logits: Sequence[Logits], shares: Sequence[float]) -> Logits:
     mean = np.tensordot(shares, np.stack([found.scores for found in logits]), axes=1).astype(np.float32)
-    first, system = members[0].evaluation, ensemble_system("weighted", {"weights": shares}, members)
-    return from_logits(system, first.examples, first.decoding, replace(logits[0], scores=mean))
+    return replace(logits[0], scores=mean)
 
 
 def shares_of(weights: Sequence[float], members: int) -> list[float]:
@@ -75,8 +85,12 @@ def ensemble_system(kind: str, settings: dict[str, Any], members: Sequence[Membe
             "run": str(folder.resolve()) if folder.is_dir() else None,
             "digest": system.digest,
             "rules": _rules.of_sources(system.sources),
+            **unusual_limit(system.max_answer_length),
         }
         for member, folder, system in zip(members, folders, systems, strict=True)
     ]
+    decodings = [member.evaluation.decoding for member in members]
+    if len(set(decodings)) > 1:  # otherwise they are the ensemble's own
+        settings = settings | {"decodings": [decoding.record() for decoding in decodings]}
     public = next((system.public_checkpoint for system in systems if system.public_checkpoint), None)
     return System(kind, settings, sources, public, any(system.transductive for system in systems))

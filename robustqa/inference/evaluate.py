@@ -4,6 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,10 +14,12 @@ from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
 from robustqa.inference._task_kind import QUESTIONS, Items, Result, Rows, TaskKind, Work
 from robustqa.inference.predict import fill_outputs
+from robustqa.models._answering import answering_of, unusual_limit
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations
+from robustqa.results._work import has_saved_work, working_in
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import System
 from robustqa.storage import digest
@@ -27,12 +30,13 @@ T = TypeVar("T")
 
 def window_settings(source: ModelSource, changes: Mapping[str, int]) -> WindowSettings:
     """The windows that the model was trained with, except where the user says otherwise."""
-    return WindowSettings(**{**source.manifest.get("windows", {}), **changes})
+    return WindowSettings(**{**answering_of(source).windows, **changes})
 
 
 def model_system(source: ModelSource, windows: WindowSettings, precision: str) -> System:
     settings = {"windows": asdict(windows), "precision": precision}
-    return System("model", settings, [source.describe()], source.public_checkpoint)
+    described = source.describe() | unusual_limit(answering_of(source).decoding.max_answer_length)
+    return System("model", settings, [described], source.public_checkpoint)
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,23 @@ class Evaluator:
     window_changes: Mapping[str, int] = field(default_factory=dict)
     recompute: bool = False
     kind: TaskKind = QUESTIONS
+    decoding_changes: Mapping[str, Any] = field(default_factory=dict)  # for `Decoding.changed`, over what a run has
+
+    @property
+    def _stated(self) -> dict[str, Any]:
+        """What the user has said about decoding. A field of `decoding` that is at its default says nothing."""
+        defaults = vars(Decoding())
+        stated = {name: value for name, value in vars(self.decoding).items() if value != defaults[name]}
+        return {**stated, "decoder": self.decoding.decoder, **self.decoding_changes}
+
+    def _remembering(self, remembered: Decoding) -> "Evaluator":
+        """It decodes as `remembered` except where the user says otherwise, and does so for any model."""
+        decoding = remembered.changed(**self._stated)
+        return replace(self, decoding=decoding, decoding_changes=decoding.record() | {"abstain": decoding.abstains})
+
+    def for_model(self, source: ModelSource) -> "Evaluator":
+        """With the longest answer and the threshold that the model remembers, unless the user gave others."""
+        return self._remembering(answering_of(source).decoding)
 
     def system(self, source: ModelSource) -> System:
         return model_system(source, window_settings(source, self.window_changes), self.hardware.precision)
@@ -64,13 +85,16 @@ class Evaluator:
 
     def evaluate(self, source: ModelSource, examples: Items, save_dir: Path) -> Result:
         """The model's evaluation: one saved earlier, or else a new one, which is saved in `save_dir`."""
-        system = self.system(source)
+        system, ours = self.system(source), self.for_model(source)
+        fit = answering_of(source).threshold_fit
+        if fit and fit.was_on(self.kind.examples(examples), ours.decoding):
+            log.info(fit)
         places = [save_dir, source.run] if source.run else [save_dir]
-        if found := self.find(places, examples, lambda saved: saved.digest == system.digest):
+        if found := ours.find(places, examples, lambda saved: saved.digest == system.digest):
             return replace(found, system=system)
 
         loaded, rows = self.load(source, examples)
-        work = self.kind.work(examples, loaded, rows, self.decoding)
+        work = self.kind.work(examples, loaded, rows, ours.decoding)
 
         def predict(scratch: Path) -> dict[str, Any]:
             fill_outputs(loaded.model, work.outputs, self.hardware, scratch)
@@ -83,8 +107,9 @@ class Evaluator:
     ) -> Result:
         """Time the work, and save its result. `fill` does it, with a folder for its progress, and gives notes on it."""
         scratch = self.scratch(system, self.kind.examples(examples), save_dir)
-        resumed, start = scratch.exists(), time.perf_counter()
-        notes = fill(scratch)
+        resumed, start = has_saved_work(scratch), time.perf_counter()
+        with working_in(scratch) if self.hardware.is_main else nullcontext():  # so that status.py sees it
+            notes = fill(scratch)
         if not resumed:
             notes |= timing(start, len(work.item), self.hardware)
         return self.keep(work.result(system, notes), save_dir)

@@ -13,6 +13,7 @@ from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator, find_saved
 from robustqa.models.sources import ModelSource, _find_again, find_model
 from robustqa.results import evaluations
+from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import Evaluation, System, saved_evaluations
 from robustqa.results.runs import CHECKPOINT, MANIFEST
 
@@ -85,10 +86,12 @@ def _load(
     if source is None:
         path = Path(name).expanduser()
         saved = _evaluations_of_system(path)
-        if found := find_saved(saved, examples, lambda _: True, evaluations.read_evaluation):
-            return Member(name, found.applied_to(examples, evaluator.decoding))
         header = next(iter(saved.values()))
         system, home = System(**header["system"]), _save_dir_of(path)
+        threshold = header["decoding"].get("null_threshold")
+        evaluator = evaluator._remembering(Decoding("exact", system.max_answer_length, threshold))
+        if found := find_saved(saved, examples, lambda _: True, evaluations.read_evaluation):
+            return Member(name, found.applied_to(examples, evaluator.decoding))
         if system.kind != "model":
             raise UserError(
                 f"The system in {name} has not answered these {len(examples):,} questions. "
@@ -97,7 +100,7 @@ def _load(
         source = _find_again(system.sources[0], path, "Put it back, or name it in --runs instead.")
         evaluator = replace(evaluator, window_changes=system.settings["windows"])
     else:
-        system, home = evaluator.system(source), source.run
+        system, home, evaluator = evaluator.system(source), source.run, evaluator.for_model(source)
         for folder, header in saved_evaluations(home).items() if home else ():
             if header["system"]["kind"] == "adapted":
                 log.warning(f"{name} joins as it was trained. For its adapted answers, name {folder} instead.")
@@ -110,9 +113,12 @@ def _load(
     return Member(name, found or evaluator.evaluate(source, needed, home))
 
 
+def _holds_model(path: Path) -> bool:
+    return any((path / part).exists() for part in (CHECKPOINT, MANIFEST, "config.json"))
+
+
 def _holds_answers_only(path: Path) -> bool:
-    holds_model = any((path / part).exists() for part in (CHECKPOINT, MANIFEST, "config.json"))
-    return not holds_model and bool(saved_evaluations(path))
+    return not _holds_model(path) and bool(saved_evaluations(path))
 
 
 def _model_of(name: str) -> ModelSource | None:

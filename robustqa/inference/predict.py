@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
+from tqdm import tqdm
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, cut_into_pieces, window_batch
@@ -50,7 +51,9 @@ def predict(model: PreTrainedModel, windows: Windows, hardware: Hardware, shards
     return logits
 
 
-def fill_outputs(model: PreTrainedModel, outputs: Outputs, hardware: Hardware, shards: Path | None) -> np.ndarray:
+def fill_outputs(
+    model: PreTrainedModel, outputs: Outputs, hardware: Hardware, shards: Path | None, quiet: bool = False
+) -> np.ndarray:
     """Logits for every row, in every process. Work in progress is kept in the folder `shards`, and found there."""
     lengths, todo = outputs.lengths, np.ones(len(outputs.lengths), bool)
     for rows, scores in hardware.share(_read_shards(shards) if shards and hardware.is_main else []):
@@ -62,7 +65,8 @@ def fill_outputs(model: PreTrainedModel, outputs: Outputs, hardware: Hardware, s
     pieces = cut_into_pieces(np.flatnonzero(todo), lengths, hardware.share(hardware.piece_tokens), packs(model))
     size = PIECES_PER_ROUND * hardware.processes
     model.eval()
-    with progress_bar("Predicting", int(lengths.sum()), "token", int(lengths[~todo].sum())) as bar:
+    total, done = int(lengths.sum()), int(lengths[~todo].sum())
+    with tqdm(disable=True) if quiet else progress_bar("Predicting", total, "token", done) as bar:
         for low in range(0, len(pieces), size):
             ours = pieces[low : low + size][hardware.rank :: hardware.processes]
             for rows, padded in hardware.gather(_run(model, outputs, ours, hardware, bar.update)):

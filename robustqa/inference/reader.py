@@ -1,24 +1,37 @@
 """Answer questions from Python."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from robustqa.data.records import Example
-from robustqa.data.tokens import PairTokenizer
-from robustqa.data.windows import make_windows
 from robustqa.errors import UserError
-from robustqa.inference.evaluate import window_settings
-from robustqa.inference.predict import predict
+from robustqa.inference import _bulk
+from robustqa.inference._systems import Ensemble, Loader, Model, named_system
+from robustqa.inference.members import _evaluations_of_system, _holds_answers_only
+from robustqa.models._answering import answering_of
 from robustqa.models.hardware import choose_hardware
-from robustqa.models.loading import check_length, load_trained
 from robustqa.models.sources import find_model
-from robustqa.results.decode import N_BEST, Decoding, Prediction, decode
+from robustqa.results import _calibration
+from robustqa.results._answering_file import ANSWERING, Answering, ConfidenceFit, read_answering
+from robustqa.results._evaluation_files import parse_header, read_answers
+from robustqa.results._trained_on import read_trained, unseen
+from robustqa.results.decode import N_BEST, Prediction, decode
+from robustqa.storage import digest
+
+log = logging.getLogger(__name__)
+
+CHARS_PER_PIECE_TOKEN = 64  # a part of a file then takes about 16 forward passes, on any device
 
 
 class Reader:
-    """A trained model that answers questions over passages of any length.
+    """A trained system that answers questions over passages of any length.
 
-    `model` is a run folder, a model folder or a hub name. The lengths count tokens; by default they are the run's own.
+    `model` is a run folder, a model folder, a hub name, or the folder of an ensemble or a pipeline. The lengths count
+    tokens. They, and whether it gives empty answers, are by default the system's own. `dataset` chooses the members
+    of an ensemble that has other ones for each dataset.
     """
 
     def __init__(
@@ -27,32 +40,76 @@ class Reader:
         *,
         device: str = "auto",
         precision: str = "auto",
-        max_answer_length: int = 30,
+        max_answer_length: int | None = None,
         max_length: int | None = None,
         overlap: int | None = None,
         max_question_length: int | None = None,
+        abstain: bool | None = None,
+        null_threshold: float | None = None,
+        dataset: str | None = None,
     ) -> None:
-        given = {"max_length": max_length, "overlap": overlap, "max_question_length": max_question_length}
-        windows = {name: value for name, value in given.items() if value is not None}
-        for name, value in (windows | {"max_answer_length": max_answer_length}).items():
+        windows = _given(max_length=max_length, overlap=overlap, max_question_length=max_question_length)
+        for name, value in (windows | _given(max_answer_length=max_answer_length)).items():
             least = 0 if name == "overlap" else 1
             if value < least:
                 raise UserError(f"{name} must be {least} or more, not {value}.")
-        source = find_model(model)
-        loaded = load_trained(source)
-        self._windows = window_settings(source, windows)
-        check_length(loaded, self._windows.max_length)
-        self._decoding = Decoding(max_answer_length=max_answer_length)
-        self._encoder = PairTokenizer(loaded.tokenizer)
-        self._hardware = choose_hardware(device, precision)
-        self.model = self._hardware.prepare(loaded.model)
+        changes = _given(max_answer_length=max_answer_length, abstain=abstain, null_threshold=null_threshold)
+        self._hardware, self._threshold_is_given = choose_hardware(device, precision), null_threshold is not None
+        loader = Loader(self._hardware, windows, changes, dataset)
+
+        self._system: Model | Ensemble
+        self._home: Path | None  # where a fit is kept
+        model = named_system(model)
+        if _holds_answers_only(folder := Path(model).expanduser()):
+            self._home, self._answering = folder, self._load_saved(folder, loader)
+        else:
+            source = find_model(model)
+            self._home, self._answering = source.folder, answering_of(source)
+            self._system = loader.model(source, replace(self._answering.decoding, decoder="exact"), {})
+        self.model = self._system.model if isinstance(self._system, Model) else None
+
+    def _load_saved(self, folder: Path, loader: Loader) -> Answering:
+        """The system that wrote its evaluations there. Without a kept fit, the first with labels gives one."""
+        headers = {place: parse_header(place) for place in _evaluations_of_system(folder)}
+        newest = next(iter(headers.values()))
+        key, file = digest(newest.system.digest, newest.decoding.record()), folder / ANSWERING
+        kept = read_answering(file) if file.exists() else Answering()
+        if kept.system != key:
+            kept = Answering(newest.decoding, system=key)
+        decoding = kept.decoding if newest.system.kind == "model" else newest.decoding  # members keep their own
+        self._system = loader.system(newest.system, decoding, folder)
+        for place, header in reversed(headers.items()):
+            if not kept.confidence and header.split == "validation" and header.decoding == kept.decoding:
+                examples, answers = read_answers(place)
+                usable = self._unseen(examples)
+                fit = _calibration.fit_confidence([examples[at] for at in usable], [answers[at] for at in usable])
+                kept = replace(kept, confidence=fit)
+        return kept
+
+    def _unseen(self, examples: Sequence[Example]) -> list[int]:
+        return unseen(examples, read_trained(model.source.run for model in self._system.models)).tolist()
+
+    @property
+    def _fit(self) -> ConfidenceFit | None:
+        return self._answering.confidence if self._answering.decoding == self._system.decoding else None
+
+    @property
+    def about_confidence(self) -> str:
+        """What an answer's confidence means: the figures of its fit, or that there is none."""
+        if self._fit:
+            return str(self._fit)
+        cause = "was fitted for other settings" if self._answering.confidence else "has not been fitted"
+        return (
+            f"The confidence {cause}, so it is a raw probability, which is often too high. "
+            "To fit it, give labelled questions to ask.py --calibrate."
+        )
 
     def answer(self, question: str, context: str) -> Prediction:
-        """The best answer. It is empty only if the passage has no text."""
+        """The best answer. It is empty if the system abstains, or if the passage has no text."""
         return self.top_answers(question, context, 1)[0]
 
     def top_answers(self, question: str, context: str, k: int = 5) -> list[Prediction]:
-        """The `k` best distinct spans, best first, or all of them if the passage has fewer."""
+        """The `k` best distinct answers, best first, or all of them if the passage has fewer."""
         return self.answer_all([(question, context)], k)[0]
 
     def answer_all(self, pairs: Iterable[tuple[str, str]], k: int = 1) -> list[list[Prediction]]:
@@ -62,6 +119,61 @@ class Reader:
         examples = [Example(str(index), question, context) for index, (question, context) in enumerate(pairs)]
         if not examples:
             return []
-        windows = make_windows(examples, self._encoder, self._windows, cache=False)
-        spans = decode(predict(self.model, windows, self._hardware), len(examples), self._decoding, max(k, N_BEST))
-        return [spans.best(index, example.context, k) for index, example in enumerate(examples)]
+        spans = self._system.spans(examples, max(k, N_BEST), quiet=False)
+        found = [spans.best(index, example.context, k) for index, example in enumerate(examples)]
+        firsts = self._with_confidence([answers[0] for answers in found])
+        return [[first, *answers[1:]] for first, answers in zip(firsts, found, strict=True)]
+
+    def _with_confidence(self, answers: list[Prediction]) -> list[Prediction]:
+        return _calibration.with_confidence(answers, self._fit) if self._fit else answers
+
+    def write_answers(
+        self, rows: Sequence[tuple[Example, Mapping[str, Any]]], out_file: str | Path
+    ) -> list[Prediction]:
+        """Answer what `read_rows` gave, and write it as CSV or JSON Lines. The same call resumes an interrupted one."""
+        examples, out_file = [example for example, _ in rows], Path(out_file)
+
+        def answer(part: Sequence[Example]) -> list[Prediction]:
+            return self._system.spans(part, N_BEST, quiet=True).answers(example.context for example in part)
+
+        system, chars = digest(self._system.identity()), CHARS_PER_PIECE_TOKEN * self._hardware.piece_tokens
+        answers = _bulk.answer_in_parts(examples, answer, system, chars, _bulk.progress_folder(out_file))
+        answers = self._with_confidence(answers)
+        _bulk.write_rows([row for _, row in rows], answers, out_file)
+        return answers
+
+    def calibrate(self, examples: Sequence[Example]) -> None:
+        """Fit the confidence on labelled questions, and first the threshold of one model that abstains.
+
+        Both are kept in the system's folder, with the settings that they hold for.
+        """
+        usable = [examples[at] for at in self._unseen(examples)]
+        if not _calibration.are_enough(usable):
+            raise UserError(
+                f"Only {len(usable):,} of the {len(examples):,} questions have a label and were not trained on. A fit "
+                f"needs {_calibration.FEWEST_QUESTIONS}, on at least {_calibration.FEWEST_PASSAGES} passages."
+            )
+        system, threshold_fit = self._system, None
+        if isinstance(system, Model):
+            logits, decoding = system.logits(usable, quiet=False), system.decoding
+            if decoding.abstains and not self._threshold_is_given:
+                at_zero = decode(logits, len(usable), replace(decoding, null_threshold=0.0))
+                if threshold_fit := _calibration.fit_threshold(usable, at_zero, examples):
+                    log.info(threshold_fit)
+                    self._system = replace(system, decoding=replace(decoding, null_threshold=threshold_fit.threshold))
+            spans = decode(logits, len(usable), self._system.decoding)
+        else:
+            spans = system.spans(usable, N_BEST, quiet=False)
+        confidence = _calibration.fit_confidence(usable, spans.answers(example.context for example in usable))
+        self._answering = replace(
+            self._answering, decoding=self._system.decoding, threshold_fit=threshold_fit, confidence=confidence
+        )
+        if self._home:
+            self._answering.save(self._home)
+            log.info(f"The fit is kept in {self._home / ANSWERING}.")
+        else:
+            log.warning("A model on the hub cannot keep its fit. export.py makes a folder of it that can.")
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -13,13 +13,14 @@ from robustqa.errors import UserError
 from robustqa.inference.combine import aligned_logits, ensemble_system
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.members import Member, load_for
-from robustqa.results.decode import decode
+from robustqa.models._answering import common_decoding, on_threshold
+from robustqa.results._calibration import FOLDS, folds
+from robustqa.results.decode import Decoding, decode
 from robustqa.results.evaluations import Evaluation, from_logits
 from robustqa.results.intervals import interval
 from robustqa.results.logits import Logits, joined
 from robustqa.results.metrics import marks
 
-FOLDS = 10
 FEW_PASSAGES = 50  # with fewer, one passage can decide between members that are about as good
 ROUNDS = 3  # of adding a member, so a weight is a half, a third or two thirds; finer ones would fit the noise
 
@@ -55,7 +56,8 @@ class Selection:
         for name in dict.fromkeys(example.dataset for example in examples):
             numbers = [number for number, example in enumerate(examples) if example.dataset == name]
             used = {number: weight for number, weight in enumerate(self.weights[name]) if weight}
-            logits = aligned_logits([members[number].on([examples[at] for at in numbers]) for number in used])
+            team = [members[number].on([examples[at] for at in numbers]) for number in used]
+            logits = _comparable(team, self.held_out.decoding)
             parts.append(_mean(logits, np.array([list(used.values())] * len(numbers))))
             order.append(numbers)
         mean = joined(parts, list(map(len, order))).select(np.argsort(np.concatenate(order)))
@@ -64,12 +66,12 @@ class Selection:
 
 def choose_per_dataset(members: Sequence[Member]) -> Selection:
     """Greedy selection with replacement (Caruana et al., 2004), within each dataset, on the members' dev answers."""
-    first, logits = members[0].evaluation, aligned_logits(members)
-    examples = first.examples
+    decoding = common_decoding([member.evaluation.decoding for member in members])
+    examples, logits = members[0].evaluation.examples, _comparable(members, decoding)
 
     @cache
     def f1s(team: tuple[int, ...]) -> np.ndarray:
-        spans = decode(_mean(logits, np.array([shares(team)] * len(examples))), len(examples), first.decoding)
+        spans = decode(_mean(logits, np.array([shares(team)] * len(examples))), len(examples), decoding)
         answers = spans.answers(example.context for example in examples)
         return np.array([marks(item, found.text)[0] for item, found in zip(examples, answers, strict=True)])
 
@@ -107,15 +109,14 @@ def choose_per_dataset(members: Sequence[Member]) -> Selection:
             team = fit(ours, labelled)
             weights[name], tuned[ours] = shares(team), f1s(team)[ours]
     system = ensemble_system("weighted", {"weights_by_dataset": weights, "folds": FOLDS}, members)
-    held_out = from_logits(system, examples, first.decoding, _mean(logits, each), {"cross_validated": True})
+    held_out = from_logits(system, examples, decoding, _mean(logits, each), {"cross_validated": True})
     return Selection(weights, held_out, 100 * float(tuned[labelled].mean()))
 
 
-def folds(examples: Sequence[Example]) -> np.ndarray:
-    """Each question's fold. A dataset's passages are dealt out in turn, in an order that the file's does not change."""
-    passages = sorted({(example.dataset, example.context) for example in examples})
-    fold = {passage: number % FOLDS for number, passage in enumerate(passages)}
-    return np.array([fold[example.dataset, example.context] for example in examples])
+def _comparable(members: Sequence[Member], common: Decoding) -> list[Logits]:
+    """The members' logits, each of which abstains at the `common` threshold as it does at its own."""
+    logits = zip(aligned_logits(members), members, strict=True)
+    return [on_threshold(found, member.evaluation.decoding, common) for found, member in logits]
 
 
 def _mean(logits: Sequence[Logits], shares: np.ndarray) -> Logits:

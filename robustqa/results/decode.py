@@ -1,7 +1,10 @@
-"""From logits to each question's best spans. A span scores start logit + end logit, compared raw across windows."""
+"""From logits to each question's best spans. A span scores start logit + end logit, compared raw across windows.
+
+Abstaining follows SQuAD 2.0: the answer is empty if the null score, less the best span's, exceeds a threshold.
+"""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,22 +23,45 @@ class Spans:
 
     chars: np.ndarray  # [questions, n, 2]
     scores: np.ndarray  # [questions, n]
+    null: np.ndarray | None = None  # [questions], the empty answer's score less the threshold, if the system abstains
+
+    @property
+    def null_scores(self) -> np.ndarray:
+        return np.full(len(self.scores), -np.inf, np.float32) if self.null is None else self.null
+
+    @cached_property
+    def _softmax(self) -> np.ndarray:
+        """[questions, 1 + n]. The first column is the empty answer's."""
+        scores = np.column_stack([self.null_scores, self.scores])
+        weights = np.exp(scores - np.nan_to_num(scores[:, :2].max(axis=1, keepdims=True), neginf=0.0))
+        return weights / np.maximum(weights[:, :1] + weights[:, 1 : 1 + N_BEST].sum(axis=1, keepdims=True), 1.0)
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        weights = np.exp(self.scores - np.nan_to_num(self.scores[:, :1], neginf=0.0))
-        return weights / np.maximum(weights[:, :N_BEST].sum(axis=1, keepdims=True), 1.0)
+        return self._softmax[:, 1:]
+
+    @property
+    def best_probabilities(self) -> np.ndarray:
+        """Of each question's answer, be that a span or empty."""
+        return self._softmax[:, :2].max(axis=1)
+
+    def select(self, questions: np.ndarray) -> "Spans":
+        return Spans(self.chars[questions], self.scores[questions], None if self.null is None else self.null[questions])
 
     def best(self, index: int, context: str, count: int = 1) -> list[Prediction]:
-        """Up to `count` answers to question `index`. With no span at all, that is one empty answer."""
+        """Up to `count` answers to question `index`. The empty one takes its place among them by its score."""
         found = min(count, int(np.isfinite(self.scores[index]).sum()))
         spans = zip(self.chars[index, :found].tolist(), self.probabilities[index, :found].tolist(), strict=True)
         predictions = [Prediction(context[start:end], start, end, chance) for (start, end), chance in spans]
-        return predictions or [Prediction("", 0, 0, 0.0)]
+        empty = Prediction("", 0, 0, float(self._softmax[index, 0]))
+        if self.null is not None and np.isfinite(self.null[index]):
+            predictions.insert(int((self.scores[index] >= self.null[index]).sum()), empty)
+        return predictions[:count] or [empty]
 
     def answers(self, contexts: Iterable[str]) -> list[Prediction]:
         """Every question's best answer."""
-        spans = zip(contexts, *self.chars[:, 0].T.tolist(), self.probabilities[:, 0].tolist(), strict=True)
+        chars = np.where((self.null_scores > self.scores[:, 0])[:, None], 0, self.chars[:, 0])
+        spans = zip(contexts, *chars.T.tolist(), self.best_probabilities.tolist(), strict=True)
         return [Prediction(context[start:end], start, end, chance) for context, start, end, chance in spans]
 
 
@@ -56,7 +82,9 @@ def decode(logits: Logits, questions: int, decoding: Decoding, n_best: int = N_B
         rows = firsts[chosen, None] + np.arange(count)
         merged = _best_distinct(chars[rows].reshape(len(chosen), -1, 2), scores[rows].reshape(len(chosen), -1), n_best)
         spans.chars[chosen], spans.scores[chosen] = merged
-    return spans
+    if decoding.null_threshold is None:
+        return spans
+    return replace(spans, null=logits.null_scores(questions) - decoding.null_threshold)
 
 
 def _best_distinct(chars: np.ndarray, scores: np.ndarray, n_best: int) -> tuple[np.ndarray, np.ndarray]:

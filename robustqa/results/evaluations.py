@@ -77,7 +77,7 @@ class Evaluation:
             return from_logits(self.system, examples, decoding, self.logits.select(order), self.notes)
         if decoding != self.decoding:
             raise UserError(f"A vote keeps no logits, so it stays as decoded: {self.decoding}. Name its members.")
-        return replace(self, examples=examples, spans=Spans(self.spans.chars[order], self.spans.scores[order]))
+        return replace(self, examples=examples, spans=self.spans.select(order))
 
 
 def from_logits(
@@ -93,9 +93,11 @@ def folder_for(system: System, examples: Sequence[Example], decoding: Mapping[st
 
 
 def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
-    examples, decoding = evaluation.examples, asdict(evaluation.decoding)
+    examples, decoding = evaluation.examples, evaluation.decoding.record()
     folder = folder_for(evaluation.system, examples, decoding, save_dir)
     arrays = {"span_chars": evaluation.spans.chars, "span_scores": evaluation.spans.scores}
+    if evaluation.spans.null is not None:
+        arrays["span_null"] = evaluation.spans.null
     write_arrays(folder / ARRAYS, EVALUATION_VERSION, arrays | (vars(evaluation.logits) if evaluation.logits else {}))
 
     passages: dict[str, int] = {}
@@ -107,7 +109,7 @@ def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
             "passage": passages.setdefault(example.context, len(passages)),
             "gold": None if example.answers is None else [[gold.text, gold.start] for gold in example.answers],
             "language": example.language,
-            "prediction": vars(prediction),
+            "prediction": prediction.record(),
         }
         for example, prediction in zip(examples, evaluation.predictions, strict=True)
     ]
@@ -125,7 +127,7 @@ def write_header(
         "datasets": list(dict.fromkeys(example.dataset for example in examples)),
         "questions": questions_digest(examples),
         "system": asdict(system),
-        "scores": scores and asdict(scores),
+        "scores": scores and scores.record(),
     }
     write_versioned(folder / HEADER, EVALUATION_VERSION, {**details, **header, **provenance()})
 
@@ -133,7 +135,7 @@ def write_header(
 def read_evaluation(folder: Path) -> Evaluation:
     header = parse_header(folder)
     arrays, _ = read_arrays(folder / ARRAYS, EVALUATION_VERSION)
-    spans = Spans(arrays.pop("span_chars"), arrays.pop("span_scores"))
+    spans = Spans(arrays.pop("span_chars"), arrays.pop("span_scores"), arrays.pop("span_null", None))
     logits = Logits(**arrays) if arrays else None
     return Evaluation(header.system, read_answers(folder)[0], header.decoding, spans, logits, header.notes)
 
@@ -154,22 +156,48 @@ def log_caveats(system: System) -> None:
         log.info("This result is transductive: the system learnt from the unlabelled text that it was scored on.")
 
 
+def _warn_of_lost_answers(evaluation: Evaluation) -> None:
+    """Count the questions that no model could get right under this decoding."""
+    if evaluation.scores and (none := evaluation.scores.unanswerable) and not evaluation.decoding.abstains:
+        log.warning(f"{none.count:,} question(s) have no answer, but this system always gives one. Add --abstain.")
+    if evaluation.logits:
+        places = np.array([_shortest_gold(example) for example in evaluation.examples]).reshape(-1, 2)
+        _warn_of_long_answers(evaluation.logits.tokens_within(places), evaluation.decoding, "gold")
+
+
+def _shortest_gold(example: Example) -> tuple[int, int]:
+    found = [(gold.start, gold.start + len(gold.text)) for gold in example.answers or () if gold.start is not None]
+    return min(found, key=lambda place: place[1] - place[0], default=(0, 0))
+
+
+def _warn_of_long_answers(lengths: np.ndarray, decoding: Decoding, kind: str) -> None:
+    if count := int((lengths > decoding.max_answer_length).sum()):
+        log.warning(
+            f"{count:,} of {np.count_nonzero(lengths):,} {kind} answers have more than {decoding.max_answer_length} "
+            f"tokens, so they cannot be given whole. --max-answer-length {lengths.max()} would allow the longest."
+        )
+
+
 def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
     """Save the evaluation, log its scores, and write the leaderboard file if one is named."""
     if not is_first_process():
         return
     folder = evaluation.folder or save_evaluation(evaluation, save_dir)
-    log.info(
-        f"Answered {len(evaluation.examples):,} questions with the {evaluation.decoding.decoder} decoder: {folder}"
-    )
+    decoding, keys = evaluation.decoding, [example.key for example in evaluation.examples]
+    log.info(f"Answered {len(keys):,} questions with the {decoding.decoder} decoder: {folder}")
+    if decoding.abstains:
+        empty = sum(not answer.text for answer in evaluation.predictions)
+        log.info(f"At a threshold of {decoding.null_threshold:.2f}, {empty:,} of the answers are empty.")
     log_caveats(evaluation.system)
     if not LAUNCHER:  # a pipeline says so once, at its end
-        keys = (example.key for example in evaluation.examples)
         _rules.log_notice(asdict(evaluation.system), split_of(evaluation.examples), keys)
     if evaluation.scores:
+        _warn_of_lost_answers(evaluation)
         metrics.log_scores(evaluation.scores)
-    else:
+    elif _rules.is_course_data(keys):
         log.info("These questions have no labels, so only the leaderboard can score them.")
+    else:
+        log.info("These questions have no labels, so they are not scored.")
     if sub_file:
         path = save_dir / f"{split_of(evaluation.examples)}_{sub_file}"
         answers = zip(evaluation.examples, evaluation.predictions, strict=True)

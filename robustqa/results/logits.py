@@ -1,7 +1,7 @@
 """Start and end logits for every token of every window, with enough geometry to decode them without a tokenizer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,34 @@ class Logits:
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.bounds)
+
+    @property
+    def null_tokens(self) -> np.ndarray:
+        """Each window's [CLS] token, which stands for "no answer here"."""
+        return self.bounds[:-1]
+
+    def null_scores(self, questions: int) -> np.ndarray:
+        """For each question, the lowest start + end logit at [CLS] over its windows. With no window, minus infinity."""
+        lowest = np.full(questions, np.inf, np.float32)
+        np.minimum.at(lowest, self.example, self.scores[self.null_tokens].sum(axis=1))
+        return np.where(np.isinf(lowest), -lowest, lowest)
+
+    def with_null_lowered(self, amount: float) -> "Logits":
+        """These abstain at any threshold as the original logits do at a threshold that is `amount` higher."""
+        if not amount:
+            return self
+        scores = self.scores.copy()
+        scores[self.null_tokens] -= amount / 2
+        return replace(self, scores=scores)
+
+    def tokens_within(self, places: np.ndarray) -> np.ndarray:
+        """How many tokens each question's span of characters has, in the window that holds the most of it."""
+        counts = np.zeros(len(places), np.int64)
+        for window, question in enumerate(self.example.tolist()):
+            starts, ends = self.chars[self.bounds[window] : self.bounds[window + 1]].T
+            inside = np.count_nonzero((ends > places[question, 0]) & (starts < places[question, 1]))
+            counts[question] = max(counts[question], inside)
+        return counts
 
     def tokens_of(self, rows: np.ndarray) -> np.ndarray:
         return ranges(self.bounds[rows], self.bounds[rows + 1] - self.bounds[rows])

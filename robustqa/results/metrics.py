@@ -3,8 +3,9 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
+from typing import Any
 
 from robustqa.data.records import Example
 from robustqa.results.languages import words
@@ -30,6 +31,13 @@ class Scores:
 
     overall: Score
     datasets: dict[str, Score]
+    # These are there only if some questions have no answer.
+    answerable: Score | None = None
+    unanswerable: Score | None = None
+    never_answering: Score | None = None
+
+    def record(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 def _overlap(predicted: list[str], gold: list[str]) -> float:
@@ -62,16 +70,22 @@ def marks(example: Example, answer: str) -> tuple[float, float]:
 
 def score(examples: Sequence[Example], answers: Mapping[tuple[str, str], str]) -> Scores | None:
     """Score `answers`, keyed by `Example.key`. A missing answer scores 0. None if no question is labelled."""
-    datasets: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for example in examples:
-        if example.answers is None:
-            continue
-        answer = answers.get(example.key)
-        datasets[example.dataset].append((0.0, 0.0) if answer is None else marks(example, answer))
-    if not datasets:
+    labelled = [example for example in examples if example.answers is not None]
+    if not labelled:
         return None
-    overall = _mean([pair for dataset in datasets.values() for pair in dataset])
-    return Scores(overall, {name: _mean(dataset) for name, dataset in datasets.items()})
+    datasets: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    answerable: list[tuple[float, float]] = []
+    unanswerable: list[tuple[float, float]] = []
+    for example in labelled:
+        answer = answers.get(example.key)
+        pair = (0.0, 0.0) if answer is None else marks(example, answer)
+        datasets[example.dataset].append(pair)
+        (answerable if example.answers else unanswerable).append(pair)
+    overall, by_dataset = _mean(answerable + unanswerable), {name: _mean(pairs) for name, pairs in datasets.items()}
+    if not unanswerable:
+        return Scores(overall, by_dataset)
+    never = _mean([marks(example, "") for example in labelled])
+    return Scores(overall, by_dataset, _mean(answerable) if answerable else None, _mean(unanswerable), never)
 
 
 def _mean(pairs: Sequence[tuple[float, float]]) -> Score:
@@ -81,8 +95,14 @@ def _mean(pairs: Sequence[tuple[float, float]]) -> Score:
 
 def log_scores(scores: Scores, unit: str = "question") -> None:
     """Log a line for each dataset, then the course's one `Eval` line, which students' own scripts search for."""
-    width = max(map(len, scores.datasets), default=0)
-    for name, result in scores.datasets.items():
+    parts = {
+        "with an answer": scores.answerable,
+        "with no answer": scores.unanswerable,
+        "never answering": scores.never_answering,
+    }
+    rows = [*scores.datasets.items(), *((name, result) for name, result in parts.items() if result)]
+    width = max((len(name) for name, _ in rows), default=0)
+    for name, result in rows:
         questions = f"{result.count:,} {unit}{'' if result.count == 1 else 's'}"
         log.info("  %-*s  F1 %6.2f  EM %6.2f  (%s)", width, name, result.f1, result.em, questions)
     log.info("Eval %s", scores.overall)

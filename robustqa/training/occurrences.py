@@ -46,16 +46,24 @@ def padded_targets(targets: Sequence[np.ndarray], group: np.ndarray) -> np.ndarr
     return padded
 
 
-def any_span_loss(logits: Tensor, spans: Tensor, member: Tensor, best: bool = False) -> Tensor:
+def any_span_loss(
+    logits: Tensor, spans: Tensor, member: Tensor, best: bool = False, unanswerable: Tensor | None = None
+) -> Tensor:
     """Minus half the log of the probability of all the target spans together, or of the likeliest alone.
 
     `member` is [groups, windows], and the softmax runs over all positions of a group's windows. With one target and
     one window to a group, this is the usual cross-entropy.
+
+    A group that is `unanswerable` wants each of its windows' [CLS] to be likely, and not just one of them, because
+    the decoder abstains by the lowest.
     """
     scores = logits.gather(-1, spans.clamp(min=0).mT).sum(dim=1).masked_fill(spans[..., 0] < 0, MASKED)
     outside = ~member.bool()[..., None]
     in_groups = torch.where(outside, MASKED, scores).flatten(1)
     wanted = in_groups.amax(-1) if best else in_groups.logsumexp(-1)
+    if unanswerable is not None:
+        every_null = (member * scores[:, 0]).sum(-1) / member.sum(-1)
+        wanted = torch.where(unanswerable.bool(), every_null, wanted)
     normaliser = torch.where(outside, MASKED, logits.logsumexp(-1)).logsumexp(dim=1).sum(-1)
     return (normaliser - wanted).mean() / 2
 
@@ -68,16 +76,18 @@ def with_objective(
         example.training_place if objective.answers == "labelled" else example.occurrences for example in examples
     ]
     targets, by_question = window_targets(windows, places), objective.normalise == "question"
+    unanswerable = np.array([example.answers == () for example in examples])
 
     def collate(rows: np.ndarray, step: int) -> Batch:
         parts = [windows.of(row) if by_question else row for row in rows[:, None]]
         chosen, group = np.concatenate(parts), np.repeat(np.arange(len(rows)), list(map(len, parts)))
         spans = padded_targets([targets[window] for window in chosen], group)
-        return window_batch(windows, chosen, spans=spans, member=group == np.arange(len(rows))[:, None])
+        member, asked = group == np.arange(len(rows))[:, None], rows if by_question else windows.example[rows]
+        return window_batch(windows, chosen, spans=spans, member=member, unanswerable=unanswerable[asked])
 
     def loss(model: PreTrainedModel, batch: Batch) -> Tensor:
-        spans, member = batch.targets["spans"], batch.targets["member"]
-        return any_span_loss(span_logits(model, batch), spans, member, best=objective.answers == "best")
+        spans, member, no_answer = (batch.targets[name] for name in ("spans", "member", "unanswerable"))
+        return any_span_loss(span_logits(model, batch), spans, member, objective.answers == "best", no_answer)
 
     if not by_question:
         return replace(task, collate=collate, loss=loss)
