@@ -26,11 +26,11 @@ def main() -> None:
         context = rq.read_text(flags.context_file)
 
     with redirect_stdout(sys.stderr):  # standard output is for the answers alone
-        reader = rq.Reader(flags.model, **args.given(flags, "device", "precision", "max_answer_length"))
+        reader = rq.Reader(flags.model, device=flags.device, precision=flags.precision, **args.decoding_changes(flags))
     answers = reader.answer_all([(question, context) for question in flags.questions], flags.top_k)
     for question, found in zip(flags.questions, answers, strict=True):
         if flags.json:
-            print(json.dumps({"question": question, "answers": [vars(answer) for answer in found]}))
+            print(json.dumps({"question": question, "answers": [answer.record() for answer in found]}))
             continue
         print(question)
         for answer in found:

@@ -16,7 +16,7 @@ def main() -> None:
     examples = util.questions_to_answer(flags)
 
     members = rq.load_members(flags.runs, examples, util.evaluator(flags), flags.save_dir)
-    util.publish(rq.vote(members), flags.save_dir, flags.sub_file, remarks=members)
+    util.publish(rq.vote(members), flags.save_dir, flags.sub_file, members, flags.eval_dir)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def by_logits(flags: Namespace, examples: list[rq.Example]) -> None:
     remarks = [f"{member}, weight {share:.2f}" for member, share in zip(members, shares, strict=True)]
     if dev:
         remarks.append("The weights were chosen on dev, so a score on the same questions is a little optimistic.")
-    util.publish(rq.average_logits(members, weights), flags.save_dir, flags.sub_file, remarks)
+    util.publish(rq.average_logits(members, weights), flags.save_dir, flags.sub_file, remarks, flags.eval_dir)
 
 
 def per_dataset(flags: Namespace, examples: list[rq.Example]) -> None:
@@ -64,7 +64,7 @@ def per_dataset(flags: Namespace, examples: list[rq.Example]) -> None:
         result = selection.evaluate(examples, evaluator, flags.save_dir)
         if result.scores and (seen := len(asked & known)):
             remarks.append(f"{seen:,} of these questions helped choose the weights, so the score is optimistic.")
-    util.publish(result, flags.save_dir, flags.sub_file, remarks)
+    util.publish(result, flags.save_dir, flags.sub_file, remarks, flags.eval_dir)
 
 
 def soup(flags: Namespace, examples: list[rq.Example]) -> None:
@@ -76,7 +76,8 @@ def soup(flags: Namespace, examples: list[rq.Example]) -> None:
 
     remarks = [f"Member {source.name}, weight {share:.2f}" for source, share in zip(sources, shares, strict=True)]
     remarks.append(f"The averaged model is {flags.save_dir}")
-    util.publish(evaluator.evaluate(model, examples, flags.save_dir), flags.save_dir, flags.sub_file, remarks)
+    result = evaluator.evaluate(model, examples, flags.save_dir)
+    util.publish(result, flags.save_dir, flags.sub_file, remarks, flags.eval_dir)
 
 
 def main() -> None:

@@ -10,12 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel
 
-from robustqa.data.batches import Batch, window_batch
-from robustqa.data.records import Example
+from robustqa.data.batches import Batch
+from robustqa.data.records import Example, dataset_numbers
 from robustqa.data.windows import Windows
-from robustqa.models.forward import MASKED, span_logits
+from robustqa.models.forward import MASKED
 from robustqa.training.sampling import Sampler
 from robustqa.training.task import Task
 
@@ -82,19 +81,22 @@ def with_objective(
         parts = [windows.of(row) if by_question else row for row in rows[:, None]]
         chosen, group = np.concatenate(parts), np.repeat(np.arange(len(rows)), list(map(len, parts)))
         spans = padded_targets([targets[window] for window in chosen], group)
+        batch = task.collate(chosen, step)  # its usual targets stay, for a user's own loss
         member, asked = group == np.arange(len(rows))[:, None], rows if by_question else windows.example[rows]
-        return window_batch(windows, chosen, spans=spans, member=member, unanswerable=unanswerable[asked])
+        more = {"spans": spans, "member": member, "unanswerable": unanswerable[asked]}
+        tensors = {name: torch.from_numpy(values) for name, values in more.items()}
+        return replace(batch, targets=batch.targets | tensors, criterion=criterion)
 
-    def loss(model: PreTrainedModel, batch: Batch) -> Tensor:
+    def criterion(logits: Tensor, batch: Batch) -> Tensor:
         spans, member, no_answer = (batch.targets[name] for name in ("spans", "member", "unanswerable"))
-        return any_span_loss(span_logits(model, batch), spans, member, objective.answers == "best", no_answer)
+        return any_span_loss(logits, spans, member, objective.answers == "best", no_answer)
 
     if not by_question:
-        return replace(task, collate=collate, loss=loss)
+        return replace(task, collate=collate)
     lengths = np.bincount(windows.example, windows.lengths, len(examples)).astype(np.int64)
 
     def questions(epoch: int) -> np.ndarray:
         chosen = sampler(epoch)
         return chosen[lengths[chosen] > 0]
 
-    return replace(task, rows=questions, lengths=lengths, collate=collate, loss=loss)
+    return replace(task, rows=questions, lengths=lengths, collate=collate, dataset=np.array(dataset_numbers(examples)))
