@@ -71,7 +71,8 @@ def hardware(flags: argparse.Namespace) -> Hardware:
 def evaluator(flags: argparse.Namespace) -> rq.Evaluator:
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
     kind = _tasks.task_kind(getattr(flags, "task", "qa"))
-    return rq.Evaluator(hardware(flags), args.settings(flags, rq.Decoding), windows, flags.recompute_features, kind)
+    decoding, changes = args.settings(flags, rq.Decoding), args.decoding_changes(flags)
+    return rq.Evaluator(hardware(flags), decoding, windows, flags.recompute_features, kind, changes)
 
 
 def questions_to_answer(flags: argparse.Namespace) -> list[rq.Example]:

@@ -24,6 +24,7 @@ from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations, metrics
 from robustqa.results.evaluations import System
 from robustqa.results.runs import CHECKPOINT
+from robustqa.training._answering import AnswerFitter
 from robustqa.training._comparison import samples
 from robustqa.training.occurrences import Objective, with_objective
 from robustqa.training.sampling import Sampler
@@ -72,15 +73,20 @@ class Validator:
     tokenizer: Tokenizer
     evaluator: Evaluator
     samples: int = 0
+    fitter: AnswerFitter | None = None  # without one, the evaluator's decoding holds, and the run remembers none
 
     def __call__(self, model: PreTrainedModel) -> Validation:
         logits = predict(model, self.windows, self.evaluator.hardware)
-        evaluation = evaluations.from_logits(System("model", {}, []), self.examples, self.evaluator.decoding, logits)
+        decoding = (self.fitter or self.evaluator).decoding
+        evaluation = evaluations.from_logits(System("model", {}, []), self.examples, decoding, logits)
+        evaluation, fit = self.fitter.with_threshold(evaluation) if self.fitter else (evaluation, None)
         assert evaluation.scores is not None
         metrics.log_scores(evaluation.scores)
 
         def keep(run: Path) -> None:
             save_model(model, self.tokenizer, run / CHECKPOINT)
+            if self.fitter:
+                self.fitter.keep(evaluation, fit, run)
             system = model_system(
                 ModelSource(str(run), run / CHECKPOINT, run), self.settings, self.evaluator.hardware.precision
             )
@@ -111,6 +117,7 @@ def qa_task(
     loss: Loss = span_loss,
     samples: int = 0,
     objective: Objective | None = None,
+    fitter: AnswerFitter | None = None,
 ) -> Task:
     """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number.
 
@@ -129,7 +136,7 @@ def qa_task(
     def collate(rows: np.ndarray, step: int) -> Batch:
         return window_batch(windows, rows, span=spans[rows], dataset=dataset[rows])
 
-    validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples)
+    validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples, fitter)
     task = Task(lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, loss, validator, "val/F1")
     task = replace(task, dataset=dataset)
     return with_objective(task, objective, examples, windows, sampler) if objective else task

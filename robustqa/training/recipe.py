@@ -21,6 +21,7 @@ from robustqa.plugins import _class_of, load_plugin, parse_reference, plugin_dig
 from robustqa.results.runs import CHECKPOINT, Run
 from robustqa.storage import cache_dir
 from robustqa.training import loop
+from robustqa.training._answering import AnswerFitter
 from robustqa.training._comparison import section_of
 from robustqa.training.identity import content_digest, data_digest, open_run
 from robustqa.training.learner import Learner
@@ -91,7 +92,7 @@ class Recipe:
 
         def parent_scores() -> Any:
             places = [place for place in (parent.run, *save_dir.glob("*/")) if place]
-            found = evaluator.find(places, dev, lambda saved: saved.digest == wanted)
+            found = evaluator.for_model(parent).find(places, dev, lambda saved: saved.digest == wanted)
             if not found and not section.startswith("indomain"):  # those questions are too many to answer for this
                 found = evaluator.evaluate(parent, dev, cache_dir("parents"))
             return found and found.scores
@@ -156,8 +157,9 @@ def qa_recipe(
 ) -> Recipe:
     """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do."""
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
-    decoding = {name: value for name, value in asdict(evaluator.decoding).items() if value is not None}
+    decoding = {**evaluator.decoding.record(), **evaluator.decoding_changes}
     choices: dict[str, Any] = {"windows": windows, "decoding": decoding}
+    fitter = AnswerFitter.for_run(parent, loaded.tokenizer, evaluator, windows, examples)
     # For xTune, reworded questions are views of their originals, and not rows of their own.
     examples, variants = split_rewordings(examples) if xtune and xtune.xtune == "paraphrase" else (examples, [])
     sampler = one_variant_each(examples, seed) if one_variant else every_example(examples)
@@ -165,7 +167,15 @@ def qa_recipe(
         sampler = by_domain(sampler, examples, domain_rates, seed)
     objective = Objective(answers or "labelled", normalise or "window") if answers or normalise else None
     task = qa_task(
-        examples, dev, loaded.tokenizer, windows, evaluator, sampler, samples=num_visuals, objective=objective
+        examples,
+        dev,
+        loaded.tokenizer,
+        windows,
+        evaluator,
+        sampler,
+        samples=num_visuals,
+        objective=objective,
+        fitter=fitter,
     )
     if xtune:
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
