@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cache
@@ -128,14 +129,39 @@ def _language(text: str) -> str:
     return text.lower()
 
 
+def _fields(text: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in re.split(r",(?=[^,]*=)", text)]  # a column's name may hold a comma
+    found = {name.strip(): column.strip() for name, _, column in pairs}
+    if len(found) < len(pairs) or not all(found.values()):
+        raise argparse.ArgumentTypeError(f"expected each field once, such as context=review,answer=span, not {text!r}")
+    return found
+
+
+def _reading(parser: Parser) -> None:
+    add = parser.group("how to read questions")
+    add(
+        "--fields",
+        type=_fields,
+        metavar="question=A,context=B,answer=C",
+        help="your columns or JSON keys; there are also id, answer_start, is_impossible and document",
+    )
+    add("--documents", type=path, metavar="DIR", help="text files that rows name in a column `document`")
+    add(
+        "--empty-is-unanswerable",
+        action="store_true",
+        help="a blank answer or an empty list means that the passage has no answer, and not that the label is missing",
+    )
+
+
 def _eval_data(add: Callable[..., object]) -> None:
     add("--eval-dir", type=path, default="datasets/oodomain_test", help="folder of the datasets to answer")
     add("--eval-datasets", type=names, default=TARGET_DOMAINS, help="files in it, separated by commas")
     add(
         "--language",
         type=_language,
-        help="score by MLQA's rules for it, such as zh (default: as XQuAD's file names say)",
+        help="score by its rules: JSQuAD's for ja, KorQuAD's for ko, else MLQA's (default: as XQuAD's file names say)",
     )
+    add("--squad-rules", action="store_true", help="score by SQuAD's rules in any language, as XQuAD's publishers do")
 
 
 def _task(add: Callable[..., object]) -> None:
@@ -202,6 +228,7 @@ def _evaluation(parser: Parser) -> None:
     add = parser.group("evaluation")
     _eval_data(add)
     add("--sub-file", type=_file_name, default="", help="write SAVE_DIR/{validation,test}_SUB_FILE for the leaderboard")
+    _reading(parser)
     _windows(parser)
     _hardware(parser)
 
@@ -277,7 +304,10 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     flags = parser.parse_args()
     if not (flags.do_train or flags.do_eval):
         parser.error("nothing to do: add --do-train or --do-eval")
-    for_questions = ("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions")
+    for_questions = [
+        *("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions"),
+        *("fields", "documents", "empty_is_unanswerable"),
+    ]
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")
     if flags.task == "ner" and flags.architecture:
@@ -298,7 +328,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
 def tapt(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
     parser = Parser(description, argv)
     add = parser.group()
-    add("--corpus", type=path, required=True, help="plain text, an item a line, such as aug_context.py writes")
+    add("--corpus", type=path, required=True, help="plain text, an item a line, or a folder of such files")
     add("--model", default=BASE_MODEL, help="a hub name, model folder or run; a QA head is put back afterwards")
     add("--mlm-head-from", help="for a model with no MLM head: whose to borrow (default: its pretrained ancestor's)")
     add("--mask-rate", type=share, default=0.15, help="the share of the tokens to predict")
@@ -417,6 +447,7 @@ def ask(description: str | None) -> argparse.Namespace:
     add = parser.group("in bulk")
     add("--questions", dest="questions_file", type=path, metavar="FILE", help="questions with their passages")
     add("--out-file", type=path, help="where to write them with their answers: a .csv or a .jsonl file")
+    _reading(parser)
     _answers(parser)
     add = parser.group("hardware")
     _device(add)
@@ -525,6 +556,7 @@ def _augmentation(parser: Parser) -> None:
     add = parser.group("back translation")
     add("--languages", type=names, help="codes of the pivot languages (default: ten for Google; de,fr,ro for T5)")
     _translation_models(add)
+    _reading(parser)
 
 
 def _translator(name: str) -> list[str]:
@@ -571,8 +603,15 @@ def aug_context(description: str | None, argv: Sequence[str] | None = None) -> a
     add("--out-file", type=path, required=True, help="the corpus to write, an item a line")
     add("--questions-only", action="store_true", help="leave out the passages and the answers")
     add("--question-method", default="eda", help="how to vary the questions: any of aug.py's methods for them")
+    add("--corpus", type=path, help="a text file or a folder of them; datasets then join only if you name them")
     _augmentation(parser)
-    return parser.parse_args()
+    flags = parser.parse_args()
+    typed = parser.parse_args(namespace=argparse.Namespace(train_dir=None, train_datasets=None))
+    if (flags.corpus or flags.documents) and not (typed.train_dir or typed.train_datasets):
+        flags.corpus, flags.train_datasets = flags.corpus or flags.documents, []
+    if flags.corpus and flags.questions_only:
+        parser.error("--questions-only would leave out all the text files: leave it out, or name only datasets")
+    return flags
 
 
 def prepare(description: str | None) -> argparse.Namespace:
@@ -588,6 +627,7 @@ def prepare(description: str | None) -> argparse.Namespace:
     add("--shares", type=amount, nargs=3, default=[0.6, 0.2, 0.2], metavar=("TRAIN", "DEV", "TEST"), help="their sizes")
     add("--name", help="the dataset's name (default: the file's)")
     add("--seed", type=seed, default=42, help="the same seed gives the same split")
+    _reading(parser)
     flags = parser.parse_args()
     if flags.download and (flags.source or flags.split):
         parser.error("--download takes no source and no --split; name its folder with --data-dir")
@@ -602,8 +642,9 @@ def prepare(description: str | None) -> argparse.Namespace:
 
 def submit(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
-    parser.add_argument("csv", type=path, help="the leaderboard file to check")
+    parser.add_argument("csv", type=path, help="the file of answers to check, as --sub-file writes it")
     _eval_data(parser.add_argument)
+    _reading(parser)
     add = parser.group("the ledger of uploads")
     add("--save-dir", type=path, help="look for the file's run anywhere in here, and keep the ledger here")
     add("--note", default="", help="words to keep with the entry, such as the leaderboard's score")

@@ -29,12 +29,15 @@ def recipe_for_questions(flags: Namespace, model: str, evaluator: rq.Evaluator) 
     parent = rq.find_model(model)
 
     # Which questions to train on, and which pick the checkpoint.
-    examples = rq.read_datasets(flags.train_dir, flags.train_datasets)
+    reading = args.settings(flags, rq.ReadSettings)
+    examples = rq.read_datasets(flags.train_dir, flags.train_datasets, settings=reading)
     dev_names = flags.val_datasets or flags.train_datasets
-    dev = rq.read_datasets(flags.val_dir, dev_names, unique_ids=True, language=flags.language)
+    dev = rq.read_datasets(flags.val_dir, dev_names, unique_ids=True, settings=reading)
     dev = rq.sample_questions(dev, flags.val_questions, seed=0)
     held_out = [*flags.eval_datasets, *flags.train_datasets]
-    examples, warnings = rq.screen_questions(examples, flags.train_dir, dev, flags.val_dir, flags.eval_dir, held_out)
+    examples, warnings = rq.screen_questions(
+        examples, flags.train_dir, dev, flags.val_dir, flags.eval_dir, held_out, reading
+    )
     examples = rq.sample_questions(examples, flags.train_questions, flags.seed)
 
     # The model keeps its QA head, or else gets a fresh one.

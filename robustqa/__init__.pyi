@@ -5,6 +5,8 @@ from .augment.methods import AugmentSettings as AugmentSettings
 from .augment.methods import make_variants as make_variants
 from .augment.passages import passage_variants as passage_variants
 from .cli import steps as steps
+from .data._documents import read_corpus as read_corpus
+from .data._settings import ReadSettings as ReadSettings
 from .data.archives import is_archive as is_archive
 from .data.archives import unpack as unpack
 from .data.audit import audit_data as audit_data
@@ -12,6 +14,7 @@ from .data.batches import Batch as Batch
 from .data.public import download as download
 from .data.readers import find_datasets as find_datasets
 from .data.readers import read_datasets as read_datasets
+from .data.readers import read_rows as read_rows
 from .data.records import Example as Example
 from .data.splitting import split_file as split_file
 from .data.text import read_text as read_text

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from robustqa.data._layout import DEV, TEST
+from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data.readers import find_dataset, inspect_file
 from robustqa.data.records import Example
 from robustqa.errors import UserError
@@ -19,14 +20,19 @@ def screen_questions(
     val_dir: Path,
     eval_dir: Path,
     names: Sequence[str],
+    settings: ReadSettings = USUAL,
 ) -> tuple[list[Example], list[str]]:
     """Those of the `examples` that can be trained on, and warnings of their overlap with `dev` or the `names`."""
     check_labelled(dev, val_dir)
-    return trainable(examples, train_dir), overlaps(examples, {val_dir: dev}, eval_dir, names)
+    return trainable(examples, train_dir), overlaps(examples, {val_dir: dev}, eval_dir, names, settings)
 
 
 def overlaps(
-    examples: Sequence[Example], known: Mapping[Path, Sequence[Example]], eval_dir: Path, names: Sequence[str]
+    examples: Sequence[Example],
+    known: Mapping[Path, Sequence[Example]],
+    eval_dir: Path,
+    names: Sequence[str],
+    settings: ReadSettings = USUAL,
 ) -> list[str]:
     """A sentence for each folder that shares questions with `examples`.
 
@@ -35,7 +41,9 @@ def overlaps(
     folders = {folder.resolve(): list(held_out) for folder, held_out in known.items()}
     for folder in [eval_dir, *(beside.parent / name for beside in (*known, eval_dir) for name in HELD_OUT)]:
         if folder.resolve() not in folders:
-            folders[folder.resolve()] = [example for name in set(names) for example in _read_if_there(folder, name)]
+            folders[folder.resolve()] = [
+                example for name in set(names) for example in _read_if_there(folder, name, settings)
+            ]
     trained = {(example.context, example.question) for example in examples}
     return [
         f"{shared:,} of the {len(held_out):,} questions in {folder.name} are also in the training data."
@@ -44,8 +52,8 @@ def overlaps(
     ]
 
 
-def _read_if_there(folder: Path, name: str) -> list[Example]:
+def _read_if_there(folder: Path, name: str, settings: ReadSettings) -> list[Example]:
     try:
-        return inspect_file(find_dataset(folder, name)).examples
+        return inspect_file(find_dataset(folder, name), settings).examples
     except (UserError, OSError):  # training does not need this file, and whatever does will say what is wrong
         return []

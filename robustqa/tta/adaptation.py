@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from robustqa.data._settings import ReadSettings, settings_in
+from robustqa.data.readers import read_file
 from robustqa.data.records import dataset_numbers
 from robustqa.errors import UserError
-from robustqa.inference._task_kind import Items, Result, Rows, Work
+from robustqa.inference._task_kind import QUESTIONS, Items, Result, Rows, Work
 from robustqa.inference.evaluate import Evaluator
 from robustqa.models.sources import ModelSource
 from robustqa.plugins import plugin_digest
@@ -46,7 +48,7 @@ class Adaptation:
         self._evaluator, self._source, self._items, self._settings = evaluator, source, items, settings
         self._loaded, rows = evaluator.load(source, items)
         self._work, self._samples = self._as_stream(items, rows)
-        self._calibration = self._samples_in(fisher_data) if fisher_data else None
+        self._calibration = self._samples_in(fisher_data, settings_in(flags)) if fisher_data else None
         self.split = split_of(evaluator.kind.examples(items))
 
         plain = evaluator.system(source)
@@ -78,6 +80,7 @@ class Adaptation:
         work = kind.work(items, self._loaded, rows, self._evaluator.decoding)
         return work, Samples(np.array(dataset_numbers(kind.examples(items)))[work.item], work.outputs)
 
-    def _samples_in(self, path: Path) -> Samples:
-        items = self._evaluator.kind.read_file(path)
+    def _samples_in(self, path: Path, reading: ReadSettings) -> Samples:
+        kind = self._evaluator.kind
+        items = read_file(path, reading) if kind is QUESTIONS else kind.read_file(path)
         return self._as_stream(items, self._evaluator.windows(self._source, self._loaded, items))[1]
