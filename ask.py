@@ -1,13 +1,18 @@
-"""Ask a trained model about a passage of any length.
+"""Ask a trained model or an ensemble about a passage of any length, or have it answer a whole file of questions.
 
     python ask.py "Who keeps the lighthouse?" --model save/eda-01 --context "Ines keeps the lighthouse."
     python ask.py "Who?" "Where?" --model save/eda-01 --context-file story.txt --top-k 3 --json
+    python ask.py --model save/cpu/final --questions questions.csv --documents leases --out-file answers.csv
+    python ask.py --model save/eda-01 --calibrate labelled.csv
 
-Offsets count characters from 0, and the end is exclusive.
+Offsets count characters from 0, and the end is exclusive. After an interruption, the same command goes on with a file.
 """
+
+from __future__ import annotations
 
 import json
 import sys
+from argparse import Namespace
 from contextlib import redirect_stdout
 
 import args
@@ -15,18 +20,34 @@ import robustqa as rq
 import util
 
 
-def main() -> None:
-    flags = args.ask(__doc__)
+def load_reader(flags: Namespace, dataset: str | None) -> rq.Reader:
+    """The system, after any fit that --calibrate asks for."""
+    labelled, file = [], flags.calibrate
+    if file:
+        reading = args.settings(flags, rq.ReadSettings)
+        labelled = rq.read_datasets(file.parent, [file.name], unique_ids=True, settings=reading)
+    settings = args.given(flags, "device", "precision") | args.decoding_changes(flags)
+    reader = rq.Reader(flags.model, dataset=dataset or (labelled[0].dataset if labelled else None), **settings)
+    if labelled:
+        reader.calibrate(labelled)
+    util.log.info(reader.about_confidence)
+    return reader
 
-    if flags.context is not None:
-        context = flags.context
-    elif str(flags.context_file) == "-":
-        context = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-    else:
-        context = rq.read_text(flags.context_file)
 
+def answer_file(flags: Namespace) -> None:
+    rows = rq.read_rows(flags.questions_file, args.settings(flags, rq.ReadSettings))
+    if flags.out_file.resolve() == flags.questions_file.resolve():
+        raise rq.UserError(f"--out-file would overwrite the questions in {flags.out_file}. Give it another name.")
+    first_question, _ = rows[0]
+    answers = load_reader(flags, flags.dataset or first_question.dataset).write_answers(rows, flags.out_file)
+    empty = sum(not answer.text for answer in answers)
+    util.log.info(f"Wrote {flags.out_file}: {len(answers):,} questions, {empty:,} of them with no answer.")
+
+
+def answer_questions(flags: Namespace) -> None:
     with redirect_stdout(sys.stderr):  # standard output is for the answers alone
-        reader = rq.Reader(flags.model, device=flags.device, precision=flags.precision, **args.decoding_changes(flags))
+        context = rq.read_text(flags.context_file) if flags.context is None else flags.context
+        reader = load_reader(flags, flags.dataset)
     answers = reader.answer_all([(question, context) for question in flags.questions], flags.top_k)
     for question, found in zip(flags.questions, answers, strict=True):
         if flags.json:
@@ -34,7 +55,20 @@ def main() -> None:
             continue
         print(question)
         for answer in found:
-            print(f"  {answer.probability:6.1%}  [{answer.start}, {answer.end})  {' '.join(answer.text.split())}")
+            text = " ".join(answer.text.split()) or "(no answer)"
+            print(f"  {answer.probability:6.1%}  [{answer.start}, {answer.end})  {text}")
+        if found[0].confidence is not None:
+            print(f"  Confidence in the best answer: {found[0].confidence:.0%}")
+
+
+def main() -> None:
+    flags = args.ask(__doc__)
+    if flags.questions_file:
+        answer_file(flags)
+    elif flags.questions:
+        answer_questions(flags)
+    else:
+        load_reader(flags, flags.dataset)
 
 
 if __name__ == "__main__":
