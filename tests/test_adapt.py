@@ -12,10 +12,13 @@ from robustqa.data.batches import Batch
 from robustqa.models.loading import load_trained
 from robustqa.models.sources import find_model
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
+from robustqa.results.runs import read_progress
+from robustqa.training import loop
 from robustqa.tta.adapted_model import AdaptedModel, entropy
 from robustqa.tta.eata import EATA, fisher_information, weighted_entropy
 from robustqa.tta.oil import OIL, imitation
 from robustqa.tta.pcl import PCL, consistency
+from robustqa.tta.stream import Stream
 from robustqa.tta.tent import Tent
 
 
@@ -176,3 +179,34 @@ def test_eata_takes_source_text_and_a_user_can_bring_a_method(adapt, data, plain
 )
 def test_a_mistake_gets_one_line(refusal, data, run, tmp_path, flags, cause):
     assert cause in refusal("adapt.py", "--model", run, "--save-dir", tmp_path, *questions(data), *flags)
+
+
+def test_a_users_method_takes_options_and_is_recorded_with_them(adapt, refusal, data, run, plain, tmp_path):
+    code = "def scaled(subject, factor, shift=0, dropout=0.0, **more):\n"
+    (tmp_path / "idea.py").write_text(code + "    return lambda batch: factor * subject.logits(batch) + shift\n")
+    method = f"{tmp_path}/idea.py:scaled"
+    systems = []
+    for factor in (2, 3):
+        evaluation = adapt("--method", f"{method}(factor={factor}, note='a')", "--dropout", "0.5")[1]
+        assert evaluation.logits.scores == pytest.approx(factor * plain.logits.scores, abs=1e-3)
+        assert evaluation.system.settings["options"] == {"factor": factor, "shift": 0, "dropout": 0.5, "note": "a"}
+        systems.append(evaluation.system.digest)
+    assert systems[0] != systems[1]
+
+    flags = ["--model", run, "--save-dir", tmp_path, *questions(data), "--method"]
+    assert "needs a value for factor" in refusal("adapt.py", *flags, method)
+    assert "Leave one of the two out" in refusal("adapt.py", *flags, f"{method}(factor=1, dropout=0)", "--dropout", "0")
+
+
+def test_a_running_adaptation_notes_its_progress(adapt, monkeypatch, tmp_path):
+    monkeypatch.setattr(loop, "PROGRESS_SECONDS", -1)
+    noted, inspect = [], Stream._inspect
+
+    def looking(stream, *given):
+        noted.extend(map(read_progress, tmp_path.glob("evaluations/.progress-*")))
+        return inspect(stream, *given)
+
+    monkeypatch.setattr(Stream, "_inspect", looking)
+    adapt("--method", "tent", "--batch-size", "5")
+    assert [(note["step"], note["total"]) for note in noted] == [(1, 4), (2, 4), (3, 4)]
+    assert not list(tmp_path.rglob("progress.json"))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustqa.data.tokens import Template
 from robustqa.data.windows import Windows
 
 
@@ -19,6 +20,7 @@ class Batch:
     step: int = 0
     total_steps: int = 1
     criterion: Callable[[Tensor, "Batch"], Tensor] | None = None
+    null_is_last: bool = False
 
     @classmethod
     def of(cls, encoding: Mapping[str, Tensor]) -> "Batch":
@@ -29,6 +31,23 @@ class Batch:
     def mask(self) -> Tensor:
         """[rows, width], true at real tokens."""
         return self.inputs["attention_mask"].bool()
+
+    @property
+    def null(self) -> Tensor:
+        """[rows], the position of [CLS], which stands for "no answer here". It is 0, but in XLNet a row's last."""
+        return (
+            (self.mask.sum(dim=1) - 1) if self.null_is_last else self.mask.new_zeros(len(self.mask), dtype=torch.long)
+        )
+
+    def select(self, rows: np.ndarray) -> "Batch":
+        """The inputs of these rows, without the targets."""
+        inputs = {name: values[rows] for name, values in self.inputs.items()}
+        return replace(self, inputs=inputs, lengths=self.lengths[rows], targets={})
+
+    def resized(self, width: int) -> "Batch":
+        """With the inputs' padding cut off at this width, or filled up to it with zeros."""
+        change = (0, width - self.mask.shape[1])
+        return replace(self, inputs={name: torch.nn.functional.pad(ids, change) for name, ids in self.inputs.items()})
 
     def typed(self, lead: np.ndarray, second_type: int | None) -> "Batch":
         """With token types, if the model takes them: `second_type` from each row's position `lead` on."""
@@ -58,8 +77,16 @@ def pad(rows: Sequence[Sequence[int] | np.ndarray], pad_id: int, **targets: np.n
 
 
 def window_batch(windows: Windows, rows: np.ndarray, **targets: np.ndarray) -> Batch:
-    batch = pad([windows.input_ids(row) for row in rows], windows.template.pad, **targets)
-    return batch.typed(windows.lead[rows], windows.template.second_type)
+    return pair_batch([windows.input_ids(row) for row in rows], windows.lead[rows], windows.template, **targets)
+
+
+def pair_batch(rows: Sequence[Sequence[int]], lead: np.ndarray, template: Template, **targets: np.ndarray) -> Batch:
+    """Rows that each hold a question and, from the position `lead` on, a passage."""
+    batch = replace(pad(rows, template.pad, **targets), null_is_last=template.null_is_last)
+    batch = batch.typed(lead, template.second_type)
+    if template.null_type is not None:
+        batch.inputs["token_type_ids"][torch.arange(len(rows)), batch.null] = template.null_type
+    return batch
 
 
 def cut_into_pieces(rows: np.ndarray, lengths: np.ndarray, budget: int, packed: bool) -> list[np.ndarray]:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
@@ -44,6 +44,12 @@ class Template:
     after: list[int]
     second_type: int | None  # the second text's token type, or None if the model takes no types
     pad: int
+    null_type: int | None = None  # the token type of [CLS], where it has one of its own, as in XLNet and Funnel
+
+    @property
+    def null_is_last(self) -> bool:
+        """Whether [CLS], which stands for "no answer here", ends a row as in XLNet, and does not begin it."""
+        return not self.before and bool(self.after)
 
     @property
     def size(self) -> int:
@@ -59,19 +65,28 @@ class PairTokenizer:
         self._backend.no_truncation()
         self._backend.no_padding()
         self._backend.encode_special_tokens = True
+        self._probe = self._backend.encode("a", "a")
+        # It trims each token's offsets by the spaces in the token, and so cuts off a letter wherever the tokenizer
+        # has added that space itself. `_tidy_offsets` trims by the text instead.
+        self._backend.post_processor = None
+        self._space = self._backend.token_to_id("Ġ") if "ByteLevel" in repr(self._backend.pre_tokenizer) else None
 
     @cached_property
     def template(self) -> Template:
-        probe = self._backend.encode("a", "a")
+        probe = self._probe
         first, second = ([i for i, text in enumerate(probe.sequence_ids) if text == side] for side in (0, 1))
         typed = "token_type_ids" in self._tokenizer.model_input_names
-        return Template(
+        template = Template(
             before=probe.ids[: first[0]],
             between=probe.ids[first[-1] + 1 : second[0]],
             after=probe.ids[second[-1] + 1 :],
             second_type=probe.type_ids[second[0]] if typed else None,
             pad=self._tokenizer.pad_token_id or 0,
         )
+        null_type, usual = (
+            (probe.type_ids[-1], template.second_type) if template.null_is_last else (probe.type_ids[0], 0)
+        )
+        return replace(template, null_type=null_type) if typed and null_type != usual else template
 
     def tokenize(self, texts: Sequence[str]) -> Tokens:
         chunk_of = np.cumsum([len(text) + 1 for text in texts]) // CHUNK_CHARS
@@ -88,7 +103,10 @@ class PairTokenizer:
         ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int32, total)
         pairs = chain.from_iterable(encoding.offsets for encoding in encodings)
         chars = np.fromiter(chain.from_iterable(pairs), np.int32, 2 * total).reshape(-1, 2)
-        return ids, _tidy_offsets(chars, texts, counts), counts
+        chars = _tidy_offsets(chars, texts, counts)
+        if self._space is not None:  # an added space that stands alone has the place of the letter after it
+            chars[ids == self._space, 1] = chars[ids == self._space, 0]
+        return ids, chars, counts
 
     def cached(self, texts: Sequence[str], recompute: bool = False) -> Tokens:
         content = hashlib.sha256(np.array([len(text) for text in texts], np.int64).tobytes())

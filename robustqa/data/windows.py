@@ -49,6 +49,11 @@ class Windows:
     def lengths(self) -> np.ndarray:
         return self.lead + self.size + len(self.template.after)
 
+    @cached_property
+    def null(self) -> np.ndarray:
+        """The position of each window's [CLS], which stands for "no answer here"."""
+        return self.lengths - 1 if self.template.null_is_last else np.zeros_like(self.lengths)
+
     def of(self, examples: np.ndarray) -> np.ndarray:
         """These examples' windows, end to end."""
         first = np.searchsorted(self.example, examples)
@@ -118,11 +123,11 @@ def _blank_texts(tokens: Tokens) -> np.ndarray:
 
 
 def label_windows(windows: Windows, examples: Sequence[Example]) -> np.ndarray:
-    """[windows, 2]: the positions of the answer's first and last token, or 0 ([CLS]) unless all of it is there."""
+    """[windows, 2]: the positions of the answer's first and last token, or of [CLS] unless all of it is there."""
     spans = np.full((len(examples), 2), -1)
     for index, example in enumerate(examples):
         for span in windows.token_spans(index, example.training_place):
             spans[index] = span
     relative = spans[windows.example] - windows.first[:, None]
     whole = (relative[:, 0] >= 0) & (relative[:, 1] < windows.size)
-    return np.where(whole[:, None], relative + windows.lead[:, None], 0)
+    return np.where(whole[:, None], relative + windows.lead[:, None], windows.null[:, None])

@@ -18,6 +18,7 @@ from accelerate.utils import broadcast_object_list, gather_object
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, is_out_of_memory
+from robustqa.models._families import try_half_precision
 from robustqa.models._kernels import has_bf16, keep_few_kernels
 from robustqa.models.dropout import use_cheap_dropout
 from robustqa.models.packing import enable_packing, packs
@@ -57,6 +58,9 @@ class Hardware:
         if self.precision in HALF_PRECISIONS:
             _keep_head_in_fp32(model, self.device)
         torch.nn.Module.to(model, self.device)
+        if self.precision in HALF_PRECISIONS:
+            with self.autocast():
+                try_half_precision(model)
         if self.compile:
             model.base_model.compile(dynamic=True)
         return model

@@ -15,6 +15,8 @@ from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, first_line
 from robustqa.models._architecture import changes_of, restore, save_changed, saved_changes
+from robustqa.models._families import REMEDY, check_vocabulary, try_family
+from robustqa.models.packing import first_position
 from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, _find_again, _is_absolute, find_model
 from robustqa.results.runs import CHECKPOINT
 from robustqa.storage import SCRATCH_SUFFIX, commit
@@ -37,6 +39,7 @@ HEADS = {
     "ner": "AutoModelForTokenClassification",
     "none": "AutoModel",
 }
+_WORK = {"qa": "answering questions", "mlm": "filling in masked words", "ner": "tagging"}
 # Left to itself, transformers fetches and runs kernels from the hub: on a GPU, or where a config.json names one.
 _NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "attn_implementation": None}
 
@@ -68,7 +71,8 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
 def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Sequence[str] = ()) -> Loaded:
     """The model in fp32 and eval mode. A head that the source lacks, or one for new `labels`, is drawn from `seed`."""
     if source.config.get("is_encoder_decoder"):
-        raise UserError(f"{source.name} is an encoder-decoder. Choose an encoder, such as DistilBERT or RoBERTa.")
+        raise UserError(f"{source.name} is an encoder-decoder. {REMEDY}")
+    _refuse_headless(source, head)
     transformers.logging.disable_progress_bar()
     tokenizer = load_tokenizer(source)
     if source.architecture:
@@ -78,7 +82,16 @@ def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Seq
     fresh = frozenset(report["missing_keys"])
     if lost := sorted(name for name in fresh if name.startswith(f"{model.base_model_prefix}.") and "pool" not in name):
         raise UserError(f"{source.name} lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
+    if head != "none":
+        check_vocabulary(source, model, tokenizer, head)
+        try_family(source, model, tokenizer, head)
     return Loaded(model.eval(), tokenizer, fresh)
+
+
+def _refuse_headless(source: ModelSource, head: str) -> None:
+    family, heads = str(source.config.get("model_type")), getattr(transformers, HEADS[head])._model_mapping
+    if head in _WORK and family in transformers.CONFIG_MAPPING and transformers.CONFIG_MAPPING[family] not in heads:
+        raise UserError(f"{source.name} is a {family} model, which has no head for {_WORK[head]}. {REMEDY}")
 
 
 def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenizer) -> Loaded:
@@ -86,7 +99,9 @@ def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenize
     if head == "ner":
         raise UserError(f"{source.name} has an architecture for answering questions. Tag with a plain model.")
     changes = saved_changes(source)
-    changed = restore(_from_pretrained(source, "qa", seed)[0], changes, source)
+    plain = _from_pretrained(source, "qa", seed)[0]
+    try_family(source, plain, tokenizer, "qa")
+    changed = restore(plain, changes, source)
     if head != "mlm":
         return Loaded(changed if head == "qa" else changed.base_model, tokenizer, frozenset())
     model, report = _from_pretrained(source, head, seed)
@@ -100,6 +115,9 @@ def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenize
 def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence[str] = ()) -> tuple[Any, Any]:
     options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True, **_NO_REMOTE_CODE}
     options["ignore_mismatched_sizes"] = bool(source.architecture)  # its weights are loaded again after the change
+    if source.config.get("attention_type") == "block_sparse":
+        # BigBird leaves sparse attention for good at its first short row, so earlier questions would decide later ones.
+        options["attention_type"] = "original_full"
     if labels:
         numbers = {label: number for number, label in enumerate(labels)}
         options |= {"id2label": dict(enumerate(labels)), "label2id": numbers, "ignore_mismatched_sizes": True}
@@ -108,7 +126,7 @@ def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence
             torch.manual_seed(seed)
             model, report = getattr(transformers, HEADS[head]).from_pretrained(source.location, **options)
             if labels:  # an old head may happen to have the new one's shape
-                model.classifier.reset_parameters()
+                [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)][-1].reset_parameters()
     except Exception as error:  # each weight format has errors of its own
         raise UserError(f"The model {source.name} does not load: {first_line(error)}") from error
     return model, report
@@ -163,14 +181,14 @@ def pretrained_ancestor(source: ModelSource) -> str | None:
 
 
 def check_length(loaded: Loaded, max_length: int) -> None:
-    limit = getattr(loaded.model.config, "max_position_embeddings", max_length) - first_position(loaded.model)
-    if 0 < limit < max_length:
+    if (limit := _positions(loaded.model, max_length)) < max_length:
         raise UserError(f"--max-length {max_length} is more than the model's {limit} positions. Lower it.")
 
 
-def first_position(model: PreTrainedModel) -> int:
-    """RoBERTa and its relatives number positions from after their padding index."""
-    return getattr(getattr(model.base_model, "embeddings", None), "padding_idx", -1) + 1
+def _positions(model: PreTrainedModel, wanted: int) -> int:
+    """How many of the `wanted` positions the model has. XLNet and Funnel have any number."""
+    limit = (getattr(model.config, "max_position_embeddings", None) or 0) - first_position(model)
+    return min(limit, wanted) if limit > 0 else wanted
 
 
 def save_model(model: PreTrainedModel, tokenizer: Tokenizer, folder: Path) -> None:

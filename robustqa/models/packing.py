@@ -21,7 +21,6 @@ from robustqa.models._architecture import needs_whole_rows
 from robustqa.models._blocks import run_blocks, stock_blocks
 from robustqa.models._kernels import fuses_attention
 from robustqa.models.dropout import _kept
-from robustqa.models.loading import first_position
 
 NAME = "robustqa_packed"
 # Types in which attention is the only way between positions, and that are tested so. Others run padded.
@@ -83,6 +82,12 @@ def encode_packed(model: PreTrainedModel, batch: Batch) -> Tensor:
     if hasattr(base, "embeddings_project"):  # a small ELECTRA's embeddings are narrower than its blocks
         states = base.embeddings_project(states).float()
     return packing.unpack(run_blocks(blocks, states, model.config.num_attention_heads, attend))
+
+
+def first_position(model: PreTrainedModel) -> int:
+    """RoBERTa and its relatives number positions from after their padding index."""
+    padding = getattr(getattr(model.base_model, "embeddings", None), "padding_idx", None)
+    return 0 if padding is None else padding + 1
 
 
 def _exact(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,6 @@
 """Edits to a loaded model: re-initialising or freezing blocks, and moving weights between heads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import nn
@@ -10,10 +10,24 @@ from robustqa.errors import UserError
 
 
 def transformer_blocks(model: PreTrainedModel) -> nn.ModuleList:
-    for module in model.base_model.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == model.config.num_hidden_layers:
-            return module
-    raise UserError(f"A {model.config.model_type} model has no separate blocks to re-initialise or freeze.")
+    """ALBERT's blocks share their weights, and Funnel's and XLM's are spread over several lists. Those are refused."""
+    lists = list(_outer_lists(model.base_model))
+    lists = [found for found in lists if any(map(_is_stock, found.modules()))] if len(lists) > 1 else lists
+    if len(lists) != 1 or len(lists[0]) != model.config.num_hidden_layers:
+        raise UserError(
+            f"A {model.config.model_type} model has no single stack of separate blocks, which --reinit-layers, "
+            "--freeze-layers and --layer-decay need. Leave them out."
+        )
+    return lists[0]
+
+
+def _outer_lists(module: nn.Module) -> Iterator[nn.ModuleList]:
+    for child in module.children():
+        yield from [child] if isinstance(child, nn.ModuleList) else _outer_lists(child)
+
+
+def _is_stock(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("transformers.")
 
 
 @torch.no_grad()
@@ -54,8 +68,9 @@ def _depths(model: PreTrainedModel) -> dict[nn.Parameter, int]:
 
 
 def copy_encoder(source: PreTrainedModel, target: PreTrainedModel) -> None:
-    """Put `source`'s encoder under `target`'s head."""
-    target.base_model.load_state_dict(source.base_model.state_dict())
+    """Put `source`'s encoder under `target`'s head. One of the two may have a pooler, which neither uses."""
+    ours, theirs = target.base_model.state_dict(), source.base_model.state_dict()
+    target.base_model.load_state_dict({name: ours[name] if "pooler" in name else theirs[name] for name in ours})
 
 
 def copy_weights(source: PreTrainedModel, target: PreTrainedModel, names: Iterable[str]) -> None:

@@ -43,6 +43,8 @@ class ShiftedCopies:
         masked = load_model(find_model(model), head="mlm")
         if masked.fresh:
             raise UserError(f"{model} has no trained MLM head. Name a pretrained encoder in --model.")
+        if masked.tokenizer.mask_token_id is None:
+            raise UserError(f"The tokenizer of {model} has no mask token. Name a pretrained encoder in --model.")
         return swap_context(self.original, masked, hardware, self.seed)
 
     def write(self, out_dir: Path, shift: str, sentences: Sequence[Sentence]) -> None:
@@ -97,12 +99,14 @@ def swap_context(sentences: Sequence[Sentence], masked: "Loaded", hardware: "Har
 
     from robustqa.data.batches import cut_into_pieces
     from robustqa.models.forward import apply_head, encode
-    from robustqa.models.loading import whole_words
+    from robustqa.models.loading import _positions, whole_words
     from robustqa.ner.words import make_rows
     from robustqa.progress import progress_bar
 
     tokenizer, model = masked.tokenizer, hardware.prepare(masked.model)
     vocabulary = {word: row for word, row in whole_words(tokenizer).items() if _is_content_word(word)}
+    if len(vocabulary) < 2:
+        raise UserError("The model's vocabulary has no whole lower-case words to put in. Name another --model.")
     spellings, columns = list(vocabulary), torch.tensor(list(vocabulary.values()), device=hardware.device)
     words = [word for sentence in sentences for word in sentence.words]
     chosen, first = np.zeros(len(words), bool), 0
@@ -115,7 +119,7 @@ def swap_context(sentences: Sequence[Sentence], masked: "Loaded", hardware: "Har
     rows = make_rows(
         _rewritten(sentences, ["a" if hidden else word for word, hidden in zip(words, chosen, strict=True)]),
         tokenizer,
-        384,
+        _positions(model, 384),
     )
     with progress_bar("Masking", len(rows.ids), "sentence") as bar, torch.inference_mode(), hardware.autocast():
         for piece in cut_into_pieces(np.arange(len(rows.ids)), rows.lengths, hardware.piece_tokens, False):

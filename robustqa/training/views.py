@@ -35,12 +35,13 @@ def _assemble(
     template = windows.template
     start = [*template.before, *question[: limits.max_question_length], *template.between]
     passage = passage[: max(0, limits.max_length - len(start) - len(template.after))]
+    ids = [*start, *(token for token, _ in passage), *template.after]
     place = np.full(windows.lengths[row], -1)
-    place[0] = 0
+    place[windows.null[row]] = len(ids) - 1 if template.null_is_last else 0
     for position, (_, origin) in enumerate(passage, len(start)):
         if origin >= 0:
             place[windows.lead[row] + origin] = position
-    return View([*start, *(token for token, _ in passage), *template.after], len(start), place)
+    return View(ids, len(start), place)
 
 
 def unchanged(windows: Windows) -> Viewer:

@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from robustqa.data.batches import Batch, pad, transfer
+from robustqa.data.batches import Batch, pair_batch, transfer
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError
-from robustqa.models.forward import MASKED, span_logits
+from robustqa.models.forward import MASKED, in_groups, span_logits
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, Tokenizer, load_trained
 from robustqa.models.packing import packs
@@ -57,7 +57,8 @@ def kl(target: Tensor, log_probabilities: Tensor) -> Tensor:
 def on_shared(logits: Tensor, positions: Tensor) -> Tensor:
     """Log-probabilities at `positions` ([rows, n], padded with -1), and last that of all other positions together."""
     everywhere = logits.log_softmax(-1)
-    real, index = (positions >= 0)[:, None], positions.clamp(min=0)[:, None].expand(-1, 2, -1)  # [CLS] is always shared
+    filled = torch.where(positions >= 0, positions, positions[:, :1])  # every row shares at least its [CLS]
+    real, index = (positions >= 0)[:, None], filled[:, None].expand(-1, 2, -1)
     rest = everywhere.scatter(-1, index, MASKED).logsumexp(-1, keepdim=True)
     return torch.cat([everywhere.gather(-1, index).masked_fill(~real, MASKED), rest], dim=-1)
 
@@ -70,13 +71,15 @@ def example_consistency(first: Tensor, second: Tensor, first_positions: Tensor, 
 
 @contextmanager
 def embedding_noise(model: PreTrainedModel, batch: Batch, deviation: Tensor) -> Iterator[None]:
-    """Add Gaussian noise to the word embeddings, with a standard deviation for each row."""
+    """Add Gaussian noise to the word embeddings, with a standard deviation for each row, or one for all."""
     scale = deviation[:, None, None]
     if packs(model):
         repeats = transfer(torch.from_numpy(batch.lengths), deviation.device)
         scale = deviation.repeat_interleave(repeats, output_size=int(batch.lengths.sum()))[None, :, None]
 
-    def add_noise(module: object, inputs: object, embedded: Tensor) -> Tensor:
+    def add_noise(module: object, inputs: object, embedded: Any) -> Any:
+        if isinstance(embedded, tuple):  # I-BERT's come with their scale
+            return add_noise(module, inputs, embedded[0]), *embedded[1:]
         spare = embedded.shape[1] - scale.shape[1] if packs(model) else 0  # on a GPU, padding follows the last row
         return embedded + torch.nn.functional.pad(scale, (0, 0, 0, spare)) * torch.randn_like(embedded)
 
@@ -85,6 +88,20 @@ def embedding_noise(model: PreTrainedModel, batch: Batch, deviation: Tensor) -> 
         yield
     finally:
         hook.remove()
+
+
+def _noisy_logits(model: PreTrainedModel, batch: Batch, deviation: Tensor) -> Tensor:
+    if packs(model):
+        with embedding_noise(model, batch, deviation):
+            return span_logits(model, batch)
+
+    # Other families lay out their rows in ways of their own, so the rows with noise run apart from those without.
+    def with_one_deviation(rows: np.ndarray) -> Tensor:
+        part = batch.select(rows)
+        with embedding_noise(model, part, deviation[rows[:1]]):
+            return span_logits(model, part)
+
+    return in_groups(deviation.cpu().numpy(), with_one_deviation)
 
 
 @dataclass(frozen=True)
@@ -97,15 +114,13 @@ class XTuneLoss:
     def __call__(self, model: PreTrainedModel, batch: Batch) -> Tensor:
         is_view, half = batch.targets["is_view"], len(batch.lengths) // 2
         deviation = self.settings.embedding_noise if self.settings.xtune == "noise" else 0.0
-        with embedding_noise(model, batch, deviation * is_view):
-            first, second = span_logits(model, batch).chunk(2)
+        first, second = _noisy_logits(model, batch, deviation * is_view).chunk(2)
         r1 = example_consistency(first, second, *batch.targets["shared"].chunk(2))
         loss = span_cross_entropy(first, batch) + self.settings.r1 * r1.mean()
         if self.teacher is None:
             return loss
         with torch.no_grad():
-            inputs = {name: values[:half] for name, values in batch.inputs.items()}
-            taught = span_logits(self.teacher, Batch(inputs, batch.lengths[:half]))
+            taught = span_logits(self.teacher, batch.select(np.arange(half)))
         return loss + self.settings.r2 * (kl(taught.log_softmax(-1), first.log_softmax(-1)) * is_view[:half]).mean()
 
 
@@ -160,7 +175,9 @@ def _paired_batch(
     for row, (side, positions) in enumerate(zip(sides, common, strict=True)):
         shared[row, : len(positions)] = side.place[positions]
     moved = np.array([first.place[span] for (first, _), span in zip(pairs, spans, strict=True)])
-    moved[moved.min(axis=1) < 0] = 0  # the answer has been pushed out of the view
+    null = np.array([[len(first.ids) - 1 if windows.template.null_is_last else 0] for first, _ in pairs])
+    moved = np.where(moved.min(axis=1, keepdims=True) < 0, null, moved)  # the answer has been pushed out of the view
     targets = {"span": moved, "shared": shared, "is_view": np.concatenate([view_first, ~view_first])}
-    batch = pad([side.ids for side in sides], windows.template.pad, **targets)
-    return batch.typed(np.array([side.lead for side in sides]), windows.template.second_type)
+    return pair_batch(
+        [side.ids for side in sides], np.array([side.lead for side in sides]), windows.template, **targets
+    )

@@ -25,13 +25,11 @@ class AdaptedModel(nn.Module):
         scaler: torch.amp.GradScaler | None = None,
     ) -> None:
         super().__init__()
+        _check_adaptable(model, parameters)
         self.model = model.eval().requires_grad_(parameters == "all")
-        for module in model.modules():
-            if isinstance(module, nn.LayerNorm):  # by type: only one of DistilBERT's 13 is named LayerNorm
-                module.requires_grad_(True)
+        for module in filter(_is_norm, model.modules()):
+            module.requires_grad_(True)
         self.trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        if not self.trainable:
-            raise UserError(f"A {model.config.model_type} model has no LayerNorm to adapt. Use --parameters all.")
         self.optimizer = torch.optim.Adam(self.trainable, lr, fused=True)
         self.scaler = scaler or torch.amp.GradScaler(enabled=False)  # needed only under fp16
         # A method may be given a bare model, with no kind of task, so here the model's own class decides.
@@ -56,6 +54,10 @@ class AdaptedModel(nn.Module):
         """The class that says "nothing here": the tag O, or the position of [CLS]."""
         return (self.model.config.label2id or {}).get("O", -1) if self.tags else 0
 
+    def _null_classes(self, batch: Batch) -> Tensor | int:
+        """`null_class` for each of the distributions that count. XLNet's [CLS] is at each row's own end."""
+        return self.null_class if self.tags else batch.null.repeat_interleave(2)
+
     def descend(self, loss: Tensor) -> None:
         self.measures["loss"] = loss.detach()
         self.optimizer.zero_grad()
@@ -64,6 +66,16 @@ class AdaptedModel(nn.Module):
             self.scaler.step(self.optimizer)
             self.scaler.update()
         torch.clear_autocast_cache()  # it would go on serving casts of the old weights
+
+
+def _is_norm(module: nn.Module) -> bool:
+    """By type: only one of DistilBERT's 13 is named LayerNorm. DeBERTa and MobileBERT have types of their own."""
+    return isinstance(module, nn.LayerNorm) or type(module).__name__.endswith(("LayerNorm", "RMSNorm", "NoNorm"))
+
+
+def _check_adaptable(model: PreTrainedModel, parameters: str) -> None:
+    if parameters != "all" and not any(list(norm.parameters()) for norm in filter(_is_norm, model.modules())):
+        raise UserError(f"A {model.config.model_type} model has no LayerNorm to adapt. Use --parameters all.")
 
 
 def soft_cross_entropy(logits: Tensor, target: Tensor) -> Tensor:

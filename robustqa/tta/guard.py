@@ -38,7 +38,7 @@ class Agreement:
     same: int = 0
     compared: int = 0
 
-    def add(self, adapted: Tensor, source: Tensor, null_class: int) -> None:
+    def add(self, adapted: Tensor, source: Tensor, null_class: Tensor | int) -> None:
         ours, theirs = adapted.argmax(-1), source.argmax(-1)
         said = (ours != null_class) | (theirs != null_class)
         self.same += int((said & (ours == theirs)).sum())

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,8 +33,16 @@ def find_method(name: str) -> Callable[..., Method]:
 
 def _all_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """All of a method's options, defaults included, so that a saved result says what made it."""
-    parameters = list(inspect.signature(find_method(name)).parameters.values())[1:]
-    defaults = {parameter.name: parameter.default for parameter in parameters}
+    method = find_method(name)
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    written = method.keywords if isinstance(method, partial) else {}  # as in FILE.py:NAME(option=1)
+    defaults = {parameter.name: parameter.default for parameter in named} | written
     if foreign := [option for option in given if option not in defaults]:
         raise UserError(f"--{foreign[0]} is not an option of --method {name}.")
-    return defaults | dict(given)
+    if twice := [option for option in given if option in written]:
+        raise UserError(f"--{twice[0]} is given in --method {name} too. Leave one of the two out.")
+    options = defaults | dict(given)
+    if missing := [option for option, value in options.items() if value is inspect.Parameter.empty]:
+        raise UserError(f"--method {name} needs a value for {missing[0]}. Write it as FILE.py:NAME({missing[0]}=1).")
+    return options

@@ -18,7 +18,8 @@ from robustqa.errors import UserError
 from robustqa.inference.predict import Outputs
 from robustqa.models.hardware import Hardware
 from robustqa.progress import progress_bar
-from robustqa.training import state
+from robustqa.results.runs import Run
+from robustqa.training import loop, state
 from robustqa.training.board import Board
 from robustqa.tta import guard
 from robustqa.tta.adapted_model import AdaptedModel, entropy
@@ -91,8 +92,9 @@ class Stream:
             self.samples.outputs.scores[:] = saved[0]["outputs"]
             log.info(f"Resuming after batch {self._step:,}.")
         self._board = Board(self.board_folder, self._step, saved and saved[1]["events"])
-        self._saved_at = time.monotonic()
-        with progress_bar("Adapting", sum(map(len, plan)), "batch", self._step) as self._bar:
+        self._began_at = self._saved_at = self._noted_at = time.monotonic()
+        self._first_step, self._total = self._step, sum(map(len, plan))
+        with progress_bar("Adapting", self._total, "batch", self._step) as self._bar:
             for batches in plan[at.segment :]:
                 self._run_segment(batches, saved[0] if saved else None)
                 at.segment, at.batch, at.trusted, at.agreement, saved = at.segment + 1, 0, 0, (0, 0), None
@@ -125,6 +127,7 @@ class Stream:
                     fault = self._inspect(subject, batch, logits.detach(), len(batches))
                     at.batch, self._step = at.batch + 1, self._step + 1
                 self._bar.update()
+                self._note_progress()
                 if not fault and time.monotonic() - self._saved_at > self.save_seconds:
                     self._save(modules, subject)
         except KeyboardInterrupt:
@@ -149,7 +152,8 @@ class Stream:
         elif self.settings.method != "none" and guard.is_probe(at.batch, batches):
             agreement = guard.Agreement(*at.agreement)
             with torch.no_grad():
-                agreement.add(counted, subject.counted(subject.logits(batch, self.source), batch), subject.null_class)
+                unadapted = subject.counted(subject.logits(batch, self.source), batch)
+            agreement.add(counted, unadapted, subject._null_classes(batch))
             measures["agreement"], at.agreement = agreement.share, (agreement.same, agreement.compared)
             if agreement.compared >= guard.EVIDENCE:
                 if self.settings.guard and agreement.share < guard.LEAST_AGREEMENT:
@@ -184,6 +188,12 @@ class Stream:
         return (
             samples.outputs.collate(rows).to(self.hardware.device) for rows in batches[: self.settings.fisher_batches]
         )
+
+    def _note_progress(self) -> None:
+        """For `robustqa status`."""
+        if self.state_file and (now := time.monotonic()) - self._noted_at > loop.PROGRESS_SECONDS:
+            pace, self._noted_at = (now - self._began_at) / (self._step - self._first_step), now
+            Run(self.state_file.parent)._note_progress(self._step, self._total, pace * (self._total - self._step))
 
     def _save(self, modules: nn.Module, subject: AdaptedModel) -> None:
         if self.state_file:
