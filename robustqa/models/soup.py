@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from robustqa.errors import UserError
+from robustqa.models._answering import keep_common_answering
 from robustqa.models._architecture import changes_of
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, _load_error, load_trained, save_model
@@ -69,6 +70,7 @@ def make_soup(sources: Sequence[ModelSource], shares: Sequence[float], folder: P
         }
         start_manifest(folder, folder.resolve().name, identity, details)
         save_model(mean.model, mean.tokenizer, folder / CHECKPOINT)
+        keep_common_answering(sources, shares, folder)
         Run(folder).finish()
     hardware.share(None)  # nobody goes on to read the run before it is written
     return find_model(folder)

@@ -43,7 +43,7 @@ class Adaptation:
         options: Mapping[str, Any],
         fisher_data: Path | None = None,
     ) -> None:
-        settings = stream_settings(evaluator, flags, options)
+        evaluator, settings = evaluator.for_model(source), stream_settings(evaluator, flags, options)
         if evaluator.hardware.processes > 1:
             raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
         self._evaluator, self._source, self._items, self._settings = evaluator, source, items, settings
