@@ -203,7 +203,7 @@ def test_a_running_adaptation_notes_its_progress(adapt, monkeypatch, tmp_path):
     noted, inspect = [], Stream._inspect
 
     def looking(stream, *given):
-        noted.extend(map(read_progress, tmp_path.glob("evaluations/.progress-*")))
+        noted.extend(filter(None, map(read_progress, tmp_path.glob("evaluations/.progress-*"))))
         return inspect(stream, *given)
 
     monkeypatch.setattr(Stream, "_inspect", looking)

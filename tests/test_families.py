@@ -3,6 +3,7 @@
 Each kind of fault is tried on a family that shows it. ROBUSTQA_ALL_FAMILIES=1 runs every command on every family.
 """
 
+import json
 import os
 from dataclasses import replace
 
@@ -104,7 +105,8 @@ def test_each_row_gets_the_logits_that_transformers_gives_it_alone(model_of, fam
     loaded, examples = rq.load_model(rq.find_model(model_of(family))), [*tiny.examples(5), LONG]
     assert needs_of(loaded.model).no_padding == (family in UNPADDED)
     pairs = [loaded.tokenizer(item.question, item.context, return_tensors="pt") for item in examples]
-    plain = transformers.AutoModelForQuestionAnswering.from_pretrained(model_of(family))
+    options = {"attention_type": "original_full"} if family == "big_bird" else {}
+    plain = transformers.AutoModelForQuestionAnswering.from_pretrained(model_of(family), **options)
     alone = [plain(**pair).start_logits[0] for pair in pairs]
 
     model = rq.choose_hardware("cpu", "fp32").prepare(loaded.model)
@@ -126,7 +128,7 @@ def test_an_answer_does_not_depend_on_what_else_was_asked(model_of, family):
 @over("longformer", "splinter", "xlnet")
 def test_training_and_adapting(script, data, model_of, family, tmp_path):
     script("train.py", *training(data, model_of(family), tmp_path, "--xtune", "noise", "--max-steps", 1))
-    flags = ["--model", tmp_path / "run-01", *questions(data), "--batch-size", 16, "--lr", "1e-3"]
+    flags = ["--model", tmp_path / "run-01", *questions(data), "--batch-size", 5, "--lr", "1e-3"]
     script("adapt.py", "--method", "none", *flags, "--save-dir", tmp_path / "none")
     np.testing.assert_allclose(logits_in(tmp_path / "none"), logits_in(tmp_path / "run-01"), atol=2e-4, rtol=1e-4)
     script("adapt.py", "--method", "pcl", *flags, "--save-dir", tmp_path / "pcl", "--no-guard")
@@ -266,6 +268,22 @@ def test_no_answer_is_labelled_on_cls_wherever_that_is(kind):
     paired = xtune._paired_batch(windows, [pair], labels[[1]], np.array([True]))
     assert paired.inputs["input_ids"][0, paired.targets["span"][0]].tolist() == [words.cls_token_id] * 2
     assert paired.inputs["input_ids"].gather(1, paired.targets["shared"]).tolist() == [[words.cls_token_id]] * 2
+
+
+def test_xlnet_learns_to_abstain_under_each_objective(script, model_of, tmp_path):
+    asked = [*tiny.examples(3), Example("none", "What is red?", "The market is busy.", ())]
+    rows = [{"id": item.id, "question": item.question, "context": item.context} for item in asked]
+    for row, item in zip(rows, asked, strict=True):
+        row |= {"answers": [answer.text for answer in item.answers], "is_impossible": not item.answers}
+    (tmp_path / "towns.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    flags = ["--do-train", "--model", model_of("xlnet"), "--train-dir", tmp_path, "--val-dir", tmp_path]
+    flags += ["--train-datasets", "towns", "--num-epochs", 25, "--lr", "1e-2", "--no-epoch-eval"]
+    for name, more in (("plain", []), ("all", ["--answers", "all", "--normalise", "question"])):
+        done = script("train.py", *flags, *more, "--save-dir", tmp_path / "save", "--run-name", name)
+        assert "4 windows, 3 with the answer" in done.stdout + done.stderr
+        found = read_evaluation(next(iter(saved_evaluations(tmp_path / "save" / f"{name}-01"))))
+        assert [answer.text for answer in found.predictions] == ["Oslo", "Tavira", "Lima", ""]
+        assert found.logits.scores[found.logits.bounds[3] :].argmax(0).tolist() == [found.logits.lengths[3] - 1] * 2
 
 
 def test_xtune_counts_an_unshared_first_token_among_the_rest():
