@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import torch
 
-from robustqa.data.batches import Batch
 from robustqa.errors import UserError
 from robustqa.models._architecture import apply, changes_of, needs_whole_rows, plain_class, plain_config
 from robustqa.models._blocks import _untouched
-from robustqa.models.loading import _NO_REMOTE_CODE
+from robustqa.models.forward import span_logits
+from robustqa.models.loading import _NO_REMOTE_CODE, _positions
 from robustqa.training.learner import Learner
 
 log = logging.getLogger(__name__)
@@ -68,12 +68,12 @@ def warn_if_padding_counts(learner: Learner) -> None:
     if not changes_of(learner.model):
         return
     batch = learner.task.collate(learner.task.rows(0)[:1], 0).to(learner.hardware.device)
-    padded = Batch.of({name: torch.nn.functional.pad(values, (0, 8)) for name, values in batch.inputs.items()})
-    if padded.mask.shape[1] > learner.model.config.max_position_embeddings - 2:
+    padded = batch.resized(_positions(learner.model, batch.mask.shape[1] + 8))
+    if "span" not in batch.targets:  # only a model that answers questions has start logits
         return
     learner.modules.eval()
     with torch.compiler.set_stance("force_eager"):
-        alone, beside = (learner.model(**one.inputs).start_logits for one in (batch, padded))
+        alone, beside = (span_logits(learner.model, one)[:, 0] for one in (batch, padded))
     if not torch.allclose(alone[batch.mask], beside[padded.mask], 1e-3, 1e-3):
         log.warning(
             "The architecture's logits change with the padding. Give the module that looks across tokens a "

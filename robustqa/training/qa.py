@@ -129,7 +129,8 @@ def qa_task(
     )
     spans = label_windows(windows, examples)
     dataset = np.array(dataset_numbers(examples))[windows.example]
-    log.info(f"{len(examples):,} questions give {len(windows):,} windows, {(spans[:, 0] > 0).sum():,} with the answer.")
+    answered = (spans[:, 0] != windows.null).sum()
+    log.info(f"{len(examples):,} questions give {len(windows):,} windows, {answered:,} with the answer.")
     if not len(windows):
         raise UserError("No training passage has any text.")
 

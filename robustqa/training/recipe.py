@@ -16,7 +16,7 @@ from robustqa.models._architecture import change_model, changes_of
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length, load_trained, save_model
 from robustqa.models.sources import ModelSource
-from robustqa.models.surgery import copy_encoder, freeze, reinitialise
+from robustqa.models.surgery import copy_encoder, freeze, reinitialise, transformer_blocks
 from robustqa.plugins import _class_of, load_plugin, parse_reference, plugin_digest
 from robustqa.results.runs import CHECKPOINT, Run
 from robustqa.storage import cache_dir
@@ -71,6 +71,8 @@ class Recipe:
         found = load_plugin(reference) if reference else Learner
         if not issubclass(_class_of(found) or object, Learner):
             raise UserError(f"--learner {reference} must name a subclass of robustqa.Learner.")
+        if layer_decay:
+            transformer_blocks(self.loaded.model)  # refuses a model that has none, before its run is opened
 
         def learner(*given: Any) -> Learner:
             made = found(*given)
