@@ -1,4 +1,4 @@
-"""Run every numbered step in order, from the data to a checked leaderboard CSV.
+"""Run every numbered step in order, from the data to a checked CSV of answers.
 
     robustqa run --profile demo     the built-in sample, in minutes
     robustqa run --profile small    the report's recipe at laptop size, from plain DistilBERT as the course requires
@@ -8,6 +8,7 @@
     robustqa run --profile FILE     your edited copy of one of those, which are in profiles/
 
 A finished step is skipped and an interrupted one resumes, so it is always right to run the same command again.
+The save folder remembers the flags, so `robustqa run --save-dir FOLDER` is enough for that.
 """
 
 import sys

@@ -73,3 +73,11 @@ def test_a_step_in_the_releases_style_builds_on_todays_steps(steps, released):  
     steps("2345", *flags)
     steps([released / "06_mine.py"], *flags)
     assert (released / "save" / "new" / "mine" / "validation_answers.csv").exists()
+
+
+def test_the_answer_limit_that_was_the_default_repeats_no_released_job(script, released):  # noqa: F811
+    grid = released / "grid.toml"
+    grid.write_text(grid.read_text().replace('script = "train"', 'script = "train"\nmax-answer-length = 30'))
+    command = [*frozen.command("sweep"), "--dry-run"]
+    assert "in 12 job(s), of which 12 are done" in script(*command).stdout
+    assert "--max-answer-length 30" in script(*command, "--save-dir", "new").stdout  # there it differs from no flag

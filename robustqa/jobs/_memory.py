@@ -53,7 +53,7 @@ class Memory:
         self.history = read_history(save_dir)
         self.differences: list[tuple[str, Any, Any]] = []  # each flag that has changed, from what and to what
         self.typed: list[str] = getattr(command, "typed", [*vars(command)])  # an older args.py does not say
-        self._command = dict.fromkeys([*_REMEMBERED, "verbose", "forget"]) | vars(command)
+        self._command = dict.fromkeys([*_REMEMBERED, "verbose", "forget", "archive"]) | vars(command)
         for name in self._forgotten():
             self._change(name, forget=True)
         for name in (name for name in _REMEMBERED if name in self.typed):

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robustqa.data._layout import INDOMAIN_TRAIN, TEST, TRAIN
+from robustqa.data._layout import INDOMAIN_TRAIN, SAMPLE, TEST, TRAIN
+from robustqa.data.archives import is_archive
 from robustqa.data.readers import dataset_name, inspect_file
 from robustqa.errors import UserError
 from robustqa.jobs import _choice, _commands, _upgrade, ledger, summary
@@ -228,6 +229,18 @@ class Pipeline:
             _commands.launch(command, stdout=file)
         for line in printed.read_text(errors="replace").splitlines()[:lines]:
             log.info(line)
+
+    def prepare_data(self) -> None:
+        """Unpack any --archive into the data folder, and audit that."""
+        if not (archive := self.flags.archive):
+            return self.run(["prepare.py", self.data_dir])
+        if self.data_dir == SAMPLE:
+            raise UserError(
+                f"The profile {self.flags.profile} reads the built-in sample. Choose another, such as small."
+            )
+        if not (archive.is_file() and is_archive(archive)):
+            raise UserError(f"{archive} is not an archive. If your data is in a folder, name that with --data-dir.")
+        self.run(["prepare.py", archive, "--data-dir", self.data_dir])
 
     def check_up_to_date(self, jobs: Sequence[Job]) -> None:
         """Name the steps that have to run first, if any of these jobs is unfinished or older than its inputs."""
