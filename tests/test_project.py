@@ -64,7 +64,7 @@ def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, tmp_path,
 
     page = (ROOT / "docs" / "project.md").read_text()
     lines = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).splitlines()
-    lines[0] += " --model model --datasets race,goods"  # the folder has to remember these
+    lines[0] += " --model model --datasets race,goods --max-steps 1"  # the folder has to remember these
     save, outputs = Path("save/small"), []
     for line in lines:
         _, step, *flags = shlex.split(line)
@@ -78,7 +78,7 @@ def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, tmp_path,
     tuned = {run.name: manifest(run) for run in save.glob("*blocks*")}
     assert len(tuned) == 8
     for name, run in tuned.items():
-        assert f"-blocks{run['reinit_layers']}-epochs{run['settings']['num_epochs']}-" in name
+        assert f"-blocks{run['settings']['reinit_layers']}-epochs{run['settings']['num_epochs']}-" in name
         assert f"fine-tune {name.removesuffix('-01')} " in outputs[5]
     assert {header["split"] for header in saved_evaluations(save / "pcl").values()} == {"validation", "test"}
     assert sorted(final_members(save)) == sorted(["baseline-01", *tuned])
@@ -87,14 +87,15 @@ def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, tmp_path,
     ).read_bytes()
     upload = re.search(r"Upload `(.*?)`", page)[1]
     assert f"Leaderboard file:  {Path(upload)}" in outputs[-1] and len(Path(upload).read_text().splitlines()) == 1 + 6
-    assert "Eval F1" not in "".join(outputs) and "Eval F1" in next(save.glob("logs/final-*")).read_text()
+    assert "This is a trial" in outputs[-2]
+    assert "Eval F1" not in "".join(outputs) and "Eval F1" in next(save.glob("logs/vote-*")).read_text()
 
 
 def test_step_8_submits_what_it_is_told_and_points_out_a_better_system(project, tmp_path):
     def answers(folder):
         return Path("S", folder, "validation_answers.csv").read_bytes()
 
-    _, output = project("5", "--lr 0 0.01 --num-epochs 20")
+    _, output = project("5", "--lr 0 0.01 --num-epochs 4")
     assert "The best combination on dev is plain-lr0.01." in output
     _, output = project("8", "--members baseline")
     assert "`plain-lr0.01` scored clearly higher" in output and "have not run: weighted, pcl" in output
@@ -118,12 +119,12 @@ def test_step_8_submits_what_it_is_told_and_points_out_a_better_system(project, 
 
 
 def test_a_later_step_builds_on_the_best_combination(project):
-    Path("mine.toml").write_text(PROFILE.replace("@baseline", "@tapt") + '[tapt.tapt]\nscript = "train"\nlr = 0.01')
-    _, output = project("4", "--num-epochs 1 20")
-    assert "The best combination on dev is tapt-epochs20." in output
+    Path("mine.toml").write_text(PROFILE.replace("@baseline", "@tapt") + '[tapt.tapt]\nscript = "train"')
+    _, output = project("4", "--lr 0 0.01")
+    assert "The best combination on dev is tapt-lr0.01." in output
     (command,) = [line for line in project("5", "--dry-run")[1].splitlines() if "--do-train" in line]
-    assert "tapt-epochs20-01" in command and "--num-epochs" not in command
-    assert project("4", "--num-epochs 20")[0] == []  # under another name
+    assert "tapt-lr0.01-01" in command and "--lr" not in command
+    assert project("4", "--lr 0.01")[0] == []  # under another name
 
 
 def test_a_folder_remembers_its_flags_and_says_what_a_new_one_repeats(project, steps, tmp_path, monkeypatch):

@@ -21,7 +21,10 @@ from robustqa.jobs.grid import suggestion
 from robustqa.storage import read_versioned, write_versioned
 
 PIPELINE, PIPELINE_VERSION = "pipeline.json", 1
-_FOR_ALL_STEPS = ("profile", "model", "data_dir", "datasets", "indomain_datasets", "no_backtranslation", "device")
+_FOR_ALL_STEPS = (
+    *("profile", "model", "data_dir", "datasets", "indomain_datasets", "no_backtranslation", "device"),
+    *("fields", "documents", "empty_is_unanswerable"),
+)
 # A new value holds from the step that is given it, so that it never costs an earlier step's training.
 _FROM_A_STEP_ON = (
     *("max_steps", "indomain_questions", "adapt_test", "precision", "engine", "translation_models"),
@@ -33,7 +36,7 @@ _FOR_ONE_STEP = {
     **dict.fromkeys(["ensemble", "add_runs", "members"], ("08_submit",)),
 }
 _REMEMBERED = (*_FOR_ALL_STEPS, *_FROM_A_STEP_ON, *_FOR_ONE_STEP)
-_PATHS = ("profile", "model", "data_dir", "add_runs", "members")
+_PATHS = ("profile", "model", "data_dir", "documents", "add_runs", "members")
 
 
 def read_history(save_dir: Path) -> dict[str, Any]:
@@ -102,7 +105,7 @@ class Memory:
             return value
         if isinstance(value, list):
             return [*map(self.find, value)]
-        return Path(self.find(value)) if name == "data_dir" else self.find(value)
+        return Path(self.find(value)) if name in ("data_dir", "documents") else self.find(value)
 
     def _forgotten(self) -> list[str]:
         known = {name.replace("_", "-"): name for name in _REMEMBERED} | {"translator": "translation_models"}

@@ -17,9 +17,9 @@ from robustqa.jobs import _choice, _commands, _upgrade, ledger, summary
 from robustqa.jobs._memory import Memory
 from robustqa.jobs._plan import Plan, _has_labels
 from robustqa.jobs._profile import Table, find_profile, read_profile, with_wordnet
-from robustqa.jobs.flags import Parse
+from robustqa.jobs.flags import Parse, words
 from robustqa.jobs.grid import ANSWERING, SCRIPTS, Entry, Grid, Settings, _script_of
-from robustqa.jobs.job import AUGMENTING, Cell, Job, _augmentation, data_files, in_order
+from robustqa.jobs.job import AUGMENTING, Cell, Job, _augmentation, _reading_of, data_files, in_order
 from robustqa.jobs.runner import Progress
 from robustqa.models.sources import find_model
 from robustqa.results import _rules
@@ -43,6 +43,12 @@ class Pipeline:
             self.memory.note_place(str(self.data_dir))
         elif not flags.data_dir:
             self.data_dir = Path(self.memory.find(str(self.data_dir)))
+        reading = {
+            "fields": flags.fields and dict(sorted(flags.fields.items())),
+            "documents": flags.documents and flags.documents.resolve(),
+            "empty-is-unanswerable": flags.empty_is_unanswerable,
+        }
+        self.reading = {flag: value for flag, value in reading.items() if value}  # for the target domains' files
         self.candidates: list[str] = []  # the models that may join the ensembles
         self.cells: dict[str, Cell] = {}  # the rows of the score table
         self.jobs: list[Job] = []  # parents first
@@ -125,6 +131,11 @@ class Pipeline:
         evaluation |= {"abstain": True} if given.abstain else {}
         if script in ANSWERING:
             flags = evaluation | flags
+        evaluation |= self.reading
+        if script in (*ANSWERING, *AUGMENTING) and flags.get("train-dir") != INDOMAIN_TRAIN:
+            flags = {
+                flag: value is True or str(words({flag: value})[1]) for flag, value in self.reading.items()
+            } | flags
         if script in AUGMENTING and given.engine:
             is_local = given.translation_models and _augmentation(flags) == "backtranslation"
             flags["engine"] = "default" if is_local else given.engine
@@ -167,7 +178,7 @@ class Pipeline:
 
     def score_test_set(self, names: Sequence[str]) -> None:
         """Let these rows answer the test set too, if it has labels to score them by."""
-        if _has_labels(data_files({"eval-dir": self.data_dir / TEST, "eval-datasets": self.flags.datasets}, "eval")):
+        if _has_labels({"eval-dir": self.data_dir / TEST, "eval-datasets": self.flags.datasets} | self.reading):
             for name in names:
                 self._on_test[name] = job = self.cells[name].test or self.plan.on_test(name)
                 self._need(in_order([replace(self.cells[name], test=job)]))
@@ -192,10 +203,11 @@ class Pipeline:
         if type(passages) is not int:
             raise UserError(f"{self.profile.path}: a number of passages must be a whole number, not {passages!r}.")
         files = data_files({"train-dir": self.data_dir / TRAIN, "train-datasets": self.flags.datasets}, "train")
+        reading = _reading_of(self.reading)
         return {
             dataset_name(path): name
             for name, path in zip(self.flags.datasets, files, strict=True)
-            if not path.exists() or len({example.context for example in inspect_file(path).examples}) >= passages
+            if not path.exists() or len({item.context for item in inspect_file(path, reading).examples}) >= passages
         }
 
     @property
@@ -210,7 +222,7 @@ class Pipeline:
             product, folder, file = self.progress.products[job], job.flags["eval-dir"], job.flags["sub-file"]
             expected = f"{'test' if (folder.name, file) == (TEST, 'answers.csv') else 'validation'}_{file}"
             csv = product.path / expected if product.due else product.outputs[-1]
-            found[csv] = ["--eval-dir", folder, "--eval-datasets", ",".join(job.flags["eval-datasets"])]
+            found[csv] = words({"eval-dir": folder, "eval-datasets": job.flags["eval-datasets"]} | self.reading)
         return found
 
     def run(self, command: Sequence[object], lines: int | None = None) -> None:
@@ -233,14 +245,14 @@ class Pipeline:
     def prepare_data(self) -> None:
         """Unpack any --archive into the data folder, and audit that."""
         if not (archive := self.flags.archive):
-            return self.run(["prepare.py", self.data_dir])
+            return self.run(["prepare.py", self.data_dir, *words(self.reading)])
         if self.data_dir == SAMPLE:
             raise UserError(
                 f"The profile {self.flags.profile} reads the built-in sample. Choose another, such as small."
             )
         if not (archive.is_file() and is_archive(archive)):
             raise UserError(f"{archive} is not an archive. If your data is in a folder, name that with --data-dir.")
-        self.run(["prepare.py", archive, "--data-dir", self.data_dir])
+        self.run(["prepare.py", archive, "--data-dir", self.data_dir, *words(self.reading)])
 
     def check_up_to_date(self, jobs: Sequence[Job]) -> None:
         """Name the steps that have to run first, if any of these jobs is unfinished or older than its inputs."""

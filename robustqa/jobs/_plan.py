@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robustqa.augment.methods import AugmentSettings
+from robustqa.data._documents import _files_in
 from robustqa.data._layout import COURSE_INDOMAIN, DEV, TEST, TRAIN
 from robustqa.data.readers import find_dataset, inspect_file, visible_files
 from robustqa.errors import UserError
@@ -15,11 +16,11 @@ from robustqa.jobs._code import as_written, find_code, is_code, readable
 from robustqa.jobs._commands import content_of
 from robustqa.jobs.flags import Parse, checked, script_defaults
 from robustqa.jobs.grid import ANSWERING, Entry, Settings, suggestion
-from robustqa.jobs.job import AUGMENTING, TRAINING, Cell, Job, _augmentation, _flat, _is_own, data_files
+from robustqa.jobs.job import AUGMENTING, TRAINING, Cell, Job, _augmentation, _flat, _is_own, _reading_of, data_files
 from robustqa.models.sources import find_model
 from robustqa.plugins import load_plugin, plugin_digest
 from robustqa.results.evaluations import System, saved_evaluations
-from robustqa.storage import digest
+from robustqa.storage import digest, file_digest
 
 # The flags that can name another entry as @NAME, and the scripts whose result each can take.
 _TAKES = {
@@ -36,7 +37,7 @@ _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["tra
 _EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file")
 _ALSO_FOR_EVALUATION = (
     *("task", "language", "decoder", "max-answer-length", "abstain", "no-abstain", "null-threshold"),
-    *("device", "precision", "piece-tokens"),
+    *("fields", "documents", "empty-is-unanswerable", "squad-rules", "device", "precision", "piece-tokens"),
 )
 
 
@@ -158,6 +159,7 @@ class Plan:
             given = self._flags(label) if entry.script == "train" else {}
             flags = {flag: given[flag] for flag in (*_EVALUATION_ONLY, *_ALSO_FOR_EVALUATION) if flag in given}
             flags["eval-dir"] = self.data_dir / flags.get("eval-dir", DEV)
+            flags |= {"documents": job.flags["documents"]} if "documents" in flags else {}
             job = self._make(entry, "evaluate", {**entry.evaluation, **flags, "model": job}, job)
         test = None
         if entry.answer_test:
@@ -174,7 +176,7 @@ class Plan:
         changes: dict[str, Any] = {"eval-dir": folder, "eval-datasets": datasets}
         if folder == self.data_dir / TEST:
             # A test set with labels counts as a validation split, so its CSV needs a name apart from dev's.
-            clashes = self.in_pipeline and _has_labels(data_files(changes, "eval"))
+            clashes = self.in_pipeline and _has_labels(job.flags | changes)
             changes["sub-file"] = "held_out.csv" if clashes else "answers.csv"
         if _makes_model(job):
             return self._make(entry, "evaluate", changes | {"model": job}, job)
@@ -276,8 +278,10 @@ def _is_system(member: Any) -> bool:
     return isinstance(member, Job) and member.script in ("adapt", "ensemble", "ensemble_weighted")
 
 
-def _has_labels(files: Sequence[Path]) -> bool:
-    return any(item.answers is not None for path in files if path.exists() for item in inspect_file(path).examples)
+def _has_labels(flags: Mapping[str, Any]) -> bool:
+    """Whether any of the questions that these flags ask to answer has a label."""
+    files, reading = [path for path in data_files(flags, "eval") if path.exists()], _reading_of(flags)
+    return any(item.answers is not None for path in files for item in inspect_file(path, reading).examples)
 
 
 def _stand_in(value: Any) -> Any:
@@ -293,6 +297,9 @@ def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
             if isinstance(item, Path) and not flag.endswith("-dir"):
                 if not item.exists():
                     raise UserError(f"{item} does not exist. Paths of data start from --data-dir.")
+                if flag in ("documents", "corpus") and item.is_dir():
+                    yield digest({name: file_digest(file) for name, file in _files_in(item).items()})
+                    continue
                 yield item
                 if flag == "runs" and content_of(item) == "missing":  # it holds answers, and no model
                     yield _latest_system(item)

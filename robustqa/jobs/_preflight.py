@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 
 from robustqa.augment.backtranslation import _try_translator
 from robustqa.data._layout import DEV, SAMPLE, TEST, TRAIN
+from robustqa.data._settings import ReadSettings
 from robustqa.data.batches import window_batch
 from robustqa.data.readers import inspect_file, read_datasets
 from robustqa.data.tokens import PairTokenizer
@@ -23,7 +24,7 @@ from robustqa.errors import UserError, first_line
 from robustqa.inference.predict import predict
 from robustqa.jobs._pipeline import Pipeline
 from robustqa.jobs.estimate import disk_bytes
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, _augmentation, _is_own, data_files
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, _augmentation, _is_own, _reading_of, data_files
 from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained, pretrained_ancestor
 from robustqa.models.sources import find_model
@@ -62,22 +63,22 @@ def check_machine(pipeline: Pipeline) -> None:
         raise UserError(last)
 
 
-def _reading(pipeline: Pipeline) -> dict[Path, list[str]]:
-    """The folders of data that the jobs read, each with its datasets."""
-    found: dict[Path, list[str]] = {}
+def _reading(pipeline: Pipeline) -> dict[Path, tuple[list[str], ReadSettings]]:
+    """The folders of data that the jobs read, each with its datasets and the way to read them."""
+    found: dict[Path, tuple[list[str], ReadSettings]] = {}
     for job in (job for job in pipeline.jobs if not _is_own(job.script)):
         for role in ("train", "val", "eval"):
             if isinstance(folder := job.flags.get(f"{role}-dir"), Path):
-                names = [*found.get(folder, ()), *job.flags.get(f"{role}-datasets", ())]
-                found[folder] = list(dict.fromkeys(names))
+                names, _ = found.setdefault(folder, ([], _reading_of(job.flags)))
+                names += [name for name in job.flags.get(f"{role}-datasets", ()) if name not in names]
     return found
 
 
 def _data(pipeline: Pipeline) -> str:
     counts = []
-    for folder, names in _reading(pipeline).items():
+    for folder, (names, reading) in _reading(pipeline).items():
         trains = folder.name.endswith("train")
-        examples = read_datasets(folder, names, unique_ids=not trains)
+        examples = read_datasets(folder, names, unique_ids=not trains, settings=reading)
         if trains and not any(example.trainable for example in examples):
             raise UserError(f"No question in {folder} has an answer in its passage. Put labelled questions there.")
         if folder.name.endswith("val") and all(example.answers is None for example in examples):
@@ -109,9 +110,8 @@ def _translator(pipeline: Pipeline) -> str:
     found = []
     for job in pipeline.progress.due:
         if job.script in AUGMENTING and _augmentation(job.flags) == "backtranslation":
-            questions = [
-                item.question for path in data_files(job.flags, "train") for item in inspect_file(path).examples
-            ]
+            files, reading = data_files(job.flags, "train"), _reading_of(job.flags)
+            questions = [item.question for path in files for item in inspect_file(path, reading).examples]
             engine, models = job.flags.get("engine", "default"), job.flags.get("translation-models")
             found.append(_try_translator(questions, engine, models))
     return "; ".join(found) or "not needed"

@@ -9,10 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from robustqa.data._documents import read_corpus
 from robustqa.data._layout import TARGET_SPLITS, TEST
+from robustqa.data._settings import ReadSettings
 from robustqa.data.readers import inspect_file
-from robustqa.data.text import read_text
-from robustqa.jobs.job import TRAINING, Job, _is_own, data_files
+from robustqa.jobs.job import TRAINING, Job, _is_own, _reading_of, data_files
 from robustqa.jobs.ledger import Product
 from robustqa.ner.conll import read_conll
 from robustqa.results.evaluations import EVALUATIONS
@@ -159,10 +160,11 @@ def _training_data(flags: Mapping[str, Any], defaults: Defaults) -> Size:
 
 def _corpus(corpus: Job | Path, defaults: Defaults) -> Size:
     if isinstance(corpus, Path):
-        tokens = _tokens(read_text(corpus))
+        tokens = sum(_tokens(line) for lines in read_corpus(corpus).values() for line in lines)
     else:
         flags = {**defaults("aug_context"), **corpus.flags}
-        examples = [example for path in data_files(flags, "train") for example in inspect_file(path).examples]
+        files, reading = data_files(flags, "train"), _reading_of(flags)
+        examples = [example for path in files for example in inspect_file(path, reading).examples]
         passages = set() if flags["questions-only"] else {example.context for example in examples}
         tokens = (1 + flags["num-aug"]) * sum(map(_tokens, [*passages, *(example.question for example in examples)]))
     return Size(tokens, tokens / _LINE_TOKENS)
@@ -170,14 +172,18 @@ def _corpus(corpus: Job | Path, defaults: Defaults) -> Size:
 
 def _size(flags: Mapping[str, Any], role: str) -> Size:
     files, length, overlap = data_files(flags, role), flags["max-length"] or 384, flags["overlap"] or 128
-    sizes = [_sentences(path) if flags.get("task") == "ner" else _windows(path, length, overlap) for path in files]
+    how = length, overlap, tuple((flags.get("fields") or {}).items()), flags.get("documents")
+    sizes = [_sentences(path) if flags.get("task") == "ner" else _windows(path, *how) for path in files]
     share = min(1, (flags.get(f"{role}-questions") or math.inf) / max(1, sum(size.questions for size in sizes)))
     return Size(share * sum(size.tokens for size in sizes), share * sum(size.rows for size in sizes))
 
 
 @cache
-def _windows(path: Path, length: int, overlap: int) -> Size:
-    tokens, rows, count, examples = 0.0, 0, cache(_tokens), inspect_file(path).examples
+def _windows(
+    path: Path, length: int, overlap: int, fields: tuple[tuple[str, str], ...], documents: Path | None
+) -> Size:
+    tokens, rows, count = 0.0, 0, cache(_tokens)
+    examples = inspect_file(path, ReadSettings(dict(fields), documents)).examples
     counted = examples[:: math.ceil(len(examples) / _MOST_COUNTED)]
     for example in counted:
         lead, passage = _tokens(example.question) + 3, count(example.context)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from robustqa.data._settings import ReadSettings, settings_in
 from robustqa.data.readers import find_dataset
 
 TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")
@@ -62,6 +63,11 @@ def data_files(flags: Mapping[str, Any], role: str) -> list[Path]:
         folder = data_files(folder.flags, "train")[0].parent
     names = flags[f"{role}-datasets"]
     return [find_dataset(folder, name) if folder.is_dir() else folder / name for name in names]
+
+
+def _reading_of(flags: Mapping[str, Any]) -> ReadSettings:
+    """How a job with these flags reads its files."""
+    return settings_in({flag.replace("-", "_"): value for flag, value in flags.items()})
 
 
 def _is_own(script: str) -> bool:
