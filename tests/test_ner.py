@@ -34,12 +34,60 @@ def test_conll_files_as_people_save_them(tmp_path, text, encoding):
 
 
 @pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("# sent_id = 1\n# text = Vitamin B-12\n1\tPort\tB-LOC\n2\tEllen\tI-LOC\n3\tsleeps\tO\n", ""),
+        ("0 Port B-LOC - ann\n1 Ellen I-LOC - ann\n2 sleeps O - ann\n", ""),
+        ("#\tsource\t[2009]\n1\tPort\tB-LOC\tO\n2\tEllen\tI-LOC\tO\n3\tsleeps\tO\tO\n", ""),
+        ("1\tPort\tB-LOC\tO\n2\tEllen\tI-LOC\tB-PER\n3\tsleeps\tO\tO\n", "those of column 4 are not used"),
+        ("doc7 0 Port NNP B-LOC\ndoc7 1 Ellen NNP I-LOC\ndoc7 2 sleeps VBZ O\n", ""),
+        ("Port NNP B-NP LOC\nEllen NNP I-NP LOC\nsleeps VBZ B-VP O\n", ""),
+        ("Word\tTag\nPort\tLOC\nEllen\tLOC\nsleeps\tO\n", ""),
+        ("Port B_LOC\nEllen I_LOC\nsleeps O\n", ""),
+        ("Port LOC-B\nEllen LOC-I\nsleeps O\n", ""),
+        ("Port B-LOC\nEllen M-LOC\nsleeps O\n", ""),
+        ("Port\tB-LOC\nEllen\tI-LOC\n \tO\nsleeps\tO\n", "line 3: ' \\tO' has a tag but no word"),
+        ("Port B-LOC\nEllen I-LOC\n  O\n  O\nsleeps O\n", "no word, and is left out (2 such"),
+        ("1\tPort\tB-LOC\n2\tEllen\tI-LOC\n3\t\tO\n4\tsleeps\tO\n", "line 3"),
+        ("Port NNP B-LOC\nEllen I-LOC\nsleeps VBZ O\n", "line 2: 'Ellen I-LOC' has not 3 columns"),
+    ],
+)
+def test_the_words_and_tags_are_found_in_any_columns_and_style(tmp_path, caplog, text, warning):
+    (tmp_path / "a").write_text(text)
+    [sentence] = read_conll(tmp_path / "a")
+    assert sentence.words == ("Port", "Ellen", "sleeps") and entities(sentence.tags) == [Entity("LOC", 0, 2)]
+    assert warning in caplog.text and bool(warning) == bool(caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "tags"),
+    [
+        ("Port Ellen B-LOC\nLas Palmas B-LOC\nmet O\n", ("Port Ellen", "Las Palmas", "met"), ("B-LOC", "B-LOC", "O")),
+        ("Berth -X- _ B-Quay side\nis -X- _ O\n", ("Berth", "is"), ("B-Quay side", "O")),
+        ("1 B-YEAR\n2 O\n", ("1", "2"), ("B-YEAR", "O")),
+        ("gout B\nhurts O\n", ("gout", "hurts"), ("B-ENTITY", "O")),
+        ("1\tOslo\n2\tsleeps\n", ("Oslo", "sleeps"), None),
+    ],
+)
+def test_spaces_and_numbers_stay_in_their_word_or_type(tmp_path, text, words, tags):
+    (tmp_path / "a").write_text(text)
+    assert read_conll(tmp_path / "a") == [Sentence(words, tags, "a", "1")]
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("\n\n", "no sentences|empty"),
         ("a O\nb\n", "line 2"),
         ('{"data": []}', "CoNLL"),
         ("a,O\nb,B-LOC", "tabs or spaces"),
+        ("token;label\nOslo;B-LOC\nsleeps;O\n", "tabs or spaces"),
+        ("Oslo, B-LOC\nsleeps, O\n", "tabs or spaces"),
+        ("Oslo,3\nsleeps,0\nnow,0\n", "tabs or spaces"),
+        ('{"tokens":["Oslo"],"ner_tags":[3]}\n', "is JSON"),
+        ("Oslo B-LOC\nsleeps O\nnow LOC\n", "line 3"),
+        ("Oslo NNP\nsleeps VBZ\n", "lacks a tag"),
+        ("Oslo NNP B-NP B-LOC\nsleeps VBZ B-VP O\nnow RB B-ADVP 0\n", "line 3"),
     ],
 )
 def test_other_files_are_refused(tmp_path, text, cause):

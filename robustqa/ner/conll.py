@@ -1,18 +1,17 @@
-"""Tagged sentences in CoNLL files: a word a line, its tag in the last column, a blank line after each sentence."""
+"""Tagged sentences in CoNLL files: a word a line, its tag in a later column, a blank line after each sentence."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from robustqa.data import limits
+from robustqa.data._documents import JSON_RECORDS
 from robustqa.data.readers import dataset_name, find_datasets
 from robustqa.data.records import Example
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
-
-_TAG = re.compile(r"O|([BIESLU])-(.+)", re.IGNORECASE)
+from robustqa.ner._columns import TAG, Block, Line, words_and_tags
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,26 +64,24 @@ def read_sentences(folder: Path, names: Sequence[str]) -> list[Sentence]:
 
 
 def read_conll(path: Path) -> list[Sentence]:
-    """A file with one column is unlabelled."""
-    blocks = list(_blocks(read_text(path)))
-    if not blocks:
-        raise UserError(f"{path} holds no sentences. Check the step that wrote it.")
-    widths = Counter(len(columns) > 1 for block in blocks for _, columns in block)
-    if not widths[True] and (word := blocks[0][0][1][0]) and re.search(r"[,;|](O|[BI]-\w+)$", word):
-        raise UserError(f"{path} has lines such as {word[:40]!r}. Separate its columns with tabs or spaces.")
+    """A file with only words is unlabelled."""
+    text = read_text(path)
+    if JSON_RECORDS.match(text):
+        raise UserError(f"{path} is JSON. --task ner reads CoNLL files: write a word and its tag on each line.")
+    blocks = list(_blocks(text))
     sentences = []
-    for number, block in enumerate(blocks, 1):
-        words = tuple(columns[0] for _, columns in block)
+    for number, (line, words, tags) in enumerate(words_and_tags(path, blocks) if blocks else (), 1):
         if sum(map(len, words)) > limits.MAX_PASSAGE_CHARS:
-            raise UserError(f"{path}, line {block[0][0]}: a sentence of over {limits.MAX_PASSAGE_CHARS:,} characters.")
-        tags = tuple(_tag(path, line, columns) for line, columns in block) if widths[True] else None
-        sentences.append(Sentence(words, tags, dataset_name(path), str(number)))
+            raise UserError(f"{path}, line {line}: a sentence of over {limits.MAX_PASSAGE_CHARS:,} characters.")
+        sentences.append(Sentence(tuple(words), tuple(tags) if tags else None, dataset_name(path), str(number)))
+    if not sentences:
+        raise UserError(f"{path} holds no sentences. Check the step that wrote it.")
     return sentences
 
 
-def _blocks(text: str) -> Iterator[list[tuple[int, list[str]]]]:
-    """Each sentence's lines, by number. Only tabs and spaces separate: a word may be any other character."""
-    block: list[tuple[int, list[str]]] = []
+def _blocks(text: str) -> Iterator[Block]:
+    """Each sentence's lines. Only tabs and spaces separate: a word may be any other character."""
+    block: Block = []
     for number, line in enumerate([*re.split(r"\r\n|\r|\n", text), ""], 1):
         columns = [
             part for column in line.split("\t" if "\t" in line.strip(" \t") else " ") if (part := column.strip(" \t"))
@@ -92,21 +89,16 @@ def _blocks(text: str) -> Iterator[list[tuple[int, list[str]]]]:
         if len(columns) > 1 and columns[-1][0] == columns[-1][-1] == '"':  # a spreadsheet has quoted every cell
             columns = [column.removeprefix('"').removesuffix('"').replace('""', '"') or column for column in columns]
         if columns and columns[0].upper() != "-DOCSTART-":
-            if not (line.startswith("# ") and not block and not _TAG.fullmatch(columns[-1])):  # a comment
-                block.append((number, columns))
+            if block or not _is_comment(line, columns):
+                block.append(Line(number, columns, line))
         elif block:
             yield block
             block = []
 
 
-def _tag(path: Path, line: int, columns: list[str]) -> str:
-    match = _TAG.fullmatch(columns[-1]) if len(columns) > 1 else None
-    if not match:
-        raise UserError(
-            f"{path}, line {line}: {' '.join(columns)[:60]!r} does not end in a tag such as O, B-LOC or I-LOC. "
-            "--task ner reads CoNLL files: a word and its tag on each line."
-        )
-    return f"{match[1].upper()}-{match[2]}" if match[1] else "O"
+def _is_comment(line: str, columns: list[str]) -> bool:
+    """At a sentence's start, `# text = ...` is a comment, and `# O` is the word `#`."""
+    return line.startswith(("# ", "#\t")) and ("=" in columns or not TAG.fullmatch(columns[-1]))
 
 
 def conll_text(sentences: Iterable[Sequence[Sequence[str]]]) -> str:
