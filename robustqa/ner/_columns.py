@@ -31,6 +31,11 @@ class Line(NamedTuple):
     def has_tabs(self) -> bool:
         return "\t" in self.text.strip(" \t")
 
+    @property
+    def has_gap(self) -> bool:
+        """Whether a column before the last may be blank."""
+        return self.text[0] in " \t" or "\t\t" in self.text.rstrip().replace(" ", "")
+
 
 Block = list[Line]  # one sentence
 
@@ -79,7 +84,7 @@ def _without_header(blocks: list[Block]) -> list[Block]:
 def _evened(path: Path, blocks: list[Block]) -> list[Block]:
     """Bring lines with more or fewer columns than the rest into shape, and say so."""
     lines = [line for block in blocks for line in block]
-    outside = [line for line in lines if len(line.cells) > 1 and line.cells[-1].upper() == "O" and line.text[0] > " "]
+    outside = [line for line in lines if len(line.cells) > 1 and line.cells[-1].upper() == "O" and not line.has_gap]
     widths = Counter(len(line.cells) for line in outside or lines)
     width = min(widths, key=lambda count: (-widths[count], count), default=0)
     regular = [[line for line in block if len(line.cells) == width] for block in blocks]
@@ -93,7 +98,7 @@ def _evened(path: Path, blocks: list[Block]) -> list[Block]:
             cells = [*cells[:at], " ".join(cells[at:])] if at else cells
         if len(cells) == width or width == 1:
             return line._replace(cells=cells)
-        is_blank = line.text[0] in " \t" or (first > 0 and "\t\t" in line.text.replace(" ", ""))
+        is_blank = line.has_gap and (first > 0 or line.text[0] in " \t")  # and not some column after the word
         if len(cells) == width - 1 and is_blank and any(map(TAG.fullmatch, cells)):
             odd.setdefault("has a tag but no word, and is left out", []).append(line)
             return None
