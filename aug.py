@@ -18,7 +18,7 @@ import util
 def main() -> None:
     flags = args.aug(__doc__)
     settings = args.settings(flags, rq.AugmentSettings)
-    files = rq.VariantFiles(flags.train_dir, flags.train_datasets, flags.out_dir)
+    files = rq.VariantFiles(flags.train_dir, flags.train_datasets, flags.out_dir, args.settings(flags, rq.ReadSettings))
 
     variants = {}
     if settings.varies_passages:

@@ -2,6 +2,7 @@
 
     python aug_context.py --out-file datasets/tapt_corpus.txt
     python aug_context.py --out-file datasets/tapt_questions.txt --questions-only
+    python aug_context.py --out-file datasets/tapt_leases.txt --corpus leases/      # a folder of text files
 
 It reads the original datasets, not aug.py's output. Each passage is taken once and cut into sentences, which EDA
 varies. The questions are varied by --question-method. The result is tapt.py's --corpus.
@@ -16,7 +17,8 @@ def main() -> None:
     flags = args.aug_context(__doc__)
     for_sentences = rq.AugmentSettings(method="eda", num_aug=flags.num_aug, engine=flags.engine, seed=flags.seed)
     for_questions = args.settings(flags, rq.AugmentSettings, method=flags.question_method)
-    corpus = rq.CorpusFile(flags.train_dir, flags.train_datasets, flags.out_file)
+    reading = args.settings(flags, rq.ReadSettings)
+    corpus = rq.CorpusFile(flags.train_dir, flags.train_datasets, flags.out_file, reading, flags.corpus)
 
     split = {passage: [] if flags.questions_only else rq.split_sentences(passage) for passage in corpus.by_passage}
     of_questions = rq.make_variants([example.question for example in corpus.originals], for_questions)

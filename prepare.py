@@ -4,6 +4,7 @@ python prepare.py datasets_50k.tar.gz        unpack the course's archive into da
 python prepare.py datasets                   audit a folder or one file; this writes nothing
 python prepare.py --download mrqa xquad      without the course's archive
 python prepare.py manuals.csv --split        your own questions, as train, dev and test
+python prepare.py reviews.xlsx --split --fields context=review,answer=span      with columns of other names
 
 No file of yours is ever replaced.
 """
@@ -18,9 +19,10 @@ import util
 def main() -> None:
     flags = args.prepare(__doc__)
     source, folder = flags.source, flags.data_dir
+    reading = args.settings(flags, rq.ReadSettings)
 
     if flags.split:
-        name = rq.split_file(source, folder, flags.name, flags.shares, flags.seed)
+        name = rq.split_file(source, folder, flags.name, flags.shares, flags.seed, reading)
         rq.audit_data(folder, name)
         if all(flags.shares):
             command = ["robustqa", "run", "--profile", "cpu", "--data-dir", str(folder), "--datasets", name]
@@ -32,9 +34,9 @@ def main() -> None:
     elif source and rq.is_archive(source):
         count = rq.unpack(source, folder)
         util.log.info(f"Unpacked {count:,} file(s) into {folder}.")
-        rq.audit_data(folder)
+        rq.audit_data(folder, settings=reading)
     else:
-        rq.audit_data(source or folder)
+        rq.audit_data(source or folder, settings=reading)
 
 
 if __name__ == "__main__":

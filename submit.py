@@ -13,7 +13,8 @@ import util
 
 def main() -> None:
     flags = args.submit(__doc__)
-    examples = rq.read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, language=flags.language)
+    reading = args.settings(flags, rq.ReadSettings)
+    examples = rq.read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, settings=reading)
     submission = rq.check_submission(flags.csv, examples)
     util.log.info(f"{flags.csv}: {len(submission.answers):,} rows, one for each question in {flags.eval_dir}.")
     for note in submission.notes:
@@ -22,7 +23,7 @@ def main() -> None:
     scores = rq.score(examples, submission.answers)
     rq.trace_upload(flags.csv, submission.answers, scores, flags.save_dir, flags.note, ledger=not flags.no_ledger)
     if scores is None:
-        util.log.info("These questions have no labels, so only the leaderboard can score them.")
+        util.log.info("These questions have no labels, so the file cannot be scored here.")
         return
     if scores.overall.count < len(examples):
         util.log.info(f"The scores cover the labelled questions: {scores.overall.count:,} of {len(examples):,}.")

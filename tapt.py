@@ -2,6 +2,7 @@
 
     python tapt.py --corpus datasets/tapt_corpus.txt --run-name tapt                             # variant 2
     python tapt.py --corpus datasets/tapt_corpus.txt --run-name tapt --model save/baseline-01    # variant 1
+    python tapt.py --corpus leases/ --run-name tapt                                              # a folder
 
 Variant 2 starts from a pretrained encoder, and train.py gives the result a fresh QA head. Variant 1 starts from a
 trained QA model, and puts its head back afterwards. Either run serves as train.py's --model.
@@ -14,7 +15,8 @@ import util
 
 def main() -> None:
     flags = args.tapt(__doc__)
-    lines = [line.strip() for line in rq.read_text(flags.corpus).splitlines() if line.strip()]
+    corpus = rq.read_corpus(flags.corpus)
+    lines = [line for of_one_file in corpus.values() for line in of_one_file]
     parent, hardware = rq.find_model(flags.model), util.hardware(flags)
     variant = 1 if parent.has_qa_head else 2
 
@@ -34,7 +36,7 @@ def main() -> None:
 
     settings, method = args.settings(flags, rq.TrainSettings), args.given(flags, "mask_rate", "max_length")
     details = {"variant": variant, "windows": parent.manifest.get("windows", {})}
-    with recipe.open_run(flags.save_dir, flags.run_name, settings, method, [flags.corpus], **details) as run:
+    with recipe.open_run(flags.save_dir, flags.run_name, settings, method, list(corpus), **details) as run:
         util.log_to(run.folder / "log_train.txt")
         util.log.info(f"Run {run.folder}: variant {variant}, from {parent.name}")
         before = -recipe.task.validate(recipe.model).score
