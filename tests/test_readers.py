@@ -1,16 +1,22 @@
 """Every format, however it was saved, gives the same examples."""
 
+import contextlib
 import csv
+import datetime
 import gzip
 import io
 import json
 import unicodedata
 from pathlib import Path
 
+import openpyxl
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 from robustqa.data.readers import find_dataset, inspect_file, read_datasets, read_file
 from robustqa.data.records import Answer, Example
+from robustqa.data.text import read_text
 from robustqa.data.writer import write_squad
 from robustqa.errors import UserError
 
@@ -64,6 +70,54 @@ def table(rows=ROWS, separator=",", header=None):
     return text.getvalue()
 
 
+def workbook(**sheets):
+    """Each sheet is given as its rows of cells."""
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(list(row))
+    book.save(content)
+    return content.getvalue()
+
+
+def parquet(records):
+    content = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), content)
+    return content.getvalue()
+
+
+def hub_mrqa(row):
+    spans = [{"start": [row["answer_start"]], "end": [row["answer_start"] + len(row["answer"]) - 1]}]
+    labels = {"detected_answers": {"text": [row["answer"]], "char_spans": spans}, "answers": [row["answer"]]}
+    return {"subset": "d", "qid": row["id"], "question": row["question"], "context": row["context"], **labels}
+
+
+def studio_span(row):
+    start, text = row["answer_start"], row["answer"]
+    return {"start": start, "end": start + len(text), "text": text, "labels": ["Answer"]}
+
+
+def studio_task(row):
+    guess = [{"result": [{"from_name": "span", "value": {"start": 0, "end": 3}}]}]
+    marked = {"result": [{"from_name": "span", "to_name": "text", "type": "labels", "value": studio_span(row)}]}
+    labels = {"annotations": [guess[0] | {"was_cancelled": True}, marked], "predictions": guess}
+    return {"id": row["id"], "data": {"text": row["context"], "question": row["question"]}, **labels, "project": 1}
+
+
+def studio_flat(row, name, written=list):
+    texts = {"id": row["id"], "text": row["context"], "question": row["question"]}
+    return texts | {name: written([studio_span(row)]), "annotator": 1, "annotation_id": 5}
+
+
+BINARY = {
+    "workbook": workbook(Sheet=[["My questions"], [], ROWS[0], *(row.values() for row in ROWS)], Empty=[]),
+    "two sheets": workbook(A=[ROWS[0], ROWS[0].values()], B=[ROWS[0], *(row.values() for row in ROWS[1:])]),
+    "parquet": parquet(ROWS),
+    "hub parquet": parquet(hub_rows()),
+    "mrqa parquet": parquet([hub_mrqa(row) for row in ROWS]),
+}
 COLUMNS = {key: [row[key] for row in ROWS] for key in ("question", "context", "id")}
 FORMATS = {
     "squad": squad(),
@@ -76,6 +130,12 @@ FORMATS = {
     "tsv": table(separator="\t"),
     "semicolons": table(separator=";"),
     "hub csv": table(hub_rows()),
+    "hub mrqa": lines(map(hub_mrqa, ROWS)),
+    "studio": json.dumps([studio_task(row) for row in ROWS]),
+    "studio min": json.dumps([studio_flat(row, "answer") for row in ROWS]),
+    "studio csv": table([studio_flat(row, "label", json.dumps) for row in ROWS]),
+    "wrapped": json.dumps({"version": 1, "rows": [{"row": row} for row in ROWS]}),
+    "by id": json.dumps({row["id"]: row for row in ROWS}),
 }
 SAVINGS = {
     "plain": str.encode,
@@ -100,10 +160,29 @@ def saved(tmp_path):
 @pytest.mark.parametrize("form", FORMATS)
 def test_every_format_gives_the_same_examples(saved, form, saving):
     reading = inspect_file(saved(SAVINGS[saving](FORMATS[form])))
-    assert reading.examples == EXAMPLES and not reading.faults
+    assert reading.examples == EXAMPLES and not reading.faults and not reading.notes
 
 
-@pytest.mark.parametrize("name", ["d", "d.json", "d.CSV", "d.jsonl.gz"])
+@pytest.mark.parametrize("form", BINARY)
+def test_workbooks_and_parquet_give_the_same_examples(saved, form):
+    reading = inspect_file(saved(BINARY[form]))
+    assert reading.examples == EXAMPLES and not reading.faults and not reading.notes
+
+
+def test_a_workbooks_numbers_and_days_are_text_and_no_sheet_is_left_out_in_silence(saved, caplog):
+    passage = "Built in 1952,_x000D_\n2.5 km long, shut on 2001-03-04."
+    rows = [["id", "question", "context", "answer"]]
+    rows += [[at, "What?", passage, value] for at, value in enumerate([1952.0, 2.5, datetime.date(2001, 3, 4)])]
+    examples = read_file(saved(workbook(Notes=[["Ask Ines"]], Data=rows)))
+    assert [(example.id, *example.answers) for example in examples] == [
+        ("0", Answer("1952", 9)),
+        ("1", Answer("2.5", 16)),
+        ("2", Answer("2001-03-04", 37)),
+    ]
+    assert "sheet 'Notes': left out" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["d", "d.json", "d.CSV", "d.jsonl.gz", "d.xlsx", "d.parquet"])
 def test_the_content_decides_and_a_name_needs_no_extension(saved, name):
     folder = saved(squad(), name).parent
     assert read_datasets(folder, ["d"]) == read_datasets(folder, [name]) == EXAMPLES
@@ -130,11 +209,31 @@ def test_untidy_files_give_the_same_examples(saved, text):
     assert reading.examples == EXAMPLES and not reading.faults
 
 
-@pytest.mark.parametrize("words", ["café", "£5 and €3", "naïve façade", "São João", "it\u2019s", "Ångström"])
+@pytest.mark.parametrize(
+    "words", ["café", "¾ ÷ ½ = 1½°", "£5 and €3", "naïve façade", "São João", "it\u2019s", "Ångström"]
+)
 def test_a_windows_code_page_is_read_with_a_warning(saved, caplog, words):
     [example] = read_file(saved(f"question,context\nWho?,We saw the {words} today.\n".encode("cp1252")))
     assert example.context == f"We saw the {words} today."
     assert "is not UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "question,context\nКто это?,Инес живёт в городе Осло.\n".encode("cp1251"),
+        "question,context\nWho?,Zoë and Inés".encode() + b" \xe9\n",
+    ],
+)
+def test_a_file_in_no_encoding_of_ours_is_never_read_in_silence(saved, caplog, content):
+    with contextlib.suppress(UserError):
+        read_file(saved(content))
+    assert "is not UTF-8" in caplog.text
+
+
+def test_standard_input_is_read_like_a_file(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(table().encode("utf-16")))))
+    assert read_text(Path("-")) == table()
 
 
 @pytest.mark.parametrize(
@@ -143,6 +242,8 @@ def test_a_windows_code_page_is_read_with_a_warning(saved, caplog, words):
         ("Log one\r\nLog two\r\nPilot: Ines", "Ines", 23, Answer("Ines", 25)),
         ("tea, then more tea, then tea", "tea", 13, Answer("tea", 15)),
         ("The party sold art.", "art", 4, Answer("art", 15)),
+        ("🐟🐟🐟🐟🐟 Bo ran, Bo sat", "Bo", 11, Answer("Bo", 6)),  # counted in UTF-16
+        ("東京と大阪 Bo ran, Bo sat", "Bo", 16, Answer("Bo", 6)),  # in bytes
         ("It is in Oslo.", "Oslo", 900, Answer("Oslo", 9)),
         ("To Port\u00a0Ellen now", "Port Ellen", 0, Answer("Port\u00a0Ellen", 3)),
         ("To Port\n  Ellen now", "Port Ellen", 0, Answer("Port\n  Ellen", 3)),
@@ -153,6 +254,25 @@ def test_a_stale_offset_is_moved_and_counted(saved, caplog, context, text, claim
     [example] = read_file(saved(squad([ROWS[0] | {"context": context, "answer": text, "answer_start": claimed}])))
     assert (example.context, example.answers) == (context, (expected,))
     assert "offsets moved to where the text stands: 1" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("context", "typed", "expected"),
+    [
+        ("It is in Oslo, by the sea.", "oslo", Answer("Oslo", 9)),
+        ("It is in Oslo, by the sea.", "“OSLO, by  the sea”!", Answer("Oslo, by the sea", 9)),
+        ("It is Zoë’s boat", "Zoë's boat.", Answer("Zoë’s boat", 6)),
+        ("From 1914–18 on", "1914-18", Answer("1914–18", 5)),
+        ("Art at the party", "art", Answer("Art", 0)),
+        ("They met us there", "US", Answer("US", None)),
+        ("At the PARTY", "art.", Answer("art.", None)),
+        ("It costs 5 now", "5%", Answer("5%", None)),
+    ],
+)
+def test_an_answer_as_people_type_it_takes_the_passages_spelling(saved, context, typed, expected):
+    reading = inspect_file(saved(table([{"question": "What?", "context": context, "answer": typed}])))
+    assert reading.examples[0].answers == (expected,)
+    assert reading.faults == {"dropped" if expected.start is None else "repaired": 1}
 
 
 def test_an_answer_that_is_not_in_its_passage_is_kept_for_scoring_only(saved, caplog):
@@ -173,6 +293,15 @@ def test_a_shared_id_is_fine_in_training_but_not_in_scoring(saved):
     assert [example.trainable for example in read_datasets(folder, ["d"])] == [True, True]
     with pytest.raises(UserError, match="two different questions have the id '0012'"):
         read_datasets(folder, ["d"], unique_ids=True)
+
+
+def test_one_question_on_two_documents_is_told_apart_by_them(saved, caplog):
+    rows = [ROWS[0], ROWS[0] | {"context": "Tavira has a café.", "answer_start": 0}, ROWS[1]]
+    forward, backward = (
+        read_datasets(saved(squad(some)).parent, ["d"], unique_ids=True) for some in (rows, rows[::-1])
+    )
+    assert forward == backward[::-1] and len({example.id for example in forward}) == 3
+    assert forward[0].id.startswith("0012-") and forward[2].id == "7" and "on several passages" in caplog.text
 
 
 def test_a_row_for_each_answer_is_one_question(saved):
@@ -211,7 +340,18 @@ def test_questions_without_ids_get_ids_that_ignore_their_order(saved):
         ("<!DOCTYPE html><html><body>Sign in</body></html>", "is an HTML page"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
         (b"question,context\nWho?,\x81\x8d\xd8\xd8\xd8\xd8\x90\n", "Save it as UTF-8"),
-        (b"PAR1\x15\x04", "Parquet"),
+        (b"PAR1\x15\x04", "damaged Parquet"),
+        (BINARY["workbook"][:-40], "damaged workbook"),
+        (workbook(Sheet=[["Question", "Review"]]), "sheet 'Sheet': no table .* `Review`.* --fields"),
+        ("Question,Document,Answer\nWho?,Ines rows.,Ines\n", "`Document`.* --fields .* --documents"),
+        ('[{"body": "Ines rows.", "qas": [{"ask": "Who?"}]}]', "only the keys `ask`.* --fields"),
+        ('{"question": "Who?", "body": "Ines rows."}', "context is missing.* --fields"),
+        (json.dumps({"train": ROWS, "test": ROWS}), "under `train`, `test`.* --fields question=train.question"),
+        ('{"question": ["who", "rows"], "context": ["Ines", "rows", "."]}', "lists of words"),
+        ('{"question": ["who", "rows"], "context": ["Ines", "rows"]}', "lists of words"),
+        ('{"question": "Who rows?", "context": ["Ines", "rows"]}', "lists of words"),
+        ('{"question": ["who", "rows"], "context": "Ines rows"}', "lists of words"),
+        (table([{"question": ["who", "rows"], "context": ["Ines", "rows"]}]), "line 2: the texts are lists of words"),
         ("id,question\n1,Who?\n", "the columns `question` and `context`"),
         ("question,context\nWho?,Ines, the pilot\n", "line 2: the header has 2 columns, and this row 3"),
         (squad([ROWS[0] | {"answer_start": "about 3"}]), r"paragraphs\[0\].qas\[0\]: answer_start is 'about 3'"),

@@ -7,21 +7,24 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from test_readers import FORMATS, SAVINGS, table
+from test_readers import BINARY, FORMATS, SAVINGS, parquet, table, workbook
 
-from robustqa.data.readers import read_file
+from robustqa.data._settings import USUAL, ReadSettings
+from robustqa.data.readers import read_file, read_rows
 from robustqa.data.records import Answer, Example
 from robustqa.data.writer import write_squad
 from robustqa.errors import UserError
 from robustqa.results import leaderboard
 
 KEYS = """data paragraphs qas context question id qid answers answer text answer_start detected_answers char_spans
-is_impossible variant_of header format_version""".split()  # noqa: SIM905
+is_impossible variant_of header format_version annotations result value start end from_name rows""".split()  # noqa: SIM905
 leaves = st.none() | st.booleans() | st.integers() | st.floats() | st.text("ab 1\r\n\ud800é", max_size=6)
 values = st.recursive(
     leaves, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4)
 )
 scraps = st.binary(max_size=3) | st.sampled_from([b'"', b",", b"\n", b"\r", b"\0", b"[", b"{", b"null", b"-1", b"\\"])
+paths = st.lists(st.sampled_from(["data", "qas", "text", "question", "0"]), min_size=1, max_size=3).map(".".join)
+cells = st.text(st.characters(categories=["L", "N", "P", "Zs"], include_characters="\n\t<&")).map("a{}".format)
 edits = st.lists(st.tuples(st.integers(0, 2000), st.integers(0, 12), scraps), min_size=1, max_size=3)
 
 
@@ -37,14 +40,14 @@ def damaged(content, changes):
     return content
 
 
-def check(path, content):
+def check(path, content, settings=USUAL):
     path.write_bytes(content)
     try:
-        examples = read_file(path)
+        examples = read_file(path, settings)
     except UserError as error:
         assert str(error).startswith(str(path)) and len(str(error).splitlines()) == 1
         return
-    assert examples
+    assert examples and examples == [example for example, _ in read_rows(path, settings)]
     for example in examples:
         assert f"{example.id}{example.question}{example.context}".encode()
         for answer in example.answers or ():
@@ -71,6 +74,32 @@ def test_any_values_in_a_question(path, fields, as_table):
 @given(st.sampled_from(["plain", "bom", "gzip", "utf-16"]), edits)
 def test_any_damage_to_a_good_file(path, form, saving, changes):
     check(path, damaged(SAVINGS[saving](FORMATS[form]), changes))
+
+
+@pytest.mark.parametrize("form", ["workbook", "hub parquet"])
+@given(st.lists(st.tuples(st.integers(0, 6000), st.just(1), st.binary(min_size=1, max_size=1)), min_size=1, max_size=3))
+def test_any_damage_to_a_workbook_or_parquet(path, form, changes):
+    check(path, damaged(BINARY[form], changes))
+
+
+@given(values, st.dictionaries(st.sampled_from(["question", "context", "answer", "id"]), paths, max_size=3))
+def test_any_fields_on_any_json(path, value, fields):
+    check(path, json.dumps({"question": "Who?", "context": "a b", "data": value}).encode(), ReadSettings(fields))
+
+
+@given(st.dictionaries(st.sampled_from(KEYS), values, max_size=3), values)
+def test_any_values_in_a_label_studio_task(path, result, value):
+    task = {"data": {"question": "Who?", "text": "a b"}, "annotations": [{"result": [{"value": value} | result]}]}
+    check(path, json.dumps([task]).encode())
+
+
+@pytest.mark.parametrize("write", [parquet, lambda rows: workbook(Sheet=[rows[0], rows[0].values()])])
+@given(cells, cells, cells)
+def test_any_text_survives_a_workbook_or_parquet_under_any_heading(path, write, question, context, note):
+    row = {"Ask": question, "Body": context, "Note": note}
+    path.write_bytes(write([row]))
+    [(example, columns)] = read_rows(path, ReadSettings({"question": "ask", "context": "Body"}))
+    assert (example.question, example.context, columns) == (question, context, row)
 
 
 @given(st.text(), st.text().filter(str.strip), st.text(), st.text(min_size=1))

@@ -1,12 +1,15 @@
 """Past a limit the refusal is quick and names it."""
 
 import gzip
+import io
 import json
 import time
+import zipfile
 
 import pytest
+from test_readers import parquet, table
 
-from robustqa.data import limits
+from robustqa.data import limits, text
 from robustqa.data.readers import read_file
 from robustqa.errors import UserError
 
@@ -30,8 +33,8 @@ def refused_quickly(path, message):
 
 @pytest.mark.parametrize("kind", TOO_MUCH)
 def test_too_much_is_refused(tmp_path, kind):
-    text, message = TOO_MUCH[kind]
-    (tmp_path / "d").write_text(text)
+    content, message = TOO_MUCH[kind]
+    (tmp_path / "d").write_text(content)
     refused_quickly(tmp_path / "d", message)
 
 
@@ -40,6 +43,42 @@ def test_the_size_limit_holds_on_disk_and_after_decompression(tmp_path, monkeypa
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**21)
     (tmp_path / "d").write_bytes(pack(b" " * 2**22))
     refused_quickly(tmp_path / "d", "holds more than .* GiB, the limit")
+
+
+ENDLESS = {
+    "json": lambda passage: gzip.compress(json.dumps(ROW | {"context": passage}).encode(), 1),
+    "csv": lambda passage: gzip.compress(table([ROW | {"context": passage}]).encode(), 1),
+    "parquet": lambda passage: parquet([ROW | {"context": passage}]),
+    "workbook": lambda passage: zipped({"xl/workbook.xml": f"<t>{passage}</t>"}),
+}
+
+
+def zipped(members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("form", ENDLESS)
+def test_an_endless_passage_is_refused_before_it_is_in_memory(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(text, "_CHUNK", 2**12)
+    monkeypatch.setattr(text, "_STRETCH", 2**16)  # the passage is within the limit, so only that check can stop it
+    (tmp_path / "d").write_bytes(ENDLESS[form]("Ines rows.\n" * 20_000))
+    refused_quickly(tmp_path / "d", "over 1,000,000 characters, the limit")
+
+
+def test_a_huge_file_of_zeros_is_no_archive(refusal, tmp_path):
+    with (tmp_path / "d").open("wb") as file:
+        file.truncate(3 * 2**30)
+    assert "more than 2 GiB, the limit" in refusal("prepare.py", tmp_path / "d", "--data-dir", tmp_path)
+
+
+def test_a_file_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "from_bytes", lambda *_, **__: bytes(2**62))
+    (tmp_path / "d").write_text(json.dumps(ROW))
+    refused_quickly(tmp_path / "d", "does not fit in the memory")
 
 
 def test_what_is_just_within_the_limits_is_read(tmp_path):
