@@ -508,6 +508,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
         help="of all augmentation: ours, or the report's textaugment (default: as the profile says)",
     )
     _translation_models(add, can_go_without=True)
+    _reading(parser)
     flags = parser.parse_args()
     # The save folder supplies the flags that were not typed. Parsing without the defaults shows which were.
     typed = parser.parse_args(namespace=argparse.Namespace(**dict.fromkeys(vars(flags))))

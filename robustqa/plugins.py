@@ -91,10 +91,18 @@ def _from_code(code: bytes, reference: Reference) -> Any:
         raise UserError(f"{reference.file} defines no function or class named {reference.name}.")
     if not reference.options:
         return found
+    signature = inspect.signature(found)
     try:
-        inspect.signature(found).bind_partial(**reference.options)
+        signature.bind_partial(**reference.options)
     except TypeError as error:
-        raise UserError(f"{reference.name} in {reference.file} does not take these options: it {error}.") from None
+        known = [name for name, parameter in signature.parameters.items() if parameter.default is not parameter.empty]
+        is_field = isinstance(found, type) and any(hasattr(found, option) for option in reference.options)
+        remedy = (
+            "A class's fields are options only under @dataclass" if is_field else f"It has {', '.join(known) or 'none'}"
+        )
+        raise UserError(
+            f"{reference.name} in {reference.file} does not take these options: it {error}. {remedy}."
+        ) from None
     return partial(found, **reference.options)
 
 

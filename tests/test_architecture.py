@@ -25,6 +25,7 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 if "MARK" in os.environ:
     Path(os.environ["MARK"]).touch()
@@ -40,6 +41,21 @@ class Smooth(nn.Module):
 class Careless(Smooth):
     def forward(self, states):
         return states + self.filter(states.mT).mT
+
+class Recurrent(nn.Module):
+    def __init__(self, skips):
+        super().__init__()
+        self.lstm, self.skips = nn.LSTM(32, 1, batch_first=True, bidirectional=True), skips
+
+    def forward(self, states, mask):
+        if not self.skips:
+            return self.lstm(states * mask[..., None])[0]
+        packed = pack_padded_sequence(states, mask.sum(dim=1).cpu(), batch_first=True, enforce_sorted=False)
+        return pad_packed_sequence(self.lstm(packed)[0], batch_first=True, total_length=mask.shape[1])[0].contiguous()
+
+def recurrent(model, skips):
+    model.qa_outputs = Recurrent(skips)
+    return model
 
 def hooked(model, careless=False):
     block = model.distilbert.transformer.layer[0]
@@ -175,7 +191,8 @@ def test_changes_that_would_mislead_are_named(script, refusal, data, run, ideas,
     def flags(call, model=tiny_qa):
         return training(data, model, tmp_path, "--architecture", f"{ideas}:{call}")
 
-    assert "change with the padding" in script("train.py", *flags("hooked(careless=True)")).stderr
+    for call, warnings in {"hooked(careless=True)": 1, "recurrent(skips=False)": 1, "recurrent(skips=True)": 0}.items():
+        assert script("train.py", *flags(call)).stderr.count("change with the padding") == warnings
     assert "other logits" in refusal("train.py", *flags("unregistered"))
     assert "returned a Sequential" in refusal("train.py", *flags("wrapped"))
     assert "another version of hooked" in refusal("train.py", *flags("hooked(careless=True)", run))

@@ -32,6 +32,8 @@ class HeadOnly(rq.Learner):
         return {self.model.base_model: 0.0}
 
 class Averaged(rq.Learner):
+    share: float = 0.5
+
     def __post_init__(self):
         super().__post_init__()
         self.memory.register_buffer("mean", self.parameters[-1].detach().clone())
@@ -39,7 +41,7 @@ class Averaged(rq.Learner):
     @torch.no_grad()
     def update(self, lr):
         super().update(lr)
-        self.parameters[-1].copy_(self.memory.mean.lerp_(self.parameters[-1], 0.5))
+        self.parameters[-1].copy_(self.memory.mean.lerp_(self.parameters[-1], self.share))
 """
 
 
@@ -56,8 +58,12 @@ def test_options_are_filled_in_and_tell_ideas_apart(ideas):
     digests = [plugin_digest(f"{ideas}:{call}") for call in calls]
     assert digests[0] == digests[1] != digests[2] == digests[3] != digests[4]
     assert parse_reference(r"C:\my\idea.py:f(a=1)").options == {"a": 1}
-    with pytest.raises(UserError, match=r"given in .* does not take these options.*'wieght'"):
+    with pytest.raises(
+        UserError, match=r"given in .* does not take these options.*'wieght'. It has text, weight, layers"
+    ):
         load_plugin(f"{ideas}:given(wieght=1)")
+    with pytest.raises(UserError, match="only under @dataclass"):
+        load_plugin(f"{ideas}:Averaged(share=0.1)")
 
 
 @pytest.mark.parametrize(
@@ -123,5 +129,7 @@ def test_a_learner_s_memory_resumes(script, data, tiny_qa, tmp_path, ideas, monk
     script("train.py", *flags)
     monkeypatch.setattr(Learner, "update", after_calls(Learner.update, 2, interrupt))
     script("train.py", *flags, ok=False)
+    other = script("train.py", *flags, "--learner", f"{ideas}:HeadOnly").stdout
+    assert "run-02 is unfinished, but is not resumed, because this command differs in its learner." in other
     assert "resuming after step 2" in script("train.py", *flags).stdout
     assert not differing(weights(tmp_path / "run-01"), weights(tmp_path / "run-02"))

@@ -1,5 +1,6 @@
 """Run folders: `NAME-01` with a manifest, a checkpoint and, until it finishes, the state to resume from."""
 
+import logging
 import platform
 import re
 import sys
@@ -16,6 +17,8 @@ from filelock import FileLock, Timeout
 import robustqa
 from robustqa.errors import UserError
 from robustqa.storage import _delete, _previous, digest, read_versioned, remove_scratch, write_versioned
+
+log = logging.getLogger(__name__)
 
 RUN_VERSION = 1
 MANIFEST = "manifest.json"
@@ -123,6 +126,10 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
             if (resumable or _never_started(folder)) and (lock := _try_lock(folder)):
                 break
         else:
+            if taken and (manifest.get("status"), resumable) == ("unfinished", False):
+                changed = [part for part in identity if digest(identity[part]) != digest(manifest.get(part))]
+                what = " and ".join(part.removesuffix("_digest") for part in changed) or "recipe"
+                log.info(f"{folder} is unfinished, but is not resumed, because this command differs in its {what}.")
             folder = save_dir / f"{name}-{max(taken, default=0) + 1:02d}"
             folder.mkdir()
             lock = FileLock(folder / ".lock")

@@ -3,7 +3,6 @@
 A checkpoint holds a config, weights and the code of --architecture. What any other code adds to the model is not in it.
 """
 
-import logging
 from dataclasses import replace
 
 import torch
@@ -14,8 +13,6 @@ from robustqa.models._blocks import _untouched
 from robustqa.models.forward import span_logits
 from robustqa.models.loading import _NO_REMOTE_CODE, _positions
 from robustqa.training.learner import Learner
-
-log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-4  # on logits; both models run in fp32 and without dropout, so they differ by far less
 
@@ -63,19 +60,14 @@ def _difference_after_loading(learner: Learner) -> str | None:
 
 
 @torch.no_grad()
-def warn_if_padding_counts(learner: Learner) -> None:
-    """A module that looks across tokens must use the mask, or an answer depends on what else is in its batch."""
+def padding_counts(learner: Learner) -> bool:
+    """Whether a changed model's logits depend on the padding, and so on what else is in a batch."""
     if not changes_of(learner.model):
-        return
-    batch = learner.task.collate(learner.task.rows(0)[:1], 0).to(learner.hardware.device)
-    padded = batch.resized(_positions(learner.model, batch.mask.shape[1] + 8))
-    if "span" not in batch.targets:  # only a model that answers questions has start logits
-        return
+        return False
+    rows = learner.task.rows(0)
+    batch = learner.task.collate(rows[[learner.task.lengths[rows].argmin()]], 0).to(learner.hardware.device)
+    padded = batch.resized(_positions(learner.model, batch.mask.shape[1] + 32))
     learner.modules.eval()
     with torch.compiler.set_stance("force_eager"):
-        alone, beside = (span_logits(learner.model, one)[:, 0] for one in (batch, padded))
-    if not torch.allclose(alone[batch.mask], beside[padded.mask], 1e-3, 1e-3):
-        log.warning(
-            "The architecture's logits change with the padding. Give the module that looks across tokens a "
-            "parameter named `mask`, and leave out the positions where that is false."
-        )
+        alone, beside = (span_logits(learner.model, one).mT[one.mask] for one in (batch, padded))
+    return not torch.allclose(alone, beside, 1e-3, 1e-3)

@@ -21,7 +21,7 @@ from robustqa.results.runs import Run, read_manifest
 from robustqa.storage import disk_usage
 from robustqa.training import state
 from robustqa.training._comparison import final_tags, row_of_run, section_tags, write_row
-from robustqa.training._saveable import check_saveable, warn_if_padding_counts
+from robustqa.training._saveable import check_saveable, padding_counts
 from robustqa.training.board import Board
 from robustqa.training.learner import Learner
 from robustqa.training.qa import score_tags
@@ -101,9 +101,10 @@ def train(
                     break
                 _take_step(learner, journal, rows, settings.rate(progress.step, total))
                 if progress.step in EARLY_CHECKS:
-                    check_saveable(learner)
-                if progress.step == min(10, total):
-                    warn_if_padding_counts(learner)
+                    journal._check_model()
+                if progress.step == 1 and task.has_own_loss:
+                    journal._flush()
+                    log.info(f"The first step's loss is {progress.losses[0]:.3f}.")
                 if progress.losses:
                     bar.set_postfix(NLL=f"{progress.losses[-1]:.3f}", refresh=False)
                 bar.update()
@@ -153,7 +154,7 @@ class Journal:
 
     def __init__(self, learner: Learner, run: Run, labels: Labels | None = None) -> None:
         self.learner, self.run, self.writes = learner, run, learner.hardware.is_main
-        self.labels = labels or Labels()
+        self.labels, self._warned = labels or Labels(), False
         saved = learner.hardware.share(state.read_state(run.state) if self.writes else None)
         self.resumed = saved is not None
         self.progress, events = Progress(), {}
@@ -215,6 +216,16 @@ class Journal:
             self._saved_step, self.saved_at = self.progress.step, time.monotonic()
         self._clock = time.perf_counter()
 
+    def _check_model(self) -> None:
+        check_saveable(self.learner)
+        if not self._warned and padding_counts(self.learner):
+            self._warned = True
+            log.warning(
+                "The architecture's logits change with the padding. A module that looks across tokens must take a "
+                "parameter named `mask`, and skip the positions where it is false. For an LSTM, zeros there are not "
+                "enough: use pack_padded_sequence, as docs/extending.md shows."
+            )
+
     def _forget_best(self) -> None:
         """The state must say so at once, or a later resume would take the next checkpoint for the lost one."""
         self.progress.best_step, self.progress.best_score, self.progress.stale = None, None, 0
@@ -226,7 +237,7 @@ class Journal:
         log.info(f"Evaluating at step {progress.step:,}")
         self.learner.modules.eval()
         self.learner.optimizer.zero_grad()
-        check_saveable(self.learner)
+        self._check_model()
         validation = self.learner.task.validate(self.learner.model)
         if not math.isfinite(validation.score):
             raise self._diverged("validation score")
