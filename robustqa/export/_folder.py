@@ -1,0 +1,105 @@
+"""Which model is meant, and how its files get into the folder without harming anything that is there."""
+
+import logging
+import shutil
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from robustqa.errors import UserError
+from robustqa.export import _card, _onnx
+from robustqa.export._records import read_records
+from robustqa.inference._systems import Model, named_system
+from robustqa.inference.members import _evaluations_of_system, _holds_answers_only
+from robustqa.inference.reader import Reader
+from robustqa.models.loading import load_trained, save_model
+from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, _find_again, find_model
+from robustqa.results._answering_file import Answering
+from robustqa.storage import SCRATCH_SUFFIX, commit, write_text
+
+log = logging.getLogger(__name__)
+
+
+def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> None:
+    """Write the weights, the tokenizer, the settings for answering and a model card. With `onnx`, model.onnx too."""
+    out_dir = Path(out_dir)
+    if onnx and (missing := [name for name in _onnx.PACKAGES if not find_spec(name)]):
+        raise UserError(
+            f"--onnx needs the optional extra `onnx`, and {missing[0]} is not installed. "
+            f"Run: pip install {' '.join(_onnx.PACKAGES)}"
+        )
+    model = named_system(model)
+    source = _find(model)
+    _check_ordinary(source)
+    _check_destination(out_dir, source)
+    answering, loaded, records = _how_it_answers(model), load_trained(source), read_records(source, Path(model))
+
+    scratch = out_dir / f".export{SCRATCH_SUFFIX}"  # nothing reaches the folder until all is written and checked
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(parents=True)
+    try:
+        save_model(loaded.model, loaded.tokenizer, scratch)
+        answering.save(scratch)
+        check = _onnx.write_checked(loaded, answering, records.questions, scratch) if onnx else None
+        if check:
+            log.info(check)
+        write_text(scratch / _card.CARD, _card.model_card(source, loaded.model, answering, records, check))
+        _move_in(scratch, out_dir)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _find(model: str | Path) -> ModelSource:
+    """A folder of answers stands for its latest system, as it does for a Reader."""
+    path = Path(model).expanduser()
+    if not _holds_answers_only(path):
+        return find_model(model)
+    system = next(iter(_evaluations_of_system(path).values()))["system"]
+    names = ", ".join(member["name"] for member in system["sources"])
+    if system["kind"] == "adapted":
+        raise UserError(f"{path} is an adaptation, which keeps no weights. Export the model it adapted: {names}.")
+    if system["kind"] != "model":
+        raise UserError(f"{path} is an ensemble, and not one model. Export one of its members: {names}.")
+    return _find_again(system["sources"][0], path, "Name the model itself in --model.")
+
+
+def _how_it_answers(model: str | Path) -> Answering:
+    """What a Reader of this model applies. A fit holds only for the decoding that it was made with."""
+    reader = Reader(model, device="cpu", precision="fp32")
+    assert isinstance(reader._system, Model)
+    decoding, windows = replace(reader._system.decoding, decoder="exact"), asdict(reader._system.windows)
+    kept = reader._answering if reader._answering.decoding == decoding else Answering(decoding)
+    return replace(kept, windows=windows, system=None)
+
+
+def _check_ordinary(source: ModelSource) -> None:
+    if source.architecture is not None:
+        raise UserError(
+            f"{source.name} has a changed architecture, so it is no ordinary Hugging Face model and cannot be "
+            "exported. Copy the run's folder instead, which Reader and ask.py load."
+        )
+    if source.has_tag_head:
+        raise UserError(
+            f"{source.name} tags entities, and export.py is for models that answer questions. "
+            f"{source.folder or 'It'} is an ordinary Hugging Face model already."
+        )
+
+
+def _check_destination(out_dir: Path, source: ModelSource) -> None:
+    if out_dir.exists() and not out_dir.is_dir():
+        raise UserError(f"{out_dir} is a file. Set --out-dir to a new folder.")
+    if source.folder and out_dir.resolve() == source.folder.resolve():
+        raise UserError(f"{out_dir} is the model's own folder. Set --out-dir to a new one.")
+    if any(out_dir.glob("[!.]*")) and not _card.is_as_written(out_dir / _card.CARD):
+        raise UserError(
+            f"{out_dir} holds files that an export could overwrite: it is no earlier export, or its {_card.CARD} "
+            "has been edited. Set --out-dir to a new folder."
+        )
+
+
+def _move_in(scratch: Path, out_dir: Path) -> None:
+    """The old weights go first and the new ones come last, so that the folder never loads as a mix of two models."""
+    for name in (*WEIGHT_FILES, *TOKENIZER_FILES, _onnx.MODEL, f"{_onnx.MODEL}.data"):
+        (out_dir / name).unlink(missing_ok=True)
+    for file in sorted(scratch.iterdir(), key=lambda file: (file.name != _card.CARD, file.name in WEIGHT_FILES)):
+        commit(file, out_dir / file.name)
