@@ -1,0 +1,74 @@
+"""What can be deleted without any training having to be repeated."""
+
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robustqa.results._evaluation_files import EVALUATIONS
+from robustqa.results._recorded import parts_of
+from robustqa.results.runs import CHECKPOINT, STATE
+from robustqa.status._currency import Parents, with_ancestors
+from robustqa.status._entries import RUNNING, Entry, walk
+from robustqa.storage import SCRATCH_SUFFIX, _delete, _previous
+
+_SCRATCH = (f".*{SCRATCH_SUFFIX}", ".tmp??????")  # ours, and that of safetensors
+_ABANDONED_AFTER = 600  # seconds; a younger scratch file may still be being written
+
+
+@dataclass(frozen=True)
+class Unneeded:
+    path: Path
+    size: int
+    reason: str = field(compare=False)
+
+
+def leftovers(entries: Sequence[Entry]) -> Iterator[Unneeded]:
+    """What killed processes left behind, and no command will ever read."""
+    busy = {entry.holder for entry in entries if entry.state == RUNNING}
+    for holder in dict.fromkeys(entry.holder for entry in entries if entry.holder not in busy):
+        for folder in (holder, *holder.glob(f"{EVALUATIONS}/*/")):
+            for path in (path for pattern in _SCRATCH for path in folder.glob(pattern)):
+                with suppress(OSError):
+                    if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                        yield from _existing([path], "half written by a process that was killed")
+    for entry in entries:
+        if entry.manifest.get("status") == "finished":
+            yield from _existing(_states(entry), "the state to resume a training that has finished")
+
+
+def replaced_weights(entries: Sequence[Entry], parents: Parents, kept: Iterable[Entry]) -> Iterator[Unneeded]:
+    """Those of replaced runs on which nothing else builds. Their manifests, logs and scores stay."""
+    needed = with_ancestors([*kept, *(entry for entry in entries if not entry.replaced)], parents)
+    while True:  # a command may also name a run as its teacher, or in a way that no record follows
+        words = (word.rpartition("=")[2] for entry in needed for word in entry.command)
+        names = {part for word in words for part in parts_of(word)}
+        if not (named := [e for e in entries if e.manifest and e not in needed and e.folder.name in names]):
+            break
+        needed |= with_ancestors(named, parents)
+    for entry in entries:
+        if entry.is_work and entry not in needed:
+            yield from _existing([entry.folder], entry.detail)
+        elif entry.manifest and entry not in needed:
+            yield from _existing([entry.folder / CHECKPOINT, *_states(entry)], entry.detail)
+
+
+def delete(path: Path) -> None:
+    if path.is_dir():
+        for file in [*path.glob("*.safetensors")]:  # on Colab's Drive, this keeps them out of the trash
+            _delete(file)
+        shutil.rmtree(path)
+    else:
+        _delete(path)
+
+
+def _states(run: Entry) -> list[Path]:
+    return [run.folder / STATE, _previous(run.folder / STATE)]
+
+
+def _existing(paths: Iterable[Path], reason: str) -> Iterator[Unneeded]:
+    for path in paths:
+        if path.exists() and not path.is_symlink():
+            yield Unneeded(path, sum(walk(path).values()) if path.is_dir() else path.stat().st_size, reason)
