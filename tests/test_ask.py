@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from robustqa import Reader
 from robustqa.errors import UserError
+from robustqa.results.evaluations import read_answers
 
 LONG = "The market is busy. " * 400 + "Ines lives in Oslo."
 
@@ -54,3 +55,15 @@ def test_ask_prints_what_the_reader_finds(script, refusal, tiny_qa, tmp_path):
     assert [answer["start"] for answer in second["answers"]] == [answer.start for answer in expected]
     assert f"[{expected[0].start}, {expected[0].end})" in script("ask.py", *flags).stdout
     assert "--context" in refusal("ask.py", "Who?", "--model", tiny_qa)
+
+
+@pytest.mark.parametrize("profile", ["full", "best"])  # a vote, and members that were chosen for each dataset
+def test_a_released_pipeline_that_has_moved_answers_as_its_final_ensemble_did(released, profile):
+    final = released / "save" / profile / "final"
+    examples, saved = read_answers(next(final.glob("evaluations/test-*")))
+    towns = [at for at, example in enumerate(examples) if example.dataset == "towns"]
+    found = Reader(final.parent, dataset="towns").answer_all(
+        (examples[at].question, examples[at].context) for at in towns
+    )
+    assert [(answer.start, answer.end) for (answer,) in found] == [(saved[at].start, saved[at].end) for at in towns]
+    assert [answer.probability for (answer,) in found] == pytest.approx([saved[at].probability for at in towns], 1e-3)

@@ -154,6 +154,8 @@ class Reader:
                 f"needs {_calibration.FEWEST_QUESTIONS}, on at least {_calibration.FEWEST_PASSAGES} passages."
             )
         system, threshold_fit = self._system, None
+        if not system.decoding.abstains and not all(example.answers for example in usable):
+            log.warning("Some of the questions have no answer, but this system always gives one. Add --abstain.")
         if isinstance(system, Model):
             logits, decoding = system.logits(usable, quiet=False), system.decoding
             if decoding.abstains and not self._threshold_is_given:

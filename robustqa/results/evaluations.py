@@ -187,7 +187,8 @@ def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
     log.info(f"Answered {len(keys):,} questions with the {decoding.decoder} decoder: {folder}")
     if decoding.abstains:
         empty = sum(not answer.text for answer in evaluation.predictions)
-        log.info(f"At a threshold of {decoding.null_threshold:.2f}, {empty:,} of the answers are empty.")
+        rule = f"a threshold of {decoding.null_threshold:.2f}" if evaluation.logits else "its members' thresholds"
+        log.info(f"At {rule}, {empty:,} of the answers are empty.")
     log_caveats(evaluation.system)
     if not LAUNCHER:  # a pipeline says so once, at its end
         _rules.log_notice(asdict(evaluation.system), split_of(evaluation.examples), keys)
