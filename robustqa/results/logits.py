@@ -7,13 +7,15 @@ import numpy as np
 
 from robustqa.data.windows import Windows, ranges
 
+_LAST_NULL = -2  # in `chars`, marks a [CLS] that ends its window, as XLNet's does
+
 
 @dataclass(frozen=True)
 class Logits:
     """All windows end to end: window w has the tokens from `bounds[w]` to `bounds[w + 1]`."""
 
     scores: np.ndarray  # [tokens, 2], start and end
-    chars: np.ndarray  # [tokens, 2], each token's place in its passage; -1 for the question and special tokens
+    chars: np.ndarray  # [tokens, 2], each token's place in its passage; negative for the question and special tokens
     bounds: np.ndarray
     example: np.ndarray  # of each window, ascending
 
@@ -24,7 +26,8 @@ class Logits:
     @property
     def null_tokens(self) -> np.ndarray:
         """Each window's [CLS] token, which stands for "no answer here"."""
-        return self.bounds[:-1]
+        last = self.bounds[1:] - 1
+        return np.where(self.chars[last, 0] == _LAST_NULL, last, self.bounds[:-1])
 
     def null_scores(self, questions: int) -> np.ndarray:
         """For each question, the lowest start + end logit at [CLS] over its windows. With no window, minus infinity."""
@@ -87,4 +90,6 @@ def blank_logits(windows: Windows) -> Logits:
     chars = np.full((bounds[-1], 2), -1, np.int32)
     in_windows, in_passages = ranges(bounds[:-1] + windows.lead, windows.size), ranges(windows.first, windows.size)
     chars[in_windows] = windows.passages.chars[in_passages]
+    if windows.template.null_is_last:
+        chars[bounds[1:] - 1] = _LAST_NULL
     return Logits(np.zeros((bounds[-1], 2), np.float32), chars, bounds, windows.example)

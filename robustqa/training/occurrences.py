@@ -35,13 +35,13 @@ def window_targets(windows: Windows, places: Sequence[Sequence[tuple[int, int]]]
     return targets
 
 
-def padded_targets(targets: Sequence[np.ndarray], group: np.ndarray) -> np.ndarray:
-    """[windows, n, 2], padded with -1. In a group of windows that has no target at all, each one's is [CLS]."""
+def padded_targets(targets: Sequence[np.ndarray], group: np.ndarray, null: np.ndarray | int = 0) -> np.ndarray:
+    """[windows, n, 2], padded with -1. In a group of windows that has no target at all, each one's is its `null`."""
     counts = np.array([len(found) for found in targets])
     padded = np.full((len(targets), max(counts.max(), 1), 2), -1)
     for row, found in enumerate(targets):
         padded[row, : len(found)] = found
-    padded[np.bincount(group, counts)[group] == 0, 0] = 0
+    padded[:, 0] = np.where(np.bincount(group, counts)[group] == 0, null, padded[:, 0].T).T
     return padded
 
 
@@ -80,7 +80,7 @@ def with_objective(
     def collate(rows: np.ndarray, step: int) -> Batch:
         parts = [windows.of(row) if by_question else row for row in rows[:, None]]
         chosen, group = np.concatenate(parts), np.repeat(np.arange(len(rows)), list(map(len, parts)))
-        spans = padded_targets([targets[window] for window in chosen], group)
+        spans = padded_targets([targets[window] for window in chosen], group, windows.null[chosen])
         batch = task.collate(chosen, step)  # its usual targets stay, for a user's own loss
         member, asked = group == np.arange(len(rows))[:, None], rows if by_question else windows.example[rows]
         more = {"spans": spans, "member": member, "unanswerable": unanswerable[asked]}
