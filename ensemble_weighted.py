@@ -24,7 +24,8 @@ def dev_questions(flags: Namespace, examples: list[rq.Example]) -> list[rq.Examp
         return examples
     beside = flags.eval_dir.parent / "oodomain_val"
     folder = flags.val_dir or (beside if beside.is_dir() else None)
-    return rq.read_dev_questions(flags.runs, folder, flags.val_datasets or flags.eval_datasets, flags.language)
+    datasets, reading = flags.val_datasets or flags.eval_datasets, args.settings(flags, rq.ReadSettings)
+    return rq.read_dev_questions(flags.runs, folder, datasets, settings=reading)
 
 
 def by_logits(flags: Namespace, examples: list[rq.Example]) -> None:

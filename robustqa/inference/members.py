@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data.readers import read_datasets
 from robustqa.data.records import Example
 from robustqa.errors import UserError
@@ -54,12 +55,17 @@ def load_for(
 
 
 def read_dev_questions(
-    names: Sequence[str], folder: Path | None, datasets: Sequence[str], language: str | None
+    names: Sequence[str],
+    folder: Path | None,
+    datasets: Sequence[str],
+    language: str | None = None,
+    settings: ReadSettings = USUAL,
 ) -> list[Example]:
     """The labelled questions to weigh members on: those in `folder`, or without one those that all have answered."""
-    dev = (
-        read_datasets(folder, datasets, unique_ids=True, language=language) if folder else questions_all_answered(names)
-    )
+    if folder:
+        dev = read_datasets(folder, datasets, unique_ids=True, language=language, settings=settings)
+    else:
+        dev = questions_all_answered(names)
     if evaluations.split_of(dev) != "validation":
         raise UserError("There is no labelled dev set to rank the members on. Set --val-dir, or give --weights.")
     return dev

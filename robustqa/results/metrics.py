@@ -1,14 +1,14 @@
-"""SQuAD's exact match and F1, as the course's scorer computes them, or MLQA's where a language is given."""
+"""SQuAD's exact match and F1, as the course's scorer computes them, or a language's own where it is given."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
 from robustqa.data.records import Example
-from robustqa.results.languages import words
+from robustqa.results.languages import normalised, rules_name, words
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class Scores:
     answerable: Score | None = None
     unanswerable: Score | None = None
     never_answering: Score | None = None
+    rules: dict[str, str] | None = field(default=None, compare=False)  # whose rules scored each dataset of questions
 
     def record(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -59,7 +60,7 @@ def exact_match(prediction: str, golds: Sequence[str], language: str | None = No
     """1 if a gold answer has the same words, apart from case, punctuation and articles; otherwise 0."""
     if not golds:
         return float(prediction == "")
-    return float(words(prediction, language) in (words(gold, language) for gold in golds))
+    return float(normalised(prediction, language) in (normalised(gold, language) for gold in golds))
 
 
 def marks(example: Example, answer: str) -> tuple[float, float]:
@@ -82,10 +83,11 @@ def score(examples: Sequence[Example], answers: Mapping[tuple[str, str], str]) -
         datasets[example.dataset].append(pair)
         (answerable if example.answers else unanswerable).append(pair)
     overall, by_dataset = _mean(answerable + unanswerable), {name: _mean(pairs) for name, pairs in datasets.items()}
+    rules = {example.dataset: rules_name(example.language) for example in labelled}
     if not unanswerable:
-        return Scores(overall, by_dataset)
+        return Scores(overall, by_dataset, rules=rules)
     never = _mean([marks(example, "") for example in labelled])
-    return Scores(overall, by_dataset, _mean(answerable) if answerable else None, _mean(unanswerable), never)
+    return Scores(overall, by_dataset, _mean(answerable) if answerable else None, _mean(unanswerable), never, rules)
 
 
 def _mean(pairs: Sequence[tuple[float, float]]) -> Score:
@@ -104,5 +106,6 @@ def log_scores(scores: Scores, unit: str = "question") -> None:
     width = max((len(name) for name, _ in rows), default=0)
     for name, result in rows:
         questions = f"{result.count:,} {unit}{'' if result.count == 1 else 's'}"
-        log.info("  %-*s  F1 %6.2f  EM %6.2f  (%s)", width, name, result.f1, result.em, questions)
+        rules = f"  by {scores.rules[name]}" if scores.rules and name in scores.rules else ""
+        log.info("  %-*s  F1 %6.2f  EM %6.2f  (%s)%s", width, name, result.f1, result.em, questions, rules)
     log.info("Eval %s", scores.overall)
