@@ -16,6 +16,7 @@ def main() -> None:
     flags = args.report(__doc__)
     page = rq.ResultsPage(flags.save_dir, flags.out_dir or flags.save_dir / "report", flags.baseline, flags.system)
 
+    page.add_summary()  # the best system, and the one that made the file to hand in
     page.add_problems("Needs attention")
     for study in page.add_studies():  # one for each set of labelled questions and each decoder
         study.add_scores("Scores")
@@ -28,7 +29,7 @@ def main() -> None:
         else:
             study.add_entities("Entities")
     page.add_rules("The course's rules")
-    page.add_submissions("For the leaderboard")
+    page.add_submissions("Test: for the leaderboard" if page.for_course else "Test: answers and checked files")
     page.add_runs("Runs")
     page.write()
 

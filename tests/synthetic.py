@@ -45,11 +45,11 @@ def model(name, weights=None, run=None, **more):
     return System(**{"kind": "model", "settings": {"precision": "fp32"}, "sources": [source]} | more)
 
 
-def evaluate(folder, system, examples, spans, decoder="exact", notes=None, margins=None, command=None):
+def evaluate(folder, system, examples, spans, decoder="exact", notes=None, margins=None, command=None, **more):
     chars = np.array([[span, (0, 1)] for span in spans], np.int32)
     margins = margins or [3 * random.Random(at).random() for at in range(len(spans))]
     found = Spans(chars, np.array([[margin, 0] for margin in margins], np.float32))
-    saved = save_evaluation(Evaluation(system, examples, Decoding(decoder), found, None, notes or {}), folder)
+    saved = save_evaluation(Evaluation(system, examples, Decoding(decoder, **more), found, None, notes or {}), folder)
     edit(saved / "evaluation.json", command=command or ["train.py", "--do-eval", "--save-dir", str(folder)])
     return saved
 

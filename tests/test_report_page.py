@@ -144,6 +144,56 @@ def test_text_stays_text_and_highlights_are_in_place_after_an_emoji(page):
         assert "".join(page.locator(f"{place} mark.predicted").all_text_contents()) == "=SUM(A1) in Oslo"
 
 
+def test_the_filters_and_their_rows_are_the_same_after_back(browser, report):
+    def view():
+        chosen = [page.input_value(f"[name={name}]") for name in ("run", "other", "dataset", "kind", "search")]
+        return chosen, page.locator("[aria-sort]").all_text_contents(), column(page, 1)
+
+    page = browser.new_page()
+    page.goto((report[0] / "index.html").as_uri())
+    page.select_option("[name=run]", index=2)
+    page.select_option("[name=kind]", "")
+    page.select_option("[name=dataset]", "duorc")
+    page.fill("[name=search]", "number 1")
+    page.press("[name=search]", "Enter")
+    page.click("[data-key=confidence]")
+    page.click("nav a >> text=Confidence")
+    before = view()
+    assert before[0] == ["2", "0", "duorc", "", "number 1"] and len(before[2]) == 3
+    with page.expect_navigation():
+        page.click("a[href$='.png']")
+    page.go_back()
+    assert view() == before
+    page.close()
+
+
+def test_a_comparison_names_marks_and_searches_both_answers(page):
+    labels = [page.locator(f"label:has([name={name}])").inner_text().split()[0] for name in ("other", "run")]
+    assert labels == ["Before", "After"]
+    page.select_option("[name=change]", "wrong to right")
+    page.fill("[name=search]", "du0w0")  # only the system before said this
+    assert column(page, 1) == []
+    page.fill("[name=search]", "du1w0")
+    assert column(page, 4) == ["Before: du1w0elsewhere, F1 0After: du1w20 du1w21"]
+    assert page.locator(".browser tbody mark.before").all_text_contents() == ["du1w0"]
+    assert page.locator(".browser tbody mark.predicted").all_text_contents() == ["du1w20 du1w21"]
+
+
+def test_a_phone_shows_figures_at_a_readable_size_and_keeps_names_in_sight(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("[...document.images].every((image) => image.complete && image.naturalWidth < 1000)")
+    scales = page.evaluate("[...document.images].map((i) => i.getBoundingClientRect().width / i.naturalWidth)")
+    assert min(scales) * 9 / 72 * 160 > 11  # pixels, for labels of 9 points at 160 dots an inch
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+    table = page.locator("[id$=-datasets] .scroll")
+    name = table.locator("td").first
+    left = name.bounding_box()["x"]
+    assert table.evaluate("(box) => { box.scrollLeft = 9999; return box.scrollLeft }") > 100
+    assert name.bounding_box()["x"] == pytest.approx(left, abs=1) and name.bounding_box()["width"] < 200
+    assert page.evaluate("[...document.querySelectorAll('.prose')].every((table) => table.scrollWidth < 390)")
+
+
 def test_sorting_is_by_number_over_all_pages_and_a_third_click_undoes_it(page):
     page.select_option("[name=kind]", "")
     page.click("[data-key=confidence]")

@@ -1,29 +1,52 @@
 """The results page as report.py puts it together: each method adds one part, unless there is nothing to show."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from robustqa.report import answer_figures, curves, diagnoses, entities, mistakes, score_figures, scores
+from robustqa.report._summary import Line, summary
+from robustqa.report._uploads import checked_files, chosen_file
 from robustqa.report.analysis import Analysis, analyse
-from robustqa.report.folders import read_save_dir
+from robustqa.report.folders import Result, read_save_dir
 from robustqa.report.lineage import Ancestry, lineages
 from robustqa.report.page import PAGE, Block, Browser, Section, write_report
-from robustqa.report.systems import check_name, comparisons
+from robustqa.report.systems import Row, check_name, comparisons
+from robustqa.report.tables import Table
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """The word that stands beside the system which made the file to hand in."""
+
+    word: str = ""
+    maker: Result | None = None
+
+    def put_on(self, table: Table, rows: Sequence[Row]) -> Table:
+        tags = dict(table.tags)
+        for at, row in enumerate(rows):
+            if self.maker and any(trial.result.same_system(self.maker) for trial in row.trials):
+                tags[at] = [*tags.get(at, ()), self.word]
+        return replace(table, tags=tags)
 
 
 class Study:
     """The section about one set of questions under one decoder."""
 
-    def __init__(self, analysis: Analysis, out_dir: Path) -> None:
-        self.analysis, self.out_dir = analysis, out_dir
+    def __init__(self, analysis: Analysis, out_dir: Path, mark: _Mark) -> None:
+        self.analysis, self.out_dir, self.mark = analysis, out_dir, mark
         self.has_answers = analysis.comparison.questions.task.has_answers
         self.parts: dict[str, list[Block]] = {}
 
     def add_scores(self, heading: str) -> None:
-        blocks = self.parts[heading] = [*self.analysis.remarks, scores.score_table(self.analysis)]
+        overall = self.mark.put_on(scores.score_table(self.analysis), self.analysis.comparison.rows)
+        blocks = self.parts[heading] = [*self.analysis.remarks, overall]
+        if self.has_answers and (abstaining := scores._abstention_table(self.analysis)):
+            blocks.append(abstaining)
         if len(self.analysis.systems) > 1:
             blocks.append(score_figures.gains(self.analysis))
         blocks += [score_figures.by_dataset(self.analysis), *scores.detail_tables(self.analysis)]
@@ -65,10 +88,22 @@ class ResultsPage:
         self.ancestry = Ancestry(self.contents)
         self.found = comparisons(self.ancestry)
         self.scored = [comparison for comparison in self.found if comparison.questions.labelled]
+        self.for_course = self.contents.for_course
+        self.checked = checked_files(self.contents, self.found)
+        self.file = chosen_file(self.checked)
+        self.mark = _Mark("upload" if self.for_course else "checked", self.file.maker if self.file else None)
+        self.summary: list[Line] = []
         self.sections: list[Section] = []
         for flag, name in (("--baseline", baseline), ("--system", system)):
             if name is not None:
                 check_name(self.scored, name, flag)
+
+    @cached_property
+    def analyses(self) -> list[Analysis]:
+        return [analyse(comparison, self.found, self.baseline, self.system) for comparison in self.scored]
+
+    def add_summary(self) -> None:
+        self.summary = list(summary(self.contents, self.found, self.analyses, self.file))
 
     def add_problems(self, title: str) -> None:
         for problem in self.contents.problems:
@@ -80,10 +115,10 @@ class ResultsPage:
         """An empty section for each set of labelled questions and each decoder, for the caller to fill."""
         if not self.scored:
             log.warning("Nothing has been evaluated on labelled questions, so the results page has no scores.")
-        for comparison in self.scored:
-            analysis = analyse(comparison, self.found, self.baseline, self.system)
+        for analysis in self.analyses:
+            comparison = analysis.comparison
             log.info(f"{comparison.title}: {len(analysis.systems)} system(s), against {analysis.baseline.row.label}")
-            study = Study(analysis, self.out_dir)
+            study = Study(analysis, self.out_dir, self.mark)
             self.sections.append(Section(comparison.slug, comparison.title, study.parts))
             yield study
 
@@ -92,20 +127,22 @@ class ResultsPage:
             self.sections.append(Section("rules", title, {"": [rules]}))
 
     def add_submissions(self, title: str) -> None:
-        tables = [scores.unscored_table(comparison) for comparison in self.found if comparison not in self.scored]
-        if self.contents.checked:
-            tables.append(scores.upload_table(self.contents))
+        unscored = (comparison for comparison in self.found if comparison not in self.scored)
+        tables = [self.mark.put_on(scores.unscored_table(each, self.found), each.rows) for each in unscored]
+        if self.checked:
+            tables.append(scores.upload_table(self.contents, self.checked))
         if tables:
-            self.sections.append(Section("leaderboard", title, {"": tables}))
+            self.sections.append(Section("answers", title, {"": tables}))
 
     def add_runs(self, title: str) -> None:
+        how = "Open a run for the commands that make it again. They start from your data and an empty save folder."
         parts: dict[str, list[Block]] = {
             "Learning curves": [*curves.learning_curves(self.contents)],
-            "Lineage": ["Open a run for the commands that make it again.", lineages(self.ancestry)],
+            "Lineage": [how, lineages(self.ancestry)],
         }
         self.sections.append(Section("runs", title, parts))
 
     def write(self) -> None:
-        files = write_report(self.out_dir, f"Results in {self.contents.root.name}", self.sections)
+        files = write_report(self.out_dir, f"Results in {self.contents.root.name}", self.sections, self.summary)
         tables, figures = (sum(name.endswith(suffix) for name in files) for suffix in (".tex", ".png"))
         log.info(f"Wrote {self.out_dir / PAGE}, with {tables} table(s) and {figures} figure(s) beside it.")

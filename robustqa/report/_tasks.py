@@ -41,10 +41,12 @@ def _read_answers(folder: Path) -> Outputs:
 
 def _mark_answers(examples: Sequence[Example], rows: list[list[Any]]) -> Iterator[Marks]:
     known: dict[tuple[int, int, int], Grade] = {}  # systems mostly agree
+    has_threshold = any(result.decoding.abstains for results in rows for result in results)
+    abstaining = has_threshold or not all(example.answers for example in examples)
 
     def graded(at: int, answer: Prediction) -> Grade:
         if (key := (at, answer.start, answer.end)) not in known:
-            known[key] = grade(examples[at], answer)
+            known[key] = grade(examples[at], answer, abstaining)
         return known[key]
 
     for results in rows:

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from robustqa.report.folders import Questions
-from robustqa.report.grading import Grade
+from robustqa.report.folders import Questions, Result
+from robustqa.report.grading import _ABSTAINING_KINDS, KINDS, Grade
 from robustqa.report.systems import Comparison, Row, Trial, rows_named, wanted_by_sweep, with_baseline
 from robustqa.results.intervals import _FEWEST_IN_ALL, _FEWEST_IN_EACH, Estimates, Interval, _bootstrap, _Ratios
 
@@ -58,6 +59,17 @@ class Analysis:
         ranked = sorted(self.systems, key=lambda s: (s not in (self.baseline, self.subject), -s.f1.overall.mean))
         return [system for system in self.systems if system in ranked[:most]]
 
+    @cached_property
+    def kinds(self) -> tuple[str, ...]:
+        """The kinds of answer. Those about "no answer" appear only if some system has one."""
+        rare = [kind for kind in _ABSTAINING_KINDS if any(system.share(kind) for system in self.systems)]
+        return (*KINDS, *rare)
+
+    @property
+    def _highest(self) -> list[Scored]:
+        top = max(system.f1.overall.mean for system in self.systems)
+        return [system for system in self.systems if round(top - system.f1.overall.mean, 9) == 0]
+
     @property
     def pair(self) -> list[Scored]:
         return list(dict.fromkeys([self.baseline, self.subject]))
@@ -94,6 +106,19 @@ def analyse(comparison: Comparison, found: Sequence[Comparison], baseline: str |
     chosen = max(candidates, key=lambda system: system.f1.overall.mean)
     remarks = missing_names(comparison, baseline, reference, (subject, chosen.row))
     return Analysis(comparison, systems, systems[at], chosen, weights, remarks)
+
+
+def _f1_of(results: list[Result]) -> Interval:
+    """The mean F1 of some results on the same questions."""
+    questions = results[0].questions
+    ((*_, f1),) = questions.task.mark(questions.examples, [results])
+    return _bootstrap([f1], questions.places)[0].overall
+
+
+def _lead_of(results: list[Result], over: list[Result]) -> Interval:
+    questions = results[0].questions
+    (*_, ours), (*_, theirs) = questions.task.mark(questions.examples, [results, over])
+    return _bootstrap([ours - theirs], questions.places)[0].overall
 
 
 def missing_names(

@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 
 from robustqa.report.analysis import Analysis, Scored, reliability
 from robustqa.report.drawing import COLOURS, GREY, Picture, canvas, finish, label, legend, some_of
-from robustqa.report.grading import KINDS
 from robustqa.report.score_figures import MOST_ROWS
 
 WIDEST_GAP, LONGEST_GOLD = 6, 8  # in words; the few answers beyond share the last point
+_KIND_COLOURS = [COLOURS[4], COLOURS[1], COLOURS[2], COLOURS[3], "#bbbbbb", COLOURS[7]]
 
 
 def _colour(analysis: Analysis, system: Scored) -> str:
@@ -32,6 +32,10 @@ def _means(axes: Axes, xs: np.ndarray, ys: np.ndarray, colour: str) -> None:
     _dots(axes, places, np.array([ys[xs == place].mean() for place in places]), counts / xs.size, colour)
 
 
+def _mean_length(counts: np.ndarray) -> float:
+    return float(counts.sum() / max(1, np.count_nonzero(counts)))
+
+
 def lengths(analysis: Analysis) -> Picture:
     questions = analysis.comparison.questions
     names, datasets = questions.datasets, np.array([example.dataset for example in questions.examples])
@@ -41,8 +45,10 @@ def lengths(analysis: Analysis) -> Picture:
         for system in analysis.pair:
             predicted, gold = word_counts(system)
             colour = _colour(analysis, system)
-            _means(first, np.clip(predicted - gold, -WIDEST_GAP, WIDEST_GAP), system.f1s, colour)
-            _means(second, np.minimum(gold, LONGEST_GOLD), predicted - gold, colour)
+            both = (predicted > 0) & (gold > 0)  # "no answer" has no length
+            gap = (predicted - gold)[both]
+            _means(first, np.clip(gap, -WIDEST_GAP, WIDEST_GAP), system.f1s[both], colour)
+            _means(second, np.minimum(gold[both], LONGEST_GOLD), gap, colour)
             bars[colour] = system.row.title, predicted
         bars[COLOURS[1]] = "gold answers", word_counts(analysis.subject)[1]
 
@@ -57,7 +63,9 @@ def lengths(analysis: Analysis) -> Picture:
         width, handles = 0.8 / len(bars), []
         for at, (colour, (_, counts)) in enumerate(bars.items()):
             places = np.arange(len(names)) + (at - (len(bars) - 1) / 2) * width
-            handles.append(third.bar(places, [counts[:, datasets == n].mean() for n in names], width, color=colour))
+            handles.append(
+                third.bar(places, [_mean_length(counts[:, datasets == n]) for n in names], width, color=colour)
+            )
         crowded = len(names) > 3
         ticks = [label(name, 20) if crowded else label(name, 20).replace("_", "_\n", 1) for name in names]
         third.set_xticks(range(len(names)), ticks, fontsize=8, rotation=90 if crowded else 0)
@@ -65,6 +73,8 @@ def lengths(analysis: Analysis) -> Picture:
         third.grid(axis="x", visible=False)
         legend(figure, handles, [name for name, _ in bars.values()])
         note = "Each prediction is set against its closest gold answer. A larger dot stands for more answers."
+        if not all(counts.all() for _, counts in bars.values()):
+            note += " Empty answers are left out."
         return finish(figure, f"{analysis.comparison.slug}-lengths", "Lengths of predictions and gold answers", note)
 
 
@@ -72,16 +82,16 @@ def kinds(analysis: Analysis) -> Picture:
     systems = analysis.best(MOST_ROWS)
     with canvas(0.8 + 0.26 * max(2, len(systems))) as figure:
         axes, handles, left = figure.subplots(), [], np.zeros(len(systems))
-        for kind, colour in zip(KINDS[1:], (COLOURS[4], COLOURS[1], COLOURS[2], COLOURS[3]), strict=True):
+        for kind, colour in zip(analysis.kinds[1:], _KIND_COLOURS, strict=False):
             shares = np.array([system.share(kind) for system in systems])
             handles.append(axes.barh(range(len(systems)), shares, 0.75, left, color=colour))
             left = left + shares
             numbers = [f"{share:.0f}" if share >= 1.5 else "" for share in shares.tolist()]
-            axes.bar_label(handles[-1], numbers, label_type="center", fontsize=7)
+            axes.bar_label(handles[-1], numbers, label_type="center", fontsize=8)
         axes.set_yticks(range(len(systems)), [label(system.row.title) for system in systems])
         axes.set(ylim=(len(systems) - 0.5, -0.5), xlim=(0, max(1, 1.03 * left.max())), xlabel="percent of all answers")
         axes.grid(axis="y", visible=False)
-        legend(figure, handles, KINDS[1:])
+        legend(figure, handles, analysis.kinds[1:])
         note = "The rest are exact matches." + some_of(len(systems), len(analysis.systems))
         return finish(figure, f"{analysis.comparison.slug}-kinds", "Errors by kind", note)
 

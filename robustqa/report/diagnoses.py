@@ -1,11 +1,11 @@
 """The file beside the results page in which the student diagnoses each sampled error. No diagnosis is ever dropped."""
 
-import io
 import logging
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from robustqa.data._tables import find_header, rows_under
+from robustqa.data._tables import find_header, lines_of, rows_under
 from robustqa.data.fields import Malformed
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 FILE = "diagnoses.csv"
 COLUMNS = ["Key", "Dataset", "Question", "Answer", "Prediction", "Diagnosis"]
+_KEY = re.compile(r"error-[0-9a-f]{8}")
 
 
 def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> dict[str, str]:
@@ -28,7 +29,10 @@ def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> dict[str, str]:
         return {}
     key, diagnosis = header.index("Key"), header.index("Diagnosis")
     rows = [row + [""] * (len(header) - len(row)) for row in rows]
-    found = {row[key]: row[diagnosis] for row in rows}
+    found: dict[str, str] = {}
+    for row in rows:  # a row that was copied has a second diagnosis
+        if name := row[key].strip():
+            found[name] = f"{found.get(name, '')} {row[diagnosis].strip()}".strip()
     added = []
     for mistake in mistakes:
         if mistake.key not in found:
@@ -45,8 +49,31 @@ def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> dict[str, str]:
 
 
 def _read(path: Path) -> list[list[str]]:
-    lines = io.StringIO(read_text(path), newline="").readlines()
-    header = find_header(lines[:1], lambda cells: {"Key", "Diagnosis"} <= set(cells))
+    lines = list(lines_of(read_text(path)))
+    header = find_header(lines[:1], lambda cells: {"Key", "Diagnosis"} <= set(map(_column, cells)))
     if header is None:
         raise UserError("its first line must name the columns Key and Diagnosis.")
-    return [header.cells, *(cells for _, cells in rows_under(header, lines))]
+    names = list(map(_column, header.cells))
+    while not names[-1]:  # a spreadsheet adds these above the rest of a diagnosis that was cut at a comma
+        names = names[:-1]
+    return [names, *(_whole(cells, line, names, header.separator) for line, cells in rows_under(header, lines))]
+
+
+def _column(name: str) -> str:
+    """Ours are known in any case. The student's own stay as they were typed."""
+    return ours if (ours := name.strip().capitalize()) in COLUMNS else name
+
+
+def _whole(cells: list[str], line: int, names: list[str], separator: str) -> list[str]:
+    """A row as its writer meant it, although a text editor puts no quotes around what is typed."""
+    if any(re.search(rf"(?s)[\r\n].*{_KEY.pattern}{re.escape(separator)}", cell) for cell in cells):
+        raise Malformed(f"line {line}: a quote is not closed on its line, so it takes in the next row. Close it.")
+    if "".join(cells).strip() and len(cells) <= names.index("Diagnosis") and not any(map(_KEY.search, cells)):
+        raise Malformed(f"line {line} is not a row. If a diagnosis goes on there, put all of it in quotes.")
+    while len(cells) > len(names) and not cells[-1]:
+        cells = cells[:-1]
+    if len(cells) <= len(names):
+        return cells
+    if names[-1] != "Diagnosis":
+        raise Malformed(f"line {line} has more cells than the header. Put quotes around text that holds `{separator}`.")
+    return [*cells[: len(names) - 1], separator.join(cells[len(names) - 1 :])]

@@ -36,5 +36,5 @@ def change_table(analysis: Analysis) -> Table:
         }
         return {name: None if system is analysis.baseline else Number(count, 0) for name, count in counts.items()}
 
-    note = f"Gold entities, against {analysis.baseline.row.label}, for each row's first seed."
+    note = f"Gold entities, from {analysis.baseline.row.label} (before) to each row's first seed (after)."
     return system_table(analysis, "changes", "Entities lost and won", note, cells)

@@ -11,11 +11,14 @@ from typing import Any
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.ner.tagging import Tags
+from robustqa.report._flags import has_flag
 from robustqa.report._tasks import TASKS, Task
 from robustqa.results import uploads
 from robustqa.results._evaluation_files import EVALUATIONS, HEADER, Decoding, Prediction, System, parse_header
 from robustqa.results._manifests import Training, read_training
+from robustqa.results._rules import COURSE_DATASETS
 from robustqa.results._sweeps import SWEEP, Sweep, read_sweep_file
+from robustqa.results.languages import rules_name
 from robustqa.results.runs import CHECKPOINT, MANIFEST
 from robustqa.storage import digest
 
@@ -49,6 +52,13 @@ class Questions:
         return self.examples[0].answers is not None
 
     @property
+    def rules(self) -> str:
+        """By which the answers are scored. It is empty for SQuAD's, which are the usual ones."""
+        languages = dict.fromkeys(example.language for example in self.examples)
+        is_unusual = self.labelled and not self.tagged and any(languages)
+        return ", ".join(map(rules_name, languages)) if is_unusual else ""
+
+    @property
     def datasets(self) -> list[str]:
         return list(dict.fromkeys(example.dataset for example in self.examples))
 
@@ -69,6 +79,7 @@ class Result:
     hardware: str
     collapsed: bool
     tags: list[tuple[Tags, Tags]]  # for a tagger, in place of predictions: each sentence's gold tags and its own
+    in_training: bool = False  # whether it is the validation that picked the checkpoint
 
     @property
     def holder(self) -> Path:
@@ -80,6 +91,20 @@ class Result:
         """Whether an adaptation or an ensemble made it on the way to its own result."""
         return self.holder.name == "source" or self.holder.parent.name == "members"
 
+    @property
+    def borrowed(self) -> bool:
+        """Whether its command is another system's. An ensemble saves a member's answers in the member's own folder."""
+        is_ensemble = has_flag(self.command, "--runs") and not has_flag(self.command, "--soup")
+        return self.helper or (is_ensemble and self.system.kind == "model")
+
+    @property
+    def weighed_on_dev(self) -> bool:
+        """Weights for each dataset do not count, because their dev score is cross-validated."""
+        return "weights" in self.system.settings and not has_flag(self.command, "--weights")
+
+    def same_system(self, other: "Result") -> bool:
+        return (self.digest, self.decoding) == (other.digest, other.decoding)
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -89,6 +114,11 @@ class Contents:
     sweeps: list[Sweep] = field(default_factory=list)
     checked: list[tuple[Path, uploads.Upload]] = field(default_factory=list)  # each with its ledger's folder
     problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def for_course(self) -> bool:
+        """Whether any questions are the course's, or those of the built-in sample, which rehearses it."""
+        return any(COURSE_DATASETS.intersection(result.questions.datasets) for result in self.results)
 
     def place(self, path: Path, within: Path | None = None) -> str:
         """A short name for the path. A sweep's folder names runs that lie outside it."""
@@ -196,6 +226,7 @@ def _add_result(contents: Contents, folder: Path, sets: dict[str, Questions]) ->
         str(notes.get("hardware", "")),
         bool(notes.get("collapses")),
         [tags[example.key] for example in questions.examples] if tags else [],
+        bool(notes.get("in_training")),
     )
     sets[key] = questions
     contents.results.append(result)

@@ -14,6 +14,7 @@ KINDS = RIGHT, TOO_LONG, TOO_SHORT, OVERLAPPING, ELSEWHERE = (
     "overlapping",
     "elsewhere",
 )
+_ABSTAINING_KINDS = _ABSTAINED, _UNANSWERABLE = "wrongly abstained", "should abstain"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,16 +24,19 @@ class Grade:
     gold: Answer | None  # the one closest to the prediction; None if the question is unanswerable
 
 
-def grade(example: Example, prediction: Prediction) -> Grade:
+def grade(example: Example, prediction: Prediction, abstaining: bool = False) -> Grade:
+    """Where `abstaining` is part of the task, an empty answer means "no answer", and has kinds of error of its own."""
     f1, right = (100 * mark for mark in metrics.marks(example, prediction.text))
     if not example.answers:
-        return Grade(f1, RIGHT if right else ELSEWHERE, None)
+        return Grade(f1, RIGHT if right else _UNANSWERABLE if abstaining else ELSEWHERE, None)
     golds = [_nearest_copy(example.context, gold, prediction) for gold in example.answers]
     gold = max(
         golds, key=lambda gold: (metrics.f1(prediction.text, [gold.text], example.language), _touches(gold, prediction))
     )
     if right:
         return Grade(f1, RIGHT, gold)
+    if abstaining and not prediction.text:
+        return Grade(f1, _ABSTAINED, gold)
 
     ours, theirs, touches = prediction.text.strip().casefold(), gold.text.strip().casefold(), _touches(gold, prediction)
     related = touches or f1 > 0  # otherwise "art" would be a short form of "Sparta"

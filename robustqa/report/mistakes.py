@@ -8,7 +8,7 @@ from typing import Any
 
 from robustqa.data.records import Example
 from robustqa.report.analysis import Analysis
-from robustqa.report.grading import KINDS, RIGHT, Grade
+from robustqa.report.grading import RIGHT, Grade
 from robustqa.report.tables import Excerpt, Piece, Table, Value
 from robustqa.results.decode import Prediction
 from robustqa.storage import digest
@@ -34,6 +34,10 @@ class Mistake:
 
 def gold_text(grade: Grade) -> str:
     return grade.gold.text if grade.gold else "(unanswerable)"
+
+
+def _said(prediction: Prediction) -> str:
+    return prediction.text or "(no answer)"
 
 
 def sample(analysis: Analysis, count: int, seed: int) -> list[Mistake]:
@@ -81,7 +85,7 @@ def _surroundings(context: str, spans: Iterable[range]) -> list[tuple[int, int]]
 def sample_table(analysis: Analysis, drawn: Iterable[Mistake], diagnoses: Mapping[str, str]) -> Table:
     subject, comparison = analysis.subject, analysis.comparison
     rows: list[list[Value]] = [
-        [excerpt(m), m.example.question, m.gold, m.prediction.text, m.grade.kind, diagnoses.get(m.key, "")]
+        [excerpt(m), m.example.question, m.gold, _said(m.prediction), m.grade.kind, diagnoses.get(m.key, "")]
         for m in drawn
     ]
     return Table(
@@ -108,13 +112,14 @@ def change_table(analysis: Analysis) -> Table:
         for at in changed.nonzero()[0]:
             example, answers = analysis.comparison.questions.examples[at], (old.result, new.result)
             gold = gold_text((before if before.right[0, at] else after).grades[0][at])
-            rows.append([change, example.dataset, example.question, gold, *(a.predictions[at].text for a in answers)])
+            rows.append([change, example.dataset, example.question, gold, *(_said(a.predictions[at]) for a in answers)])
     return Table(
         f"{analysis.comparison.slug}-changes",
         f"From {before.name_of(old)} to {after.name_of(new)}: {' and '.join(counts)}",
         ["Change", "Dataset", "Question", "Answer", "Before", "After"],
         rows,
-        f"{analysis.comparison.title}. Right means an exact match.",
+        f"{analysis.comparison.title}. Before is {before.name_of(old)}, and After is {after.name_of(new)}. "
+        "Right means an exact match.",
         (2.2, 3.6, 5, 3, 3, 3),
     )
 
@@ -132,7 +137,7 @@ def browser_data(analysis: Analysis) -> dict[str, Any]:
             picks = []
             for known, answer, grade in zip(distinct, trial.result.predictions, grades, strict=True):
                 gold = (grade.gold.start, grade.gold.end) if grade.gold and grade.gold.start is not None else (0, 0)
-                entry = (answer.start, answer.end, round(grade.f1), KINDS.index(grade.kind), *gold)
+                entry = (answer.start, answer.end, round(grade.f1), analysis.kinds.index(grade.kind), *gold)
                 picks.append(known.setdefault(entry, len(known)))
             confidence = [round(100 * answer.probability) for answer in trial.result.predictions]
             runs.append({"name": system.name_of(trial), "picks": picks, "confidence": confidence})
@@ -148,4 +153,5 @@ def browser_data(analysis: Analysis) -> dict[str, Any]:
         for example, known in zip(examples, distinct, strict=True)
     ]
     chosen = {"subject": first[analysis.subject], "baseline": first[analysis.baseline]}
-    return {"kinds": KINDS, "margin": MARGIN, "passages": list(passages), "questions": questions, "runs": runs} | chosen
+    data = {"passages": list(passages), "questions": questions, "runs": runs}
+    return {"kinds": analysis.kinds, "margin": MARGIN, **data, **chosen}

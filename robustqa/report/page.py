@@ -38,9 +38,11 @@ class Section:
     parts: Mapping[str, Sequence[Block]]  # by heading; the empty heading is not shown
 
 
-def write_report(folder: Path, title: str, sections: Sequence[Section]) -> dict[str, bytes]:
+def write_report(
+    folder: Path, title: str, sections: Sequence[Section], summary: Sequence[tuple[str, str]] = ()
+) -> dict[str, bytes]:
     """Write every file, and delete those of the last page that this one lacks. Gives the files by name."""
-    files = dict(_exports(sections)) | {PAGE: _page(title, sections).encode("utf-8", "replace")}
+    files = dict(_exports(sections)) | {PAGE: _page(title, sections, summary).encode("utf-8", "replace")}
     earlier: set[str] = set()
     with suppress(UserError, OSError, KeyError, TypeError):
         earlier = set(read_versioned(folder / LISTING, LISTING_VERSION)["files"])
@@ -64,7 +66,7 @@ def _exports(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
             yield f"figures/{block.name}.pdf", block.pdf
 
 
-def _page(title: str, sections: Sequence[Section]) -> str:
+def _page(title: str, sections: Sequence[Section], summary: Sequence[tuple[str, str]]) -> str:
     assets = resources.files(__package__)
     template, css, script = ((assets / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -73,5 +75,11 @@ def _page(title: str, sections: Sequence[Section]) -> str:
     for kind in (Table, Picture, Browser, Number):
         environment.tests[kind.__name__] = lambda value, kind=kind: isinstance(value, kind)
     return environment.from_string(template).render(
-        title=title, sections=sections, css=css, script=script, noise=NOISE, version=robustqa.__version__
+        title=title,
+        summary=summary,
+        sections=sections,
+        css=css,
+        script=script,
+        noise=NOISE,
+        version=robustqa.__version__,
     )

@@ -14,7 +14,7 @@ from robustqa.report.systems import FAMILY, grouped, slug
 
 MOST_ROWS = 25
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
-_BAR_NUMBER: dict[str, Any] = {"ha": "center", "size": 7, "bbox": {"fc": "white", "lw": 0, "pad": 0.8, "alpha": 0.85}}
+_BAR_NUMBER: dict[str, Any] = {"ha": "center", "size": 8, "bbox": {"fc": "white", "lw": 0, "pad": 0.8, "alpha": 0.85}}
 _AXIS_NAMES = {"reinit_layers": "re-initialised blocks", "num_epochs": "epochs", "lr": "learning rate"}
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from robustqa.errors import UserError
+from robustqa.report._splits import TEST, Split, split_of
 from robustqa.report.folders import Questions, Result, Sweep, Training, _member_name, last_part
 from robustqa.report.lineage import Ancestry
 from robustqa.results.decode import Decoding
@@ -64,8 +65,12 @@ class Comparison:
     slug: str  # starts the names of its files
     sweep: Sweep | None
     questions: Questions
-    decoding: Decoding
+    decoding: Decoding  # with the limit on an answer's length only if every row has the same
     rows: list[Row]
+    split: Split = field(default_factory=Split)
+
+    def is_like(self, other: "Comparison") -> bool:
+        return (self.questions, self.decoding.decoder) == (other.questions, other.decoding.decoder)
 
     @property
     def title(self) -> str:
@@ -75,7 +80,11 @@ class Comparison:
             title += f"; {self.decoding.decoder} decoder"
         if limit != Decoding().max_answer_length:
             title += f", at most {limit} tokens"
-        return f"{self.sweep.title}: {title}" if self.sweep else title
+        if questions.rules:
+            title += f"; scored by {questions.rules}"
+        if self.sweep:
+            return f"{self.sweep.title}, on {self.split}: {title}"
+        return f"{str(self.split)[0].upper()}{str(self.split)[1:]}: {title}"
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -108,17 +117,20 @@ def comparisons(ancestry: Ancestry) -> list[Comparison]:
         cells = in_cells[sweep] if sweep else []
         loose = [_trial(ancestry, result, sweep) for result in others.get(sweep, ())]
         trials = cells + _labelled(_distinct(loose, cells), {trial.label for trial in cells})
-        tables = grouped(trials, lambda trial: (trial.result.questions, trial.result.decoding))
-        for (questions, decoding), members in sorted(tables.items(), key=lambda item: -len(item[1])):
+        tables = grouped(trials, lambda trial: (trial.result.questions, trial.result.decoding.decoder))
+        for (questions, decoder), members in sorted(tables.items(), key=lambda item: -len(item[1])):
+            limits = {trial.result.decoding.max_answer_length for trial in members}
+            decoding = Decoding(decoder, *limits) if len(limits) == 1 else Decoding(decoder)
+            split = split_of(questions, contents.results)
             by_label = grouped(members, lambda trial: trial.label)
             rows = [Row(label, seeds, seeds[0].axes) for label, seeds in by_label.items()]
-            parts = [sweep.folder.name if sweep else "dev" if questions.labelled else "test"]
+            parts = [sweep.folder.name if sweep else "test" if split.name == TEST else "dev"]
             parts += [questions.key[:6], decoding.decoder]
             if decoding.max_answer_length != Decoding().max_answer_length:
                 parts.append(str(decoding.max_answer_length))
             name = "-".join(filter(None, map(slug, parts)))
             name = f"{name}-{len(found)}" if name in found else name
-            found[name] = Comparison(name, sweep, questions, decoding, rows)
+            found[name] = Comparison(name, sweep, questions, decoding, rows, split)
     return list(found.values())
 
 
@@ -131,7 +143,18 @@ def _trial(ancestry: Ancestry, result: Result, sweep: Sweep | None) -> Trial:
     settings = {} if system.kind == "vote" else dict(system.settings)  # a vote's settings are only its decoder
     seed = settings.pop("seed", run.seed if run else None)
     made_of = {"run": run.recipe} if run else {"sources": digest([source["digest"] for source in system.sources])}
-    return Trial(result, run, name, seed, {"kind": system.kind, "system": settings, **made_of})
+    decoding = {"max_answer_length": result.decoding.max_answer_length, "abstains": _abstention(ancestry, result)}
+    return Trial(result, run, name, seed, {"kind": system.kind, "system": settings, "decoding": decoding, **made_of})
+
+
+def _abstention(ancestry: Ancestry, result: Result) -> str:
+    """Each seed fits its own threshold, so the value sets a row apart only if one system was tried at several."""
+    if result.decoding.null_threshold is None:
+        return "never"
+    system = result.system
+    same = (r for r in ancestry.contents.results if (r.system.kind, r.system.sources) == (system.kind, system.sources))
+    thresholds = {other.decoding.null_threshold for other in same} - {None}
+    return f"above {result.decoding.null_threshold:g}" if len(thresholds) > 1 else "sometimes"
 
 
 def _cell_trials(ancestry: Ancestry, sweep: Sweep) -> list[Trial]:
@@ -143,7 +166,7 @@ def _cell_trials(ancestry: Ancestry, sweep: Sweep) -> list[Trial]:
             named = [result for result in results if result.folder.name == cell.evaluation.name]
             same = {(result.digest, result.decoding) for result in named}
             results = named + [r for r in results if (r.digest, r.decoding) in same and not r.questions.labelled]
-        for result in {(result.questions, result.decoding): result for result in results}.values():  # the newest
+        for result in {(r.questions, r.decoding.decoder): r for r in results}.values():  # the newest
             trial = replace(_trial(ancestry, result, sweep), label=cell.label, axes=cell.axes, seed=cell.seed)
             trials.setdefault((cell.label, *_identity(result)), trial)
     return [_on_siblings_axes(trial, list(trials.values())) for trial in trials.values()]
@@ -167,7 +190,7 @@ def _manifest_axes(trial: Trial) -> tuple[dict[str, Any], str]:
         return {}, ""
     rest = dict(trial.run.recipe["settings"])
     axes = {name: rest.pop(name) for name in MANIFEST_AXES if name in rest}
-    return axes, digest(trial.run.recipe | {"settings": rest}, trial.recipe["system"])
+    return axes, digest(trial.run.recipe | {"settings": rest}, trial.recipe["system"], trial.recipe["decoding"])
 
 
 def _identity(result: Result) -> tuple[Hashable, ...]:
@@ -262,7 +285,7 @@ def check_name(found: Sequence[Comparison], name: str, flag: str) -> None:
 def with_baseline(comparison: Comparison, found: Sequence[Comparison], name: str | None) -> tuple[Comparison, Row]:
     """The comparison and its baseline. A named one joins it from elsewhere, if it answered the same questions."""
     if name and not rows_named(comparison.rows, name):
-        alike = [c for c in found if (c.questions, c.decoding) == (comparison.questions, comparison.decoding)]
+        alike = filter(comparison.is_like, found)
         if guest := next((row for other in alike for row in rows_named(other.rows, name)), None):
             guest = replace(guest, axes={})  # they belong to another grid
             return replace(comparison, rows=[guest, *comparison.rows]), guest

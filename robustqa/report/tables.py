@@ -4,8 +4,8 @@ import csv
 import html
 import io
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tabulate import tabulate
 
@@ -56,6 +56,7 @@ class Table:
     note: str = ""
     widths: Sequence[float] = ()  # for a table of prose: each column's share of the page
     emphasis: int | None = None  # the baseline's row
+    tags: Mapping[int, Sequence[str]] = field(default_factory=dict)  # words that the page puts after some rows' names
 
     def numeric(self, column: int) -> bool:
         return any(isinstance(row[column], Number) for row in self.rows)
