@@ -169,3 +169,23 @@ def test_the_time_left_counts_only_the_sampled_questions(project):
         return int(re.search(r"Estimate: about (\d+) minutes", project("5", "--num-epochs 2000 --dry-run")[1])[1])
 
     assert minutes("train-questions = 12") == pytest.approx(minutes("") / 4, abs=1)
+
+
+def test_every_step_reads_a_users_own_columns_and_documents(project):
+    for split, skip in (("train", 0), ("val", 10), ("test", 20)):
+        items, folder = tiny.examples(4, skip=skip), Path("own", f"oodomain_{split}")
+        folder.mkdir(parents=True)
+        rows = [f"{item.question},{item.id}.txt,{item.answers[0].text}" for item in items]
+        (folder / "notes.csv").write_text("\n".join(["asked,document,said", *rows]))
+        Path("texts").mkdir(exist_ok=True)
+        for item in items:
+            Path("texts", f"{item.id}.txt").write_text(item.context)
+    Path("mine.toml").write_text(PROFILE + '[augment.corpus]\nscript = "aug_context"\nnum-aug = 0')
+    project("1", "--data-dir own --datasets notes --fields question=asked,answer=said --documents texts --max-steps 1")
+    _, output = project("2358")
+    assert (
+        "Scores on the test set" in output and "left" in output and "lives in" in Path("S/data/corpus.txt").read_text()
+    )
+    assert project("5")[0] == []
+    Path("texts/towns10.txt").write_text(f"The gate is red. {tiny.examples(1, skip=10)[0].context}")
+    assert project("3")[0] == ["train.py"]
