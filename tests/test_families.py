@@ -5,6 +5,7 @@ Each kind of fault is tried on a family that shows it. ROBUSTQA_ALL_FAMILIES=1 r
 
 import json
 import os
+import re
 from dataclasses import replace
 
 import families
@@ -147,11 +148,11 @@ def test_the_other_methods_and_half_precision(script, data, model_of, family, tm
     assert "[" in script("ask.py", "Who?", "--model", tmp_path / "run-01", "--context", "Mira", *half).stdout
 
 
-@over("deberta", "mobilebert")
+@over("deberta", "mobilebert", "squeezebert")
 def test_adaptation_finds_the_norms_in_every_block(model_of, family):
     subject = AdaptedModel(rq.load_model(rq.find_model(model_of(family))).model)
     weights = dict(subject.model.named_parameters())
-    norms = {name for name in weights if "norm" in name.split(".", 1)[1].lower()}
+    norms = {name for name in weights if re.search(r"norm|\.ln\.", name.lower())}
     assert len(norms) > 4 and {name for name in weights if weights[name].requires_grad} == norms
 
 
@@ -213,7 +214,7 @@ def test_editing_blocks(script, refused, data, model_of, family, tmp_path):
 def test_only_encoders_are_taken(refused, data, model_of, family, corpus, tagging, tmp_path):
     model, out = model_of(family), ["--save-dir", tmp_path / "out"]
     assert NOT_ENCODERS[family] in refused("train.py", *training(data, model, tmp_path / "out"))
-    assert NOT_ENCODERS[family] in refused("train.py", *tagging, "--model", model, *out)
+    assert NOT_ENCODERS[family] in refused("train.py", *tagging, "--model", model_of(family, "mlm"), *out)
     assert NOT_ENCODERS[family] in refused("adapt.py", "--model", model, *questions(data), *out)
     assert NOT_ENCODERS[family] in refused("ask.py", "Who?", "--model", model, "--context", "Mira")
     assert "docs/models.md" in refused("tapt.py", *corpus, "--model", model)

@@ -70,7 +70,8 @@ class AdaptedModel(nn.Module):
 
 def _is_norm(module: nn.Module) -> bool:
     """By type: only one of DistilBERT's 13 is named LayerNorm. DeBERTa and MobileBERT have types of their own."""
-    return isinstance(module, nn.LayerNorm) or type(module).__name__.endswith(("LayerNorm", "RMSNorm", "NoNorm"))
+    is_single = not list(module.children())  # SqueezeBERT's ConvDropoutLayerNorm is three layers
+    return isinstance(module, nn.LayerNorm) or (is_single and type(module).__name__.endswith("Norm"))
 
 
 def _check_adaptable(model: PreTrainedModel, parameters: str) -> None:
