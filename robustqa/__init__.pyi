@@ -19,6 +19,7 @@ from .data.records import Example as Example
 from .data.splitting import split_file as split_file
 from .data.text import read_text as read_text
 from .errors import UserError as UserError
+from .export._folder import export_model as export_model
 from .inference.combine import average_logits as average_logits
 from .inference.combine import rank_weights as rank_weights
 from .inference.combine import shares_of as shares_of
@@ -51,6 +52,7 @@ from .results.leaderboard import check_submission as check_submission
 from .results.metrics import log_scores as log_scores
 from .results.metrics import score as score
 from .results.uploads import trace_upload as trace_upload
+from .status._status import Status as Status
 from .training.leakage import screen_questions as screen_questions
 from .training.learner import Learner as Learner
 from .training.qa import span_cross_entropy as span_cross_entropy

@@ -19,7 +19,7 @@ PAGE = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
 # Ours are listed by name, so that a student's own files may import whatever they like.
 SCRIPTS = [
     *("adapt", "args", "ask", "aug", "aug_context", "ensemble", "ensemble_weighted", "prepare", "report", "run"),
-    *("shift", "submit", "sweep", "tapt", "train", "examples/adversarial", "examples/typos"),
+    *("shift", "export", "status", "submit", "sweep", "tapt", "train", "examples/adversarial", "examples/typos"),
 ]
 
 

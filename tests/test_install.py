@@ -11,7 +11,7 @@ from robustqa import cli
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = {"adapt", "args", "ask", "aug", "aug_context", "ensemble", "ensemble_weighted", "prepare", "report", "run"}
-SCRIPTS |= {"shift", "submit", "sweep", "tapt", "train", "util"}
+SCRIPTS |= {"shift", "export", "status", "submit", "sweep", "tapt", "train", "util"}
 STEPS = {"01_prepare", "02_augment", "03_baseline", "04_tapt", "05_finetune", "06_ensemble", "07_adapt", "08_submit"}
 STEPS |= {"09_report"}
 

@@ -231,6 +231,18 @@ def test_a_file_in_no_encoding_of_ours_is_never_read_in_silence(saved, caplog, c
     assert "is not UTF-8" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        "utf-8-sig",
+        pytest.param("utf-8", marks=pytest.mark.xfail(reason="charset-normalizer prefers Windows-1252 here")),
+    ],
+)
+def test_a_small_utf8_file_of_symbols(saved, encoding):
+    text = "question,context\nWho?,We saw the £5 and €3 today.\n"
+    assert read_text(saved(text.encode(encoding))) == text
+
+
 def test_standard_input_is_read_like_a_file(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(table().encode("utf-16")))))
     assert read_text(Path("-")) == table()

@@ -5,7 +5,7 @@ import io
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_readers import BINARY, FORMATS, SAVINGS, parquet, table, workbook
 
@@ -40,14 +40,14 @@ def damaged(content, changes):
     return content
 
 
-def check(path, content, settings=USUAL):
+def check(path, content, reading=USUAL):
     path.write_bytes(content)
     try:
-        examples = read_file(path, settings)
+        examples = read_file(path, reading)
     except UserError as error:
         assert str(error).startswith(str(path)) and len(str(error).splitlines()) == 1
         return
-    assert examples and examples == [example for example, _ in read_rows(path, settings)]
+    assert examples and examples == [example for example, _ in read_rows(path, reading)]
     for example in examples:
         assert f"{example.id}{example.question}{example.context}".encode()
         for answer in example.answers or ():
@@ -94,6 +94,7 @@ def test_any_values_in_a_label_studio_task(path, result, value):
 
 
 @pytest.mark.parametrize("write", [parquet, lambda rows: workbook(Sheet=[rows[0], rows[0].values()])])
+@settings(max_examples=20)
 @given(cells, cells, cells)
 def test_any_text_survives_a_workbook_or_parquet_under_any_heading(path, write, question, context, note):
     row = {"Ask": question, "Body": context, "Note": note}

@@ -69,6 +69,12 @@ def test_an_endless_passage_is_refused_before_it_is_in_memory(tmp_path, monkeypa
     refused_quickly(tmp_path / "d", "over 1,000,000 characters, the limit")
 
 
+def test_a_gzip_file_that_declares_too_much_is_not_read_to_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**21)
+    (tmp_path / "d").write_bytes(gzip.compress(b"\n" * 2**22))
+    refused_quickly(tmp_path / "d", "the limit, or is cut off")
+
+
 def test_a_huge_file_of_zeros_is_no_archive(refusal, tmp_path):
     with (tmp_path / "d").open("wb") as file:
         file.truncate(3 * 2**30)

@@ -19,9 +19,9 @@ from robustqa.errors import UserError, first_line
 log = logging.getLogger(__name__)
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
-_CHUNK = 2**20
+_CHUNK = 2**16
 _STRETCH = 64 * 2**20  # bytes in one passage or line: far past the limit, in any encoding and with any escapes
-_LONE_QUOTE = re.compile(rb'[^\\"]"[^"]')  # not one that JSON or CSV has escaped
+_LONE_QUOTE = re.compile(rb'"(?<=[^\\"]")[^"]')  # not one that JSON or CSV has escaped
 _NOT_TEXT = {
     rb"PK\x03\x04": "is a zip archive or an office file. Unpack an archive with prepare.py; save a table as CSV",
     rb"(?s).{257}ustar[\0 ][0 ][0\0]": "is a tar archive. Unpack it with prepare.py",
@@ -86,14 +86,31 @@ def _read_bytes(path: Path) -> bytes:
         file: IO[bytes] = opened if opened.seekable() else io.BytesIO(b"".join(_checked_chunks(path, opened)))
         zipped = file.read(2) == b"\x1f\x8b"
         file.seek(0)
-        if zipped:
-            file = cast(IO[bytes], gzip.GzipFile(fileobj=file))
-        try:
-            size = sum(map(len, _checked_chunks(path, file)))
-            file.seek(0)
-            return file.read(size)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise UserError(f"{path} is a cut-off or damaged gzip file ({first_line(error)}). Get it again.") from None
+        return _decompressed(path, file) if zipped else _whole(file, sum(map(len, _checked_chunks(path, file))))
+
+
+def _whole(file: IO[bytes], size: int) -> bytes:
+    file.seek(0)
+    return file.read(size)
+
+
+def _decompressed(path: Path, zipped: IO[bytes]) -> bytes:
+    # A gzip file ends with its size. A cut-off one ends with anything, so that is believed only of a large one.
+    zipped.seek(max(zipped.seek(0, io.SEEK_END) - 4, 0))
+    declared, size = int.from_bytes(zipped.read(), "little"), 0
+    zipped.seek(0)
+    file = cast(IO[bytes], gzip.GzipFile(fileobj=zipped))
+    try:
+        for chunk in _checked_chunks(path, file):
+            size += len(chunk)
+            if declared > limits.MAX_FILE_BYTES and size > limits.MAX_FILE_BYTES // 8:
+                raise UserError(
+                    f"{path} holds more than {limits.gib(limits.MAX_FILE_BYTES)}, the limit, or is cut off. "
+                    "Cut it into parts, or get it again."
+                )
+        return _whole(file, size)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise UserError(f"{path} is a cut-off or damaged gzip file ({first_line(error)}). Get it again.") from None
 
 
 def _checked_chunks(path: Path, file: IO[bytes], markup: bool = False) -> Iterator[bytes]:
@@ -104,7 +121,8 @@ def _checked_chunks(path: Path, file: IO[bytes], markup: bool = False) -> Iterat
         if markup:
             has_end = b"<" in chunk
         else:
-            has_end = (not quoted and (b"\n" in chunk or b"\r" in chunk)) or bool(_LONE_QUOTE.search(chunk))
+            in_cell = quoted or chunk.startswith(b'"')  # the second may be half of a doubled quote
+            has_end = (not in_cell and (b"\n" in chunk or b"\r" in chunk)) or bool(_LONE_QUOTE.search(chunk))
             quoted ^= chunk.count(b'"') % 2 == 1
         size, stretch = size + len(chunk), 0 if has_end else stretch + len(chunk)
         _check_size(path, size)
