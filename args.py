@@ -193,6 +193,14 @@ def _decoder(add: Callable[..., object]) -> None:
     add("--decoder", choices=["exact", "starter"], default="exact", help="starter has the course's rules and defects")
 
 
+def _choose_on(add: Callable[..., object], what: str) -> None:
+    add(
+        "--choose-on",
+        choices=["all", "new-wordings"],
+        help=f"the dev questions that pick {what}; new-wordings omits those that the audit warns of (default: all)",
+    )
+
+
 def _answers(parser: Parser) -> None:
     group = parser.add_argument_group("answers (a run remembers its own settings)")
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
@@ -273,6 +281,12 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--val-datasets", type=names, help="files in it (default: --train-datasets)")
     add("--train-questions", type=positive, help="train on a sample of this many, drawn evenly from the datasets")
     add("--val-questions", type=positive, help="validate on a sample of this many, the same whatever the seed")
+    _choose_on(add, "the checkpoint")
+    add(
+        "--folds",
+        type=_number(int, "a whole number above 1", lambda value: value > 1),
+        help="cross-validate on the training questions, with no dev set; the run is the mean of the folds' models",
+    )
     add("--one-variant", action="store_true", help="draw one variant of each augmented question per epoch")
     add("--domain-rates", type=_rates, metavar="NAME=RATE,...", help="passes over a dataset in an epoch (default: 1)")
     add("--visualize-predictions", action="store_true", help="show sample predictions in TensorBoard")
@@ -306,12 +320,18 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
         parser.error("nothing to do: add --do-train or --do-eval")
     for_questions = [
         *("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions"),
-        *("fields", "documents", "empty_is_unanswerable"),
+        *("fields", "documents", "empty_is_unanswerable", "choose_on", "folds"),
     ]
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")
     if flags.task == "ner" and flags.architecture:
         parser.error("--architecture is for questions, not --task ner")
+    if flags.folds and (flags.patience or flags.choose_on or flags.xtune_teacher):
+        parser.error(
+            "--folds lets no held-out question shape a model: leave out --patience, --choose-on, --xtune-teacher"
+        )
+    if flags.folds and (not flags.do_train or os.environ.get("WORLD_SIZE", "1") != "1"):
+        parser.error("--folds needs --do-train, and runs in one process")
     if flags.architecture and not flags.do_train:
         parser.error("--architecture needs --do-train: a trained run brings its own")
     if (flags.answers or flags.normalise) and flags.xtune:
@@ -362,6 +382,7 @@ def ensemble_weighted(description: str | None, argv: Sequence[str] | None = None
     add(
         "--per-dataset", action="store_true", help="choose the members for each dataset, and cross-validate that on dev"
     )
+    _choose_on(add, "the weights")
     add = parser.group("weight averaging")
     add("--soup", action="store_true", help="average the models' weights, equally by default; SAVE_DIR becomes a run")
     add("--with-parent", action="store_true", help="add the model that the first run was trained from, as the last")
@@ -500,6 +521,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
     _device(add)
     _precision(add)
     _decoder(add)
+    _choose_on(add, "epochs, models and weights")
     add("--max-answer-length", type=positive, help="in tokens (default: 30, or more if a run's training answers are)")
     add("--abstain", action="store_true", help="give an empty answer where the passage seems to have none")
     add(

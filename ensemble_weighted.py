@@ -33,7 +33,7 @@ def by_logits(flags: Namespace, examples: list[rq.Example]) -> None:
     if not weights:
         dev = dev_questions(flags, examples)
         members = rq.load_members(flags.runs, dev, evaluator, flags.save_dir)
-        weights = rq.rank_weights([member.f1 for member in members])
+        weights = rq.rank_weights([member.f1_on(flags.choose_on) for member in members])
     shares = rq.shares_of(weights, len(flags.runs))
     if dev is not examples:
         if dev:  # members that do not fit together are refused here, before they answer the test set
@@ -48,7 +48,7 @@ def by_logits(flags: Namespace, examples: list[rq.Example]) -> None:
 
 def per_dataset(flags: Namespace, examples: list[rq.Example]) -> None:
     evaluator, dev = util.evaluator(flags), dev_questions(flags, examples)
-    selection = rq.choose_per_dataset(rq.load_members(flags.runs, dev, evaluator, flags.save_dir))
+    selection = rq.choose_per_dataset(rq.load_members(flags.runs, dev, evaluator, flags.save_dir), flags.choose_on)
     remarks = []
     for dataset, shares in selection.weights.items():
         team = [f"{share:.2f} {name}" for name, share in zip(flags.runs, shares, strict=True) if share]

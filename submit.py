@@ -20,7 +20,7 @@ def main() -> None:
     for note in submission.notes:
         util.log.warning(note)
 
-    scores = rq.score(examples, submission.answers)
+    scores = rq.score(rq.mark_familiar(examples, flags.eval_dir, reading), submission.answers)
     rq.trace_upload(flags.csv, submission.answers, scores, flags.save_dir, flags.note, ledger=not flags.no_ledger)
     if scores is None:
         util.log.info("These questions have no labels, so the file cannot be scored here.")

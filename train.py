@@ -14,6 +14,7 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,23 +23,30 @@ import robustqa as rq
 import util
 
 # A run resumes only if these flags are unchanged. Add here any flag of your own that changes the weights.
-METHOD_FLAGS = ("reinit_layers", "freeze_layers", "layer_decay", "one_variant", "domain_rates", "answers", "normalise")
+METHOD_FLAGS = (
+    *("reinit_layers", "freeze_layers", "layer_decay", "one_variant", "domain_rates", "answers", "normalise"),
+    *("choose_on", "folds"),
+)
 
 
-def recipe_for_questions(flags: Namespace, model: str, evaluator: rq.Evaluator) -> rq.Recipe:
-    parent = rq.find_model(model)
-
-    # Which questions to train on, and which pick the checkpoint.
+def read_questions(flags: Namespace) -> tuple[list[rq.Example], list[rq.Example], list[str]]:
+    """The questions to train on, those that pick the checkpoint, and warnings of any overlap."""
     reading = args.settings(flags, rq.ReadSettings)
     examples = rq.read_datasets(flags.train_dir, flags.train_datasets, settings=reading)
-    dev_names = flags.val_datasets or flags.train_datasets
-    dev = rq.read_datasets(flags.val_dir, dev_names, unique_ids=True, settings=reading)
-    dev = rq.sample_questions(dev, flags.val_questions, seed=0)
+    dev, val_dir = [], flags.train_dir if flags.folds else flags.val_dir
+    if not flags.folds:
+        dev = rq.read_datasets(val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True, settings=reading)
+        dev = rq.sample_questions(rq.mark_familiar(dev, val_dir, reading), flags.val_questions, seed=0)
     held_out = [*flags.eval_datasets, *flags.train_datasets]
-    examples, warnings = rq.screen_questions(
-        examples, flags.train_dir, dev, flags.val_dir, flags.eval_dir, held_out, reading
-    )
-    examples = rq.sample_questions(examples, flags.train_questions, flags.seed)
+    examples, warnings = rq.screen_questions(examples, flags.train_dir, dev, val_dir, flags.eval_dir, held_out, reading)
+    return rq.sample_questions(examples, flags.train_questions, flags.seed), dev, warnings
+
+
+def recipe_for_questions(
+    flags: Namespace, model: str, evaluator: rq.Evaluator, fold: rq.Fold | None = None
+) -> rq.Recipe:
+    parent = rq.find_model(model)
+    examples, dev, warnings = (*fold, []) if fold else read_questions(flags)
 
     # The model keeps its QA head, or else gets a fresh one.
     loaded = rq.load_model(parent, head="qa", seed=flags.seed)
@@ -58,18 +66,26 @@ def recipe_for_questions(flags: Namespace, model: str, evaluator: rq.Evaluator) 
         xtune=args.settings(flags, rq.XTuneSettings) if flags.xtune else None,
         num_visuals=flags.num_visuals if flags.visualize_predictions else 0,
         seed=flags.seed,
+        choose_on=flags.choose_on,
     )
     return replace(recipe, warnings=warnings)
 
 
-def train(flags: Namespace, evaluator: rq.Evaluator, to_answer: Sequence[Any]) -> None:
-    make_recipe = evaluator.kind.recipe or recipe_for_questions  # any other --task brings a recipe of its own
-    recipe = make_recipe(flags, flags.model or args.BASE_MODEL, evaluator)
+def make_recipe(flags: Namespace, evaluator: rq.Evaluator, fold: rq.Fold | None = None) -> rq.Recipe:
+    model = flags.model or args.BASE_MODEL
+    if evaluator.kind.recipe:  # any other --task brings a recipe of its own
+        recipe = evaluator.kind.recipe(flags, model, evaluator)
+    else:
+        recipe = recipe_for_questions(flags, model, evaluator, fold)
     recipe = recipe.with_architecture(flags.architecture, flags.seed)
     # A resumed run loads its own weights over those that are drawn here.
     recipe.edit_blocks(reinitialise_top=flags.reinit_layers, freeze_bottom=flags.freeze_layers, seed=flags.seed)
-    recipe = recipe.with_loss(flags.loss, flags.seed).with_learner(flags.learner, flags.layer_decay)
-    recipe = recipe.for_tensorboard(evaluator, flags.train_dir, flags.val_dir, flags.save_dir)
+    return recipe.with_loss(flags.loss, flags.seed).with_learner(flags.learner, flags.layer_decay)
+
+
+def train(flags: Namespace, evaluator: rq.Evaluator, to_answer: Sequence[Any]) -> None:
+    recipe = make_recipe(flags, evaluator).for_tensorboard(evaluator, flags.train_dir, flags.val_dir, flags.save_dir)
+    folds = rq.make_folds(recipe.data["train"], flags.folds, flags.seed) if flags.folds else []
 
     settings, method = args.settings(flags, rq.TrainSettings), args.given(flags, *METHOD_FLAGS)
     files = rq.find_datasets(flags.train_dir, flags.train_datasets)
@@ -79,7 +95,12 @@ def train(flags: Namespace, evaluator: rq.Evaluator, to_answer: Sequence[Any]) -
         util.log.info(f"Run {run.folder}, from {recipe.parent.name}{head}")
         for warning in recipe.warnings:
             util.log.warning(warning)
-        recipe.train(run, settings, flags.save_seconds)
+        if folds:
+            rq.cross_validate(
+                folds, partial(make_recipe, flags, evaluator), run, settings, evaluator, flags.save_seconds
+            )
+        else:
+            recipe.train(run, settings, flags.save_seconds)
         if flags.do_eval:  # inside the run, so that an interruption here does not cost the training
             evaluate(evaluator, run.folder, to_answer, run.folder, flags.sub_file, flags.eval_dir)
 

@@ -7,6 +7,7 @@ from .augment.passages import passage_variants as passage_variants
 from .cli import steps as steps
 from .data._documents import read_corpus as read_corpus
 from .data._settings import ReadSettings as ReadSettings
+from .data._wordings import mark_familiar as mark_familiar
 from .data.archives import is_archive as is_archive
 from .data.archives import unpack as unpack
 from .data.audit import audit_data as audit_data
@@ -53,6 +54,9 @@ from .results.metrics import log_scores as log_scores
 from .results.metrics import score as score
 from .results.uploads import trace_upload as trace_upload
 from .status._status import Status as Status
+from .training._folds import Fold as Fold
+from .training._folds import cross_validate as cross_validate
+from .training._folds import make_folds as make_folds
 from .training.leakage import screen_questions as screen_questions
 from .training.learner import Learner as Learner
 from .training.qa import span_cross_entropy as span_cross_entropy

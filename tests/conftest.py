@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import logging
 import os
@@ -20,6 +21,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from threads, and the tests run side by side
 os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")  # so that --precision auto is fp32 on any x86 machine
 os.environ["TRANSFORMERS_VERBOSITY"] = "error"
+gc.set_threshold(50_000)  # with torch and transformers loaded, each full collection is slow
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with Ctrl-C ignored
 settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -30,6 +32,13 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["ROBUSTQA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def quick_figures(request, monkeypatch):
+    """Only the results page's own tests render its figures, which takes a second for each."""
+    if not request.module.__name__.startswith("test_report"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, file, **options: file.write(b"figure"))
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,12 @@ def test_the_benchmark_times_every_way_and_they_agree(tiny_qa, tmp_path):
     assert ways.count("robustqa") == 2  # features and decoding, which have no precision
 
 
+def test_the_bulk_benchmark_runs_both_commands(script, data, tiny_qa, monkeypatch):
+    monkeypatch.setenv("ROBUSTQA_CACHE", "")  # so that it is put back afterwards
+    printed = script("benchmarks/bulk.py", "--model", tiny_qa, "--file", data / "train" / "towns").stdout
+    assert printed.count("24 questions in") == 2
+
+
 def test_the_adaptation_benchmark_times_every_method(script, data, tiny_qa):
     lines = script(
         "benchmarks/adaptation.py", "--model", tiny_qa, "--file", data / "train" / "towns"

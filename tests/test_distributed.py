@@ -72,10 +72,10 @@ def test_two_processes_train_resume_and_predict_like_one(script, data, tmp_path,
 
     assert manifest(tmp_path / "two" / "soup")["status"] == "finished"
     assert sorted(path.name for path in (tmp_path / "two").glob("*-*")) == ["run-01", "tapt-01"]
-    for name in ("run-01", "tapt-01"):
+    for name, tag in (("run-01", "train/NLL"), ("tapt-01", "train/MLM_loss")):
         one, two = tmp_path / "one" / name, tmp_path / "two" / name
         assert manifest(two)["results"]["losses"] == pytest.approx(manifest(one)["results"]["losses"], abs=1e-4)
-        assert [step for step, _ in board(two)["train/NLL"]] == [step for step, _ in board(one)["train/NLL"]]
+        assert [step for step, _ in board(two)[tag]] == [step for step, _ in board(one)[tag]]
         for key, values in weights(two).items():
             # The true gradient of a bias under a softmax is 0, and Adam scales its rounding noise up to whole steps.
             assert key.endswith("bias") or values == pytest.approx(weights(one)[key], abs=1e-4), key

@@ -177,7 +177,7 @@ def test_every_script_reads_by_fields_and_documents(script, tiny_qa, tmp_path):
     assert all("(7 questions" in done.stdout for done in (trained, *scored))
     assert len({eval_f1(done.stdout) for done in scored}) == 1
 
-    method = saved(tmp_path, "def shout(text, rng):\n    return text.upper()\n", "idea.py")
+    method = saved(tmp_path, "def shout(text, rng):\n    return text + ' Now!'\n", "idea.py")
     script("aug.py", "--method", f"{method}:shout", "--out-dir", tmp_path / "aug", *train, *how)
     varied = inspect_file(tmp_path / "aug/d.xlsx", rq.ReadSettings({"question": "Ask"}))
     assert len(varied.examples) == 14 and not varied.missing

@@ -67,7 +67,7 @@ def test_scores_are_given_apart_beside_never_answering():
     scores = metrics.score(examples, dict(zip((e.key for e in examples), ["Oslo", "", "", "", "Oslo"], strict=True)))
     found = scores.overall, scores.answerable, scores.unanswerable, scores.never_answering
     assert [(round(score.f1, 2), score.count) for score in found] == [(60, 5), (50, 2), (66.67, 3), (60, 5)]
-    assert metrics.score(examples[:2], {}).record().keys() == {"overall", "datasets"}
+    assert metrics.score(examples[:2], {}).record().keys() == {"overall", "datasets", "rules"}
 
 
 def test_each_member_of_an_ensemble_keeps_its_own_threshold():

@@ -40,7 +40,7 @@ def test_a_refusing_translator_shows_at_once_with_the_ways_on(step, service, tmp
     assert "agree with the CPU's" in step("--no-backtranslation")
     model = save_translator(tmp_path / "marian")
     monkeypatch.setitem(args._TRANSLATORS, "opus", [f"{model},{model}"])
-    assert str(model) in step("--translator", "opus")
+    assert str(model) in step("--translator", "opus", "--forget", "no-backtranslation")
     assert len(service.requests) == 1 and not service.pauses
 
 

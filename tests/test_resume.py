@@ -113,7 +113,8 @@ def test_a_full_disk_leaves_the_last_state(script, refusal, data, tiny_qa, tmp_p
 
     flags = ["--batch-size", "4", "--save-seconds", "0"]
     script("train.py", *training(data, tiny_qa, tmp_path / "unbroken", *flags))
-    monkeypatch.setattr(storage, "commit", after_calls(storage.commit, 5, no_space))
+    commit, failing = storage.commit, after_calls(storage.commit, 4, no_space)
+    monkeypatch.setattr(storage, "commit", lambda new, path: (failing if "state" in path.name else commit)(new, path))
     assert "state.safetensors: No space left" in refusal("train.py", *training(data, tiny_qa, tmp_path, *flags))
     assert "resuming after step 3" in script("train.py", *training(data, tiny_qa, tmp_path, *flags)).stdout
     assert not differing(weights(tmp_path / "run-01"), weights(tmp_path / "unbroken" / "run-01"))

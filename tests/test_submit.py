@@ -52,6 +52,15 @@ def test_the_wrong_split_and_a_missing_file_are_refused(refusal, data, half_righ
     assert "does not exist" in refusal("submit.py", half_right.with_name("x"), "--eval-dir", data / "val", *NAMES)
 
 
+def test_a_name_that_lacks_its_split_or_its_number_gets_the_right_one(refusal, data, tmp_path):
+    (tmp_path / "test_a.csv").touch()
+    (tmp_path / "run-01").mkdir()
+    questions = ["--eval-dir", data / "test", "--eval-datasets", "towns"]
+    assert str(tmp_path / "test_a.csv") in refusal("submit.py", tmp_path / "a.csv", *questions)
+    assert str(tmp_path / "run-01") in refusal("train.py", "--do-eval", "--save-dir", tmp_path / "run", *questions)
+    assert "Set --eval-dir" in refusal("train.py", "--do-eval", "--eval-dir", tmp_path / "nowhere")
+
+
 def test_a_locale_that_is_not_utf8_changes_nothing(tmp_path):
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     text = "Łódź 東京"

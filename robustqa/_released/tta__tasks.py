@@ -7,6 +7,7 @@ import numpy as np
 from transformers import PreTrainedModel
 
 from robustqa._released.inference__tagger import Tagger
+from robustqa.data._settings import USUAL
 from robustqa.data.records import Example, dataset_numbers
 from robustqa.data.windows import Windows
 from robustqa.inference._task_kind import QUESTIONS, Items
@@ -55,7 +56,7 @@ def _target(evaluator: Evaluator, keeper: Evaluator | Tagger, source: ModelSourc
         adaptation._loaded.model,
         evaluator.kind.examples(items),
         adaptation._samples,
-        adaptation._samples_in,
+        lambda path: adaptation._samples_in(path, USUAL),
         lambda folder: keeper.evaluate(source, items, folder),
         lambda system, notes, folder: keeper.keep(adaptation._work.result(system, notes), folder),
     )

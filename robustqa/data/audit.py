@@ -12,10 +12,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from robustqa.columns import aligned
-from robustqa.data._layout import SPLITS, TARGET_SPLITS
+from robustqa.data._layout import DEV, SPLITS, TARGET_SPLITS, TEST, TRAIN
 from robustqa.data._settings import USUAL, ReadSettings
+from robustqa.data._wordings import LARGE_GAP, repeated_share, wording
 from robustqa.data.fields import shown
-from robustqa.data.readers import _refuse_missing, inspect_file
+from robustqa.data.readers import _refuse_missing, dataset_name, inspect_file
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class Audit:
     # Hashes, so that only one file's text is in memory at a time.
     questions: Counter[int]
     passages: set[int]
+    wordings: Sequence[str] = ()  # of the questions, if the file is in one of the target domains' folders
 
 
 def audit_data(source: Path, dataset: str | None = None, settings: ReadSettings = USUAL) -> None:
@@ -67,6 +69,22 @@ def _log(audits: Sequence[Audit], root: Path) -> None:
     if len(audits) > 1:
         shared = "".join(f"\n  {line}" for line in overlaps(audits, root))
         log.info(f"Overlap:{shared}" if shared else "No two files share a question or a passage.")
+    if repeated := "".join(f"\n  {line}" for line in _repeated_wordings(audits)):
+        log.info(f"Questions with the wording of a training question, apart from names and numbers:{repeated}")
+
+
+def _repeated_wordings(audits: Sequence[Audit]) -> Iterator[str]:
+    """A line for each dataset that has a training file, and a dev or a test file beside it."""
+    files = {(audit.path.parent, dataset_name(audit.path)): audit.wordings for audit in audits}
+    for folder, name in (key for key in files if key[0].name == TRAIN):
+        trained = set(files[folder, name])
+        parts = {"dev": files.get((folder.parent / DEV, name)), "test": files.get((folder.parent / TEST, name))}
+        shares = {part: repeated_share(wordings, trained) for part, wordings in parts.items() if wordings}
+        line = f"{name}: " + " and ".join(f"{share:.0%} of {part}" for part, share in shares.items())
+        if len(shares) == 2 and shares["dev"] - shares["test"] >= LARGE_GAP:
+            yield f"{line}. So dev flatters a fine-tune: see the scores on new wordings, and --choose-on new-wordings"
+        elif shares:
+            yield line
 
 
 def _audit_folder(folder: Path, settings: ReadSettings) -> tuple[list[Audit], list[Path], list[tuple[Path, UserError]]]:
@@ -122,7 +140,8 @@ def audit_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False) 
             f"trained on. The first is {shown(gold.text)}, of the id {example.id[:100]!r}: copy it from the passage."
         )
     questions = Counter(hash((example.context, example.question)) for example in examples)
-    return Audit(path, figures, questions, {hash(example.context) for example in examples})
+    wordings = [wording(example) for example in examples] if path.absolute().parent.name in TARGET_SPLITS else []
+    return Audit(path, figures, questions, {hash(example.context) for example in examples}, wordings)
 
 
 def table(audits: Sequence[Audit], root: Path) -> str:

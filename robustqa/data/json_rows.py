@@ -107,7 +107,7 @@ class _Walk:
 
         if key is None:
             yield from self._without_question(value, own, spare, place, above)
-        elif _are_words(question) and (_are_words(context) or isinstance(context, str) or "?" in question):
+        elif _are_words(question) and (_are_words(context) or isinstance(context, str) or "?" in (question or ())):
             _refuse_words(place)
         elif below and isinstance(value[key], list | dict):  # --fields gives the way down
             yield from self._inside(value, key, own, spare, place, above)

@@ -1,5 +1,6 @@
 """Split questions by passage, so that no score rests on a passage that the model was trained on."""
 
+import logging
 import math
 import random
 import re
@@ -11,11 +12,16 @@ from pathlib import Path
 from robustqa import storage
 from robustqa.data._layout import TARGET_SPLITS
 from robustqa.data._settings import USUAL, ReadSettings
+from robustqa.data._wordings import wording
 from robustqa.data.readers import _refuse_missing, _warn, dataset_name, inspect_file, one_per_id
 from robustqa.data.records import Example
 from robustqa.data.staging import staged
 from robustqa.data.writer import write_squad
 from robustqa.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_FEWEST_QUESTIONS, _FEWEST_PASSAGES = 50, 10  # in a dev set that is to tell two models apart
 
 
 def split_file(
@@ -40,10 +46,16 @@ def split_file(
     if len(labelled) < needed:
         raise UserError(
             f"{path} has labelled questions on {len(labelled)} passage(s), and a split by passage needs {needed}. "
-            "Add passages with answers, or cut a long one into parts."
+            "Add passages with answers, cut a long one into parts, or use train.py --folds, which needs no dev set."
         )
     parts = deal(labelled, shares, seed)
     parts[-1] += unlabelled
+    dev, passages = parts[1], len(by_passage(parts[1]))
+    if dev and (len(dev) < _FEWEST_QUESTIONS or passages < _FEWEST_PASSAGES):
+        log.info(
+            f"Dev has only {len(dev):,} question(s) on {passages:,} passage(s), which is too few to judge a model by. "
+            "train.py --do-train --folds 5 cross-validates on the training questions instead, and needs no dev set."
+        )
 
     about = {"split_from": path.name, "source_digest": storage.file_digest(path), "seed": seed, "shares": list(shares)}
     with staged(folder) as scratch:
@@ -61,6 +73,34 @@ def by_passage(examples: Sequence[Example]) -> list[list[Example]]:
     for example in examples:
         groups[keys[contexts.get(example.variant_of or "", example.context)]].append(example)
     return list(groups.values())
+
+
+def into_folds(examples: Sequence[Example], count: int, seed: int) -> list[list[Example]]:
+    """Parts of about equal size, each with its share of every dataset. A passage is never split, nor is a wording."""
+    datasets = defaultdict(list)
+    for group in by_passage(examples):
+        datasets[group[0].dataset].append(group)
+    folds: list[list[Example]] = [[] for _ in range(count)]
+    for name, passages in datasets.items():
+        groups = _joined_by_wording(passages)
+        is_lopsided = len(groups) < count or 2 * max(map(len, groups)) > sum(map(len, groups))
+        if is_lopsided and len(groups) < len(passages):
+            log.info(f"Most passages of {name} share a question's wording, so its folds keep only the passages whole.")
+            groups = passages
+        parts = sorted(deal(groups, [1] * count, seed), key=len, reverse=True)
+        for fold, part in zip(sorted(folds, key=len), parts, strict=True):  # the smallest fold gets the largest part
+            fold += part
+    return folds
+
+
+def _joined_by_wording(passages: Sequence[list[Example]]) -> list[list[Example]]:
+    from scipy.cluster.hierarchy import DisjointSet  # here, as it is slow to import
+
+    linked, first_with = DisjointSet(range(len(passages))), dict[str, int]()
+    for number, group in enumerate(passages):
+        for example in (example for example in group if example.variant_of is None):
+            linked.merge(number, first_with.setdefault(wording(example), number))
+    return [[item for number in sorted(numbers) for item in passages[number]] for numbers in linked.subsets()]
 
 
 def deal(groups: Sequence[list[Example]], shares: Sequence[float], seed: int) -> list[list[Example]]:

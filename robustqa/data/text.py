@@ -62,8 +62,8 @@ def _as_text(path: Path, data: bytes) -> str:
         )
     text = str(best)
 
-    for signature, problem in _NOT_DATA.items():
-        if re.match(signature, _opening(text)):
+    for pattern, problem in _NOT_DATA.items():
+        if re.match(pattern, _opening(text)):
             raise UserError(f"{path} {problem}.")
     return text
 

@@ -66,9 +66,10 @@ class PairTokenizer:
         self._backend.no_padding()
         self._backend.encode_special_tokens = True
         self._probe = self._backend.encode("a", "a")
-        # It trims each token's offsets by the spaces in the token, and so cuts off a letter wherever the tokenizer
-        # has added that space itself. `_tidy_offsets` trims by the text instead.
-        self._backend.post_processor = None
+        # RoBERTa's last stage trims each token's offsets by the spaces in the token, and so cuts off a letter wherever
+        # the tokenizer has added that space itself. `_tidy_offsets` trims by the text instead.
+        if "trim_offsets" in repr(self._backend.post_processor):
+            self._backend.post_processor = None
         self._space = self._backend.token_to_id("Ġ") if "ByteLevel" in repr(self._backend.pre_tokenizer) else None
 
     @cached_property

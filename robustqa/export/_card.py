@@ -159,7 +159,9 @@ def _facts(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Training data", data + "".join(f" ({count})" for count in counts)
     if made := [_made_by(command) for command in manifest.get("data_commands", ())]:
         yield "That data was made by", "; ".join(made)
-    if results.get("step"):
+    if folds := manifest["settings"].get("folds"):
+        yield "Steps", f"{results.get('step', 0):,} over {folds} folds, whose models' weights were averaged"
+    elif results.get("step"):
         validated = f", as the best on {sizes['val']:,} validation questions" if "val" in sizes else ""
         yield "Steps", f"{results['step']:,}; the checkpoint of step {results['best_step']:,} was kept{validated}"
     settings = {**manifest["settings"], **(manifest.get("xtune") or {})}

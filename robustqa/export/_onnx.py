@@ -54,6 +54,7 @@ class _Session(torch.nn.Module):
 
         super().__init__()
         onnxruntime.disable_telemetry_events()
+        self.base_model = torch.nn.Identity()  # our forward pass finds no blocks in it, and so calls `forward`
         self.config, self.session = config, onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
     def forward(self, **inputs: Tensor) -> SimpleNamespace:

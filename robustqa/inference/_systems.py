@@ -119,9 +119,9 @@ class Loader:
             )
         shares, members = self._shares(system, folder), []
         own = [Decoding.from_record(saved) for saved in system.settings.get("decodings", ())]
-        for number, source in enumerate(system.sources):
+        for number, described in enumerate(system.sources):
             if shares is None or shares[number]:
-                member, place = _find_member(source, folder)
+                member, place = _find_member(described, folder)
                 members.append(self.system(member, own[number] if own else decoding, place))
         has_teams = "weights_by_dataset" in system.settings
         shares = shares and [share for share in shares if share]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from robustqa.data._settings import USUAL, ReadSettings
+from robustqa.data._wordings import mark_familiar
 from robustqa.data.readers import read_datasets
 from robustqa.data.records import Example
 from robustqa.errors import UserError
@@ -28,7 +29,10 @@ class Member:
 
     @property
     def f1(self) -> float:
-        return self.evaluation.scores.overall.f1 if self.evaluation.scores else 0.0
+        return self.f1_on("all")
+
+    def f1_on(self, choose_on: str | None) -> float:
+        return self.evaluation.scores.to_choose_by(choose_on).f1 if self.evaluation.scores else 0.0
 
     def on(self, examples: Sequence[Example]) -> "Member":
         """With some of its questions only."""
@@ -64,6 +68,7 @@ def read_dev_questions(
     """The labelled questions to weigh members on: those in `folder`, or without one those that all have answered."""
     if folder:
         dev = read_datasets(folder, datasets, unique_ids=True, language=language, settings=settings)
+        dev = mark_familiar(dev, folder, settings)
     else:
         dev = questions_all_answered(names)
     if evaluations.split_of(dev) != "validation":

@@ -19,7 +19,7 @@ from robustqa.results.decode import Decoding, decode
 from robustqa.results.evaluations import Evaluation, from_logits
 from robustqa.results.intervals import interval
 from robustqa.results.logits import Logits, joined
-from robustqa.results.metrics import marks
+from robustqa.results.metrics import NEW_WORDINGS, marks
 
 FEW_PASSAGES = 50  # with fewer, one passage can decide between members that are about as good
 ROUNDS = 3  # of adding a member, so a weight is a half, a third or two thirds; finer ones would fit the noise
@@ -64,7 +64,7 @@ class Selection:
         return from_logits(self.held_out.system, examples, self.held_out.decoding, mean)
 
 
-def choose_per_dataset(members: Sequence[Member]) -> Selection:
+def choose_per_dataset(members: Sequence[Member], choose_on: str | None = None) -> Selection:
     """Greedy selection with replacement (Caruana et al., 2004), within each dataset, on the members' dev answers."""
     decoding = common_decoding([member.evaluation.decoding for member in members])
     examples, logits = members[0].evaluation.examples, _comparable(members, decoding)
@@ -100,13 +100,14 @@ def choose_per_dataset(members: Sequence[Member]) -> Selection:
 
     datasets = np.array([example.dataset for example in examples])
     labelled = np.array([example.answers is not None for example in examples])
+    counted = labelled & ~np.array([example.familiar and choose_on == NEW_WORDINGS for example in examples])
     fold, each, tuned, weights = folds(examples), np.zeros((len(examples), len(members))), np.zeros(len(examples)), {}
     for name in dict.fromkeys(datasets.tolist()):
         ours = datasets == name
         for number in range(FOLDS):
-            each[ours & (fold == number)] = shares(fit(ours, labelled & (fold != number)))
+            each[ours & (fold == number)] = shares(fit(ours, counted & (fold != number)))
         if (ours & labelled).any():
-            team = fit(ours, labelled)
+            team = fit(ours, counted)
             weights[name], tuned[ours] = shares(team), f1s(team)[ours]
     system = ensemble_system("weighted", {"weights_by_dataset": weights, "folds": FOLDS}, members)
     held_out = from_logits(system, examples, decoding, _mean(logits, each), {"cross_validated": True})

@@ -81,7 +81,7 @@ class Sweep:
         times = Counter(names.values())
         names = {label: name if times[name] == 1 else label for label, name in names.items()}
         self.cells = [replace(cell, label=names[cell.label]) for cell in self.cells]
-        self.grid = replace(self.grid, baseline=self.grid.baseline and names[self.grid.baseline])
+        self.grid = replace(self.grid, baseline=names.get(self.grid.baseline or "", self.grid.baseline))
 
     def _workers(self) -> list[Worker]:
         flags = self.flags

@@ -147,7 +147,7 @@ def _has_test_answers(model: Job | Path | str, products: Mapping[Job, Product]) 
 def _training_data(flags: Mapping[str, Any], defaults: Defaults) -> Size:
     size, source, copies = _size(flags, "train"), flags["train-dir"], 1
     while isinstance(source, Job) and not flags["one-variant"]:
-        copies *= 1 + source.flags.get("num-aug", defaults("aug")["num-aug"])
+        copies *= 1 + {**defaults("aug"), **source.flags}["num-aug"]
         source = source.flags["train-dir"]
     if rates := flags["domain-rates"]:
         parts = [

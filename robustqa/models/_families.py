@@ -114,7 +114,7 @@ class _MadeUpRow:
             padded = self.batch(self.ids).resized(len(self.ids) + self.PADDING)
             padded.inputs["input_ids"][~padded.mask] = filler
             found.append(encode(self.model, padded)[0, : len(self.ids)])
-        return not (_same(*found, 1e-7) and _same(found[0], self.states, 1e-3))
+        return not (_same(found[0], found[1], 1e-7) and _same(found[0], self.states, 1e-3))
 
     def reads_one_way(self) -> bool:
         """Whether another token in the middle changes the states after it, and none before it."""

@@ -1,6 +1,7 @@
 """Hand the batch's mask to any module of a user's whose `forward` has a parameter for it."""
 
 import inspect
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -17,16 +18,20 @@ def provide_masks(model: nn.Module, *entrances: nn.Module) -> None:
         if _note not in entrance._forward_pre_hooks.values():
             entrance.register_forward_pre_hook(_note, with_kwargs=True)
     for module in model.modules():
-        if module not in entrances and _parameter(type(module)) and _give not in module._forward_pre_hooks.values():
+        if (
+            module not in entrances
+            and _parameter(type(module).forward)
+            and _give not in module._forward_pre_hooks.values()
+        ):
             module.register_forward_pre_hook(_give, with_kwargs=True)
 
 
 @cache
-def _parameter(kind: type[nn.Module]) -> tuple[int, str] | None:
+def _parameter(forward: Callable[..., Any]) -> tuple[int, str] | None:
     """The place and the name of the mask among the arguments."""
-    if kind.forward.__module__.startswith(("torch.", "transformers.")):
+    if forward.__module__.startswith(("torch.", "transformers.")):
         return None
-    names = list(inspect.signature(kind.forward).parameters)[1:]
+    names = list(inspect.signature(forward).parameters)[1:]
     return next(((at, name) for at, name in enumerate(names) if name in ("mask", "attention_mask")), None)
 
 
@@ -35,7 +40,7 @@ def _note(module: nn.Module, positional: tuple[Any, ...], named: dict[str, Any])
 
 
 def _give(module: nn.Module, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    place = _parameter(type(module))
+    place = _parameter(type(module).forward)
     if not place or place[0] < len(positional) or place[1] in named:
         return None
     mask = _MASK.get()

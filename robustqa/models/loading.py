@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -103,7 +103,7 @@ def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenize
     try_family(source, plain, tokenizer, "qa")
     changed = restore(plain, changes, source)
     if head != "mlm":
-        return Loaded(changed if head == "qa" else changed.base_model, tokenizer, frozenset())
+        return Loaded(changed if head == "qa" else cast(PreTrainedModel, changed.base_model), tokenizer, frozenset())
     model, report = _from_pretrained(source, head, seed)
     setattr(model, model.base_model_prefix, changed.base_model)
     model.config = changed.config
@@ -121,6 +121,8 @@ def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence
     if labels:
         numbers = {label: number for number, label in enumerate(labels)}
         options |= {"id2label": dict(enumerate(labels)), "label2id": numbers, "ignore_mismatched_sizes": True}
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # we check its report ourselves, and for an architecture it is wrong
     try:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
@@ -129,6 +131,8 @@ def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence
                 [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)][-1].reset_parameters()
     except Exception as error:  # each weight format has errors of its own
         raise UserError(f"The model {source.name} does not load: {first_line(error)}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
     return model, report
 
 

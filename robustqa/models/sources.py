@@ -11,7 +11,7 @@ from typing import Any
 
 from robustqa.errors import UserError, first_line
 from robustqa.results import _rules
-from robustqa.results.runs import CHECKPOINT, MANIFEST, read_manifest
+from robustqa.results.runs import CHECKPOINT, MANIFEST, numbered_runs, read_manifest
 from robustqa.storage import digest, file_digest
 
 log = logging.getLogger(__name__)
@@ -137,7 +137,9 @@ def _locate(name: str | Path) -> ModelSource:
         raise UserError(f"{path} holds no model. {hint}")
     has_local_parent = len(path.parts) == 2 and path.parent.is_dir()
     if isinstance(name, Path) or len(path.parts) > 2 or name.startswith(".") or has_local_parent:
-        raise UserError(f"The model folder {path} does not exist.")
+        runs = [*map(str, numbered_runs(path.parent, path.name).values())]
+        hint = f" A run's folder ends with its number, such as {runs[-1]}." if runs else ""
+        raise UserError(f"The model folder {path} does not exist.{hint}")
     return ModelSource(name)
 
 

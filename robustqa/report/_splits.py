@@ -36,6 +36,8 @@ def split_of(questions: Questions, results: Iterable[Result]) -> Split:
 
 def _folder_of(result: Result) -> str:
     command = result.command
+    if result.system.kind == "cross-validation":
+        return last_part(value_of(command, "--train-dir", _layout.INDOMAIN_TRAIN))
     if has_flag(command, "--do-train") and (result.in_training or not has_flag(command, "--do-eval")):
         return last_part(value_of(command, "--val-dir", _layout.INDOMAIN_VAL))
     return last_part(value_of(command, "--eval-dir"))

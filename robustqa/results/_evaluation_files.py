@@ -62,7 +62,7 @@ class Prediction:
 class System:
     """Whatever turns questions into logits or spans."""
 
-    kind: str  # model, adapted, vote or weighted
+    kind: str  # model, adapted, vote, weighted or cross-validation
     settings: dict[str, Any]  # everything that decides its output
     sources: list[dict[str, Any]]  # the model, or the members: name, run and digest of each
     public_checkpoint: str | None = None
@@ -125,6 +125,7 @@ def read_answers(folder: Path) -> tuple[list[Example], list[Prediction]]:
             None if row["gold"] is None else tuple(Answer(*gold) for gold in row["gold"]),
             row["dataset"],
             language=row.get("language"),
+            familiar=row.get("familiar", False),
         )
         for row in content["questions"]
     ]

@@ -111,6 +111,7 @@ def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
             "language": example.language,
             "prediction": prediction.record(),
         }
+        | ({"familiar": True} if example.familiar else {})
         for example, prediction in zip(examples, evaluation.predictions, strict=True)
     ]
     write_versioned(folder / QUESTIONS, EVALUATION_VERSION, {"passages": list(passages), "questions": rows}, None)

@@ -51,6 +51,9 @@ def write_submission(path: Path, answers: Mapping[str, str]) -> None:
 def check_submission(path: Path, examples: Sequence[Example]) -> Submission:
     """Read a leaderboard file, and refuse it unless it has exactly one row for each of `examples`."""
     check_ids(examples)
+    written = [path.parent / f"{split}_{path.name}" for split in ("test", "validation")]
+    if not path.exists() and (found := [file for file in written if file.exists()]):
+        raise UserError(f"{path} does not exist. A --sub-file gets its split in front, as in {found[0]}.")
     rows, needs = _read_table(path)
     keys = {example.id: example.key for example in examples}
     ids = [id_ if id_ in keys else id_.strip() for id_, _ in rows]

@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -11,6 +11,8 @@ from robustqa.data.records import Example
 from robustqa.results.languages import normalised, rules_name, words
 
 log = logging.getLogger(__name__)
+
+NEW_WORDINGS = "new-wordings"  # as --choose-on spells it
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,12 @@ class Scores:
     unanswerable: Score | None = None
     never_answering: Score | None = None
     rules: dict[str, str] | None = field(default=None, compare=False)  # whose rules scored each dataset of questions
+    # These are there only if some questions are `familiar`: all the others, and those of each dataset that has such.
+    new_wordings: Score | None = None
+    new_wordings_by_dataset: dict[str, Score] | None = None
+
+    def to_choose_by(self, choose_on: str | None) -> Score:
+        return self.new_wordings if self.new_wordings and choose_on == NEW_WORDINGS else self.overall
 
     def record(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -74,20 +82,30 @@ def score(examples: Sequence[Example], answers: Mapping[tuple[str, str], str]) -
     labelled = [example for example in examples if example.answers is not None]
     if not labelled:
         return None
-    datasets: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    answerable: list[tuple[float, float]] = []
-    unanswerable: list[tuple[float, float]] = []
-    for example in labelled:
-        answer = answers.get(example.key)
-        pair = (0.0, 0.0) if answer is None else marks(example, answer)
-        datasets[example.dataset].append(pair)
-        (answerable if example.answers else unanswerable).append(pair)
-    overall, by_dataset = _mean(answerable + unanswerable), {name: _mean(pairs) for name, pairs in datasets.items()}
+    found = [(item, marks(item, answers[item.key]) if item.key in answers else (0.0, 0.0)) for item in labelled]
+
+    def mean_where(holds: Callable[[Example], object]) -> Score | None:
+        pairs = [pair for example, pair in found if holds(example)]
+        return _mean(pairs) if pairs else None
+
     rules = {example.dataset: rules_name(example.language) for example in labelled}
-    if not unanswerable:
-        return Scores(overall, by_dataset, rules=rules)
-    never = _mean([marks(example, "") for example in labelled])
-    return Scores(overall, by_dataset, _mean(answerable) if answerable else None, _mean(unanswerable), never, rules)
+    scores = Scores(_mean([pair for _, pair in found]), _by_dataset(found), rules=rules)
+    if unanswerable := mean_where(lambda example: not example.answers):
+        never = _mean([marks(example, "") for example in labelled])
+        answerable = mean_where(lambda example: example.answers)
+        scores = replace(scores, answerable=answerable, unanswerable=unanswerable, never_answering=never)
+    if repeating := {example.dataset for example in labelled if example.familiar}:
+        theirs = _by_dataset((item, pair) for item, pair in found if item.dataset in repeating and not item.familiar)
+        new = mean_where(lambda example: not example.familiar)
+        scores = replace(scores, new_wordings=new, new_wordings_by_dataset=theirs)
+    return scores
+
+
+def _by_dataset(found: Iterable[tuple[Example, tuple[float, float]]]) -> dict[str, Score]:
+    datasets = defaultdict(list)
+    for example, pair in found:
+        datasets[example.dataset].append(pair)
+    return {name: _mean(pairs) for name, pairs in datasets.items()}
 
 
 def _mean(pairs: Sequence[tuple[float, float]]) -> Score:
@@ -95,12 +113,14 @@ def _mean(pairs: Sequence[tuple[float, float]]) -> Score:
     return Score(100 * fmean(f1s), 100 * fmean(ems), len(pairs))
 
 
-def log_scores(scores: Scores, unit: str = "question") -> None:
+def log_scores(scores: Scores, unit: str = "question", heading: str = "Eval") -> None:
     """Log a line for each dataset, then the course's one `Eval` line, which students' own scripts search for."""
     parts = {
         "with an answer": scores.answerable,
         "with no answer": scores.unanswerable,
         "never answering": scores.never_answering,
+        **{f"{name}, new wordings": result for name, result in (scores.new_wordings_by_dataset or {}).items()},
+        "all new wordings": scores.new_wordings if len(scores.datasets) > 1 else None,
     }
     rows = [*scores.datasets.items(), *((name, result) for name, result in parts.items() if result)]
     width = max((len(name) for name, _ in rows), default=0)
@@ -108,4 +128,4 @@ def log_scores(scores: Scores, unit: str = "question") -> None:
         questions = f"{result.count:,} {unit}{'' if result.count == 1 else 's'}"
         rules = f"  by {scores.rules[name]}" if scores.rules and name in scores.rules else ""
         log.info("  %-*s  F1 %6.2f  EM %6.2f  (%s)%s", width, name, result.f1, result.em, questions, rules)
-    log.info("Eval %s", scores.overall)
+    log.info("%s %s", heading, scores.overall)

@@ -134,7 +134,7 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
             folder.mkdir()
             lock = FileLock(folder / ".lock")
             lock.acquire()
-        for place in (folder, *folder.glob("evaluations/*/")):
+        for place in (folder, folder / CHECKPOINT, *folder.glob("evaluations/*/")):
             remove_scratch(place)
         if not (folder / MANIFEST).exists():
             start_manifest(folder, name, identity, details)

@@ -23,6 +23,8 @@ def dev_scores(entries: Sequence[Entry]) -> tuple[list[Questions], dict[Entry, A
 
 def _is_test(answered: Answered) -> bool:
     """Only its folder's name tells a test set with labels from a dev set. The scripts' default is the test set."""
+    if answered.system.kind == "cross-validation":  # on the training questions
+        return False
     folder = flag_of(answered.command, "--eval-dir") or "test"
     is_for_weights = answered.system.kind == "model" and answered.command[0] == "ensemble_weighted.py"
     return not is_for_weights and "test" in re.split(r"[\W_]", "".join(parts_of(folder)[-1:]).lower())

@@ -180,7 +180,7 @@ def _entries_in(folder: Path) -> list[Entry]:
     if found:
         found[0].answered = _own(folder, answered)
 
-    systems = defaultdict(list)
+    systems: dict[str, list[Answered]] = defaultdict(list)
     for each in reversed(answered):
         if not found or each not in found[0].answered:
             systems[replace(each.system, settings=each.system.settings | {"precision": None}).digest].insert(0, each)
@@ -194,11 +194,11 @@ def _entries_in(folder: Path) -> list[Entry]:
 
 def _answered(folder: Path) -> Answered:
     header = read_header(folder)
-    score = header["scores"] and header["scores"]["overall"]
-    score = score and Score(float(score["f1"]), float(score["em"]), int(score["count"]))
+    saved = header["scores"] and header["scores"]["overall"]
+    score = Score(float(saved["f1"]), float(saved["em"]), int(saved["count"])) if saved else None
     decoder = header["decoding"]["decoder"] if header["task"] == "qa" else ""
     questions = Questions(
-        header["questions"], tuple(header["datasets"]), score and score.count, header["task"], decoder
+        header["questions"], tuple(header["datasets"]), score.count if score else 0, header["task"], decoder
     )
     system = System(**header["system"])
     system = replace(system, sources=[_source(system.sources[0]), *map(_source, system.sources[1:])])

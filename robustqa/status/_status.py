@@ -102,7 +102,7 @@ class Status:
 
     def _hindrance(self) -> str | None:
         """Why it cannot be known now which runs are needed."""
-        states = [each.state for each in (*self._entries, *self._launchers.pipelines)]
+        states = [entry.state for entry in self._entries] + [pipeline.state for pipeline in self._launchers.pipelines]
         if RUNNING in states:
             return "something is running"
         if DAMAGED in states:

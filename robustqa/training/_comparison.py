@@ -34,6 +34,7 @@ def section_tags(section: str, scores: Scores) -> dict[str, float]:
     tags = {f"{section}_by_dataset/{name}_F1": score.f1 for name, score in scores.datasets.items()}
     if set(scores.datasets) < COURSE_DATASETS:
         return tags
+    tags |= {f"{section}/new_wordings_F1": scores.new_wordings.f1} if scores.new_wordings else {}
     return {f"{section}/F1": scores.overall.f1, f"{section}/EM": scores.overall.em, **tags}
 
 

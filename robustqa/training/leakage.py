@@ -23,7 +23,8 @@ def screen_questions(
     settings: ReadSettings = USUAL,
 ) -> tuple[list[Example], list[str]]:
     """Those of the `examples` that can be trained on, and warnings of their overlap with `dev` or the `names`."""
-    check_labelled(dev, val_dir)
+    if dev:  # cross-validation has none
+        check_labelled(dev, val_dir)
     return trainable(examples, train_dir), overlaps(examples, {val_dir: dev}, eval_dir, names, settings)
 
 

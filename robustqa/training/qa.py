@@ -74,6 +74,7 @@ class Validator:
     evaluator: Evaluator
     samples: int = 0
     fitter: AnswerFitter | None = None  # without one, the evaluator's decoding holds, and the run remembers none
+    choose_on: str | None = None
 
     def __call__(self, model: PreTrainedModel) -> Validation:
         logits = predict(model, self.windows, self.evaluator.hardware)
@@ -97,7 +98,8 @@ class Validator:
 
         shown = samples(evaluation, self.samples)
         texts = {f"val/{number}_of_{len(shown)}": text for number, text in enumerate(shown, 1)}
-        return Validation(evaluation.scores.overall.f1, score_tags(evaluation.scores), keep, texts, evaluation.scores)
+        f1 = evaluation.scores.to_choose_by(self.choose_on).f1
+        return Validation(f1, score_tags(evaluation.scores), keep, texts, evaluation.scores)
 
 
 def score_tags(scores: metrics.Scores) -> dict[str, float]:
@@ -118,6 +120,7 @@ def qa_task(
     samples: int = 0,
     objective: Objective | None = None,
     fitter: AnswerFitter | None = None,
+    choose_on: str | None = None,
 ) -> Task:
     """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number.
 
@@ -137,7 +140,7 @@ def qa_task(
     def collate(rows: np.ndarray, step: int) -> Batch:
         return window_batch(windows, rows, span=spans[rows], dataset=dataset[rows])
 
-    validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples, fitter)
+    validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples, fitter, choose_on)
     task = Task(lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, loss, validator, "val/F1")
     task = replace(task, dataset=dataset)
     return with_objective(task, objective, examples, windows, sampler) if objective else task

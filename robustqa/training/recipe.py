@@ -156,6 +156,7 @@ def qa_recipe(
     xtune: XTuneSettings | None = None,
     num_visuals: int = 0,
     seed: int = 42,
+    choose_on: str | None = None,
 ) -> Recipe:
     """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do."""
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
@@ -178,6 +179,7 @@ def qa_recipe(
         samples=num_visuals,
         objective=objective,
         fitter=fitter,
+        choose_on=choose_on,
     )
     if xtune:
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
