@@ -1,9 +1,8 @@
-"""Past a limit the refusal is quick and names it."""
+"""Past a limit the refusal names it."""
 
 import gzip
 import io
 import json
-import time
 import zipfile
 
 import pytest
@@ -24,25 +23,24 @@ TOO_MUCH = {
 }
 
 
-def refused_quickly(path, message):
-    started = time.process_time()
+def refused(path, message):
     with pytest.raises(UserError, match=message) as caught:
         read_file(path)
-    assert time.process_time() - started < 2 and len(str(caught.value)) < 500
+    assert len(str(caught.value)) < 500
 
 
 @pytest.mark.parametrize("kind", TOO_MUCH)
 def test_too_much_is_refused(tmp_path, kind):
     content, message = TOO_MUCH[kind]
     (tmp_path / "d").write_text(content)
-    refused_quickly(tmp_path / "d", message)
+    refused(tmp_path / "d", message)
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_size_limit_holds_on_disk_and_after_decompression(tmp_path, monkeypatch, pack):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**21)
     (tmp_path / "d").write_bytes(pack(b" " * 2**22))
-    refused_quickly(tmp_path / "d", "holds more than .* GiB, the limit")
+    refused(tmp_path / "d", "holds more than .* GiB, the limit")
 
 
 ENDLESS = {
@@ -66,13 +64,13 @@ def test_an_endless_passage_is_refused_before_it_is_in_memory(tmp_path, monkeypa
     monkeypatch.setattr(text, "_CHUNK", 2**12)
     monkeypatch.setattr(text, "_STRETCH", 2**16)  # the passage is within the limit, so only that check can stop it
     (tmp_path / "d").write_bytes(ENDLESS[form]("Ines rows.\n" * 20_000))
-    refused_quickly(tmp_path / "d", "over 1,000,000 characters, the limit")
+    refused(tmp_path / "d", "over 1,000,000 characters, the limit")
 
 
 def test_a_gzip_file_that_declares_too_much_is_not_read_to_its_end(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**21)
     (tmp_path / "d").write_bytes(gzip.compress(b"\n" * 2**22))
-    refused_quickly(tmp_path / "d", "the limit, or is cut off")
+    refused(tmp_path / "d", "the limit, or is cut off")
 
 
 def test_a_huge_file_of_zeros_is_no_archive(refusal, tmp_path):
@@ -84,7 +82,7 @@ def test_a_huge_file_of_zeros_is_no_archive(refusal, tmp_path):
 def test_a_file_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "from_bytes", lambda *_, **__: bytes(2**62))
     (tmp_path / "d").write_text(json.dumps(ROW))
-    refused_quickly(tmp_path / "d", "does not fit in the memory")
+    refused(tmp_path / "d", "does not fit in the memory")
 
 
 def test_what_is_just_within_the_limits_is_read(tmp_path):

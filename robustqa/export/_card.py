@@ -224,7 +224,8 @@ def _scores(scored: Scored, parent_scores: Sequence[Scored], decoding: Decoding)
     if scored.decoding != decoding:
         notes.append(f"These answers were not decoded as above, but with {_decoded(scored.decoding)}.")
     alike = [other for other in parent_scores if other.examples == examples]
-    for before in _one_for_each_set(alike, scored.decoding):
+    if alike:  # the parent's best way of decoding, so that the gain is not one that a flag would give too
+        before = max(alike, key=lambda other: (sum(f1 for f1, _ in other.marks), other.decoding == scored.decoding))
         ours, theirs = (100 * np.array(each.marks)[:, 0] for each in (scored, before))
         how = "" if before.decoding == scored.decoding else f", with {_decoded(before.decoding)}"
         notes.append(
