@@ -306,6 +306,11 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--loss", metavar="FILE.py:NAME", help="a function (model, batch) that gives the loss, or its terms by name")
     add("--architecture", metavar="FILE.py:NAME", help="a function that changes the model; it is saved with the run")
     add("--learner", metavar="FILE.py:NAME", help="a subclass of robustqa.Learner, which turns batches into updates")
+    add = parser.group("learning from a teacher")
+    add("--teacher", metavar="SYSTEM", help="a model, run or ensemble to imitate; questions then need no label")
+    add("--generate", type=positive, metavar="N", help="write up to N more questions, for the teacher to confirm")
+    add("--corpus", type=path, help="more passages to ask about, one a line: a text file or a folder of them")
+    add("--generator", default="google/flan-t5-base", help="the T5 that writes the questions")
     add = parser.group("xTune")
     add("--xtune", choices=["noise", "paraphrase", "codeswitch"], help="ask for the same answer on this view")
     add("--xtune-teacher", metavar="RUN", help="stage 2: the run of stage 1, with --model the same as there")
@@ -320,7 +325,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
         parser.error("nothing to do: add --do-train or --do-eval")
     for_questions = [
         *("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions"),
-        *("fields", "documents", "empty_is_unanswerable", "choose_on", "folds"),
+        *("fields", "documents", "empty_is_unanswerable", "choose_on", "folds", "teacher"),
     ]
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")
@@ -338,6 +343,10 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
         parser.error("--answers and --normalise choose the loss, and so does --xtune: leave out one of them")
     if flags.xtune and (flags.loss or flags.one_variant):
         parser.error("--xtune has its own loss and its own use for variants: leave out --loss and --one-variant")
+    if flags.teacher and (flags.folds or flags.xtune or flags.normalise == "window" or not flags.do_train):
+        parser.error("--teacher needs --do-train, and does not combine with --folds, --xtune or --normalise window")
+    if (flags.generate and not flags.teacher) or (flags.corpus and not flags.generate):
+        parser.error("--corpus needs --generate, and --generate needs --teacher")
     if flags.xtune_teacher and not flags.xtune:
         parser.error("--xtune-teacher needs --xtune")
     if (flags.xtune == "codeswitch") != bool(flags.word_list):
@@ -489,7 +498,11 @@ def ask(description: str | None) -> argparse.Namespace:
 def pipeline(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     add = parser.group()
-    add("--profile", default="demo", help="the recipe: demo, small, full, best, cpu, or a FILE like those in profiles/")
+    add(
+        "--profile",
+        default="demo",
+        help="the recipe: demo, small, full, cpu, best, compact, open, or a FILE of your own",
+    )
     add("--print-profile", action="store_true", help="only print the profile's file, to read it or to save a copy")
     add("--data-dir", type=path, help="data in the course's layout (default: the profile's, usually datasets)")
     add("--archive", type=path, help="for step 1 to unpack into --data-dir first, such as datasets_50k.tar.gz")

@@ -38,8 +38,20 @@ def read_questions(flags: Namespace) -> tuple[list[rq.Example], list[rq.Example]
         dev = rq.read_datasets(val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True, settings=reading)
         dev = rq.sample_questions(rq.mark_familiar(dev, val_dir, reading), flags.val_questions, seed=0)
     held_out = [*flags.eval_datasets, *flags.train_datasets]
-    examples, warnings = rq.screen_questions(examples, flags.train_dir, dev, val_dir, flags.eval_dir, held_out, reading)
+    examples, warnings = rq.screen_questions(
+        examples, flags.train_dir, dev, val_dir, flags.eval_dir, held_out, reading, has_teacher=bool(flags.teacher)
+    )
     return rq.sample_questions(examples, flags.train_questions, flags.seed), dev, warnings
+
+
+def ask_teacher(
+    flags: Namespace, examples: Sequence[rq.Example], dev: Sequence[rq.Example], evaluator: rq.Evaluator
+) -> rq.Lessons:
+    generated = []
+    if flags.generate:
+        corpus = [line for lines in rq.read_corpus(flags.corpus).values() for line in lines] if flags.corpus else []
+        generated = rq.generate_questions(examples, corpus, dev, flags.generate, flags.generator, flags.seed)
+    return rq.ask_teacher(flags.teacher, examples, generated, evaluator, flags.save_dir)
 
 
 def recipe_for_questions(
@@ -67,8 +79,10 @@ def recipe_for_questions(
         num_visuals=flags.num_visuals if flags.visualize_predictions else 0,
         seed=flags.seed,
         choose_on=flags.choose_on,
+        lessons=ask_teacher(flags, examples, dev, evaluator) if flags.teacher else None,
     )
-    return replace(recipe, warnings=warnings)
+    writers = [rq.find_model(flags.generator)] if flags.generate else []
+    return replace(recipe, warnings=warnings, teachers=[*writers, *recipe.teachers])
 
 
 def make_recipe(flags: Namespace, evaluator: rq.Evaluator, fold: rq.Fold | None = None) -> rq.Recipe:

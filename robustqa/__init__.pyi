@@ -1,5 +1,6 @@
 from .augment._files import CorpusFile as CorpusFile
 from .augment._files import VariantFiles as VariantFiles
+from .augment._generation import generate_questions as generate_questions
 from .augment.corpus import split_sentences as split_sentences
 from .augment.methods import AugmentSettings as AugmentSettings
 from .augment.methods import make_variants as make_variants
@@ -57,6 +58,8 @@ from .status._status import Status as Status
 from .training._folds import Fold as Fold
 from .training._folds import cross_validate as cross_validate
 from .training._folds import make_folds as make_folds
+from .training._teacher import Lessons as Lessons
+from .training._teacher import ask_teacher as ask_teacher
 from .training.leakage import screen_questions as screen_questions
 from .training.learner import Learner as Learner
 from .training.qa import span_cross_entropy as span_cross_entropy

@@ -261,7 +261,7 @@ def _limits(source: ModelSource, scores: Sequence[Scored]) -> Iterator[str]:
         )
     yield "It can be wrong while it is confident, and it inherits the biases of its data. Check answers that matter."
     if source.public_checkpoint:
-        yield f"Its weights come from {_text(source.public_checkpoint)}, whose training data may overlap yours."
+        yield f"It descends from {_text(source.public_checkpoint)}, whose training data may overlap yours."
     yield "No licence is on record. The terms of the model that it starts from, and of its data, still apply."
     touched = source.describe()["rules"] | ({"checkpoint": ""} if source.public_checkpoint else {})
     if touched and _rules.is_course_data(example.key for scored in scores for example in scored.examples):

@@ -50,8 +50,8 @@ class Model:
         return [self]
 
     def identity(self) -> Any:
-        """All that decides its answers."""
-        return self.source.digest, vars(self.windows), self.hardware.precision, self.decoding.record()
+        """All that decides its answers, but for rounding."""
+        return self.source.digest, vars(self.windows), self.decoding.record()
 
     def logits(self, examples: Sequence[Example], quiet: bool) -> Logits:
         windows = make_windows(examples, self.encoder, self.windows, cache=False)

@@ -136,7 +136,8 @@ class Reader:
         def answer(part: Sequence[Example]) -> list[Prediction]:
             return self._system.spans(part, N_BEST, quiet=True).answers(example.context for example in part)
 
-        system, chars = digest(self._system.identity()), CHARS_PER_PIECE_TOKEN * self._hardware.piece_tokens
+        system = digest(self._system.identity(), self._hardware.precision)
+        chars = CHARS_PER_PIECE_TOKEN * self._hardware.piece_tokens
         answers = _bulk.answer_in_parts(examples, answer, system, chars, _bulk.progress_folder(out_file))
         answers = self._with_confidence(answers)
         _bulk.write_rows([row for _, row in rows], answers, out_file)

@@ -26,12 +26,14 @@ from robustqa.storage import digest, file_digest
 _TAKES = {
     "model": (*TRAINING, "evaluate"),
     "xtune-teacher": ("train",),
+    "teacher": ("train", "evaluate", "ensemble", "ensemble_weighted"),
     "train-dir": ("aug",),
     "corpus": ("aug_context",),
     "runs": (*ANSWERING, "tapt"),
 }
 _FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
-_MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher")
+_MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher", "teacher", "generator")
+_SYSTEMS = ("runs", "teacher")  # a folder of answers may stand in the place of a model
 _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
 # A training cell is two jobs, so that other questions to answer never cost a second training.
 _EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file")
@@ -221,7 +223,8 @@ class Plan:
                 for member in flags["runs"]
             ]
         flags = dict(sorted(flags.items()))
-        name = entry.label if self.in_pipeline and not home else ""
+        # An average of weights is never overwritten, so one of other members needs another folder.
+        name = entry.label if self.in_pipeline and not home and "soup" not in flags else ""
         # Paths count by what they hold, so that a save folder can move to another machine.
         recipe = {flag: [_stand_in(item) for item in _flat([value])] for flag, value in flags.items()}
         place = home.key if home else name if name and answers else None  # so `final` is never the folder of `vote`
@@ -292,7 +295,7 @@ def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
     """The models, the files and the user's own code that the flags name."""
     for flag, value in sorted(flags.items()):
         for item in _flat([value]):
-            if flag in _MODELS and isinstance(item, str if flag == "runs" else str | Path):  # or a folder of answers
+            if flag in _MODELS and isinstance(item, str if flag in _SYSTEMS else str | Path):
                 find_model(item)
             if isinstance(item, Path) and not flag.endswith("-dir"):
                 if not item.exists():
@@ -301,7 +304,7 @@ def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
                     yield digest({name: file_digest(file) for name, file in _files_in(item).items()})
                     continue
                 yield item
-                if flag == "runs" and content_of(item) == "missing":  # it holds answers, and no model
+                if flag in _SYSTEMS and content_of(item) == "missing":  # it holds answers, and no model
                     yield _latest_system(item)
             elif is_code(item):
                 yield plugin_digest(item)

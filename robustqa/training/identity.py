@@ -42,16 +42,18 @@ def open_run(
     hardware: Hardware,
     identity: Mapping[str, Any],
     files: Iterable[Path],
+    teachers: Sequence[ModelSource] = (),
     **details: Any,
 ) -> Iterator[Run]:
-    """`claim_run` for the whole group of processes, with the ancestry of the run and of its training `files`."""
-    files = list(files)
+    """`claim_run` for the whole group of processes, with the ancestry of the run, its `files` and `teachers`."""
+    files, taught_by = list(files), [teacher.describe() for teacher in teachers]
+    details |= {"teachers": taught_by} if teachers else {}
     details |= {
         "parent": parent.describe(),
         "data_files": {str(path): file_digest(path) for path in files},
         "data_commands": origins(files),
-        "data_rules": _rules.of_data([], files),
-        "public_checkpoint": parent.public_checkpoint,
+        "data_rules": _rules.of_data([], files) | _rules.of_sources(taught_by),
+        "public_checkpoint": next(filter(None, (source.public_checkpoint for source in (parent, *teachers))), None),
         "base_model": parent.manifest.get("base_model") or (None if parent.has_qa_head else parent.absolute_name),
     }
     with ExitStack() as held:

@@ -21,11 +21,12 @@ def screen_questions(
     eval_dir: Path,
     names: Sequence[str],
     settings: ReadSettings = USUAL,
+    has_teacher: bool = False,
 ) -> tuple[list[Example], list[str]]:
     """Those of the `examples` that can be trained on, and warnings of their overlap with `dev` or the `names`."""
     if dev:  # cross-validation has none
         check_labelled(dev, val_dir)
-    return trainable(examples, train_dir), overlaps(examples, {val_dir: dev}, eval_dir, names, settings)
+    return trainable(examples, train_dir, has_teacher), overlaps(examples, {val_dir: dev}, eval_dir, names, settings)
 
 
 def overlaps(

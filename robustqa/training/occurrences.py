@@ -63,8 +63,12 @@ def any_span_loss(
     if unanswerable is not None:
         every_null = (member * scores[:, 0]).sum(-1) / member.sum(-1)
         wanted = torch.where(unanswerable.bool(), every_null, wanted)
-    normaliser = torch.where(outside, MASKED, logits.logsumexp(-1)).logsumexp(dim=1).sum(-1)
-    return (normaliser - wanted).mean() / 2
+    return (log_normaliser(logits, member) - wanted).mean() / 2
+
+
+def log_normaliser(logits: Tensor, member: Tensor) -> Tensor:
+    """For each group, what a start logit plus an end logit exceeds the log of that span's probability by."""
+    return torch.where(~member.bool()[..., None], MASKED, logits.logsumexp(-1)).logsumexp(dim=1).sum(-1)
 
 
 def with_objective(

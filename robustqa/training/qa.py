@@ -26,6 +26,7 @@ from robustqa.results.evaluations import System
 from robustqa.results.runs import CHECKPOINT
 from robustqa.training._answering import AnswerFitter
 from robustqa.training._comparison import samples
+from robustqa.training._teacher import Lessons, with_teacher
 from robustqa.training.occurrences import Objective, with_objective
 from robustqa.training.sampling import Sampler
 from robustqa.training.task import Loss, Task, Validation
@@ -47,8 +48,12 @@ def span_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
     return span_cross_entropy(span_logits(model, batch), batch)
 
 
-def trainable(examples: Sequence[Example], folder: Path) -> list[Example]:
-    kept = [example for example in examples if example.trainable and example.context.strip()]
+def trainable(examples: Sequence[Example], folder: Path, has_teacher: bool = False) -> list[Example]:
+    kept = [
+        example
+        for example in examples
+        if (example.trainable or (has_teacher and example.answers is None)) and example.context.strip()
+    ]
     if not kept:
         raise UserError(f"No question in {folder} has an answer in its passage, so there is nothing to train on.")
     if len(kept) < len(examples):
@@ -121,10 +126,11 @@ def qa_task(
     objective: Objective | None = None,
     fitter: AnswerFitter | None = None,
     choose_on: str | None = None,
+    lessons: Lessons | None = None,
 ) -> Task:
     """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number.
 
-    An `objective` brings its own rows, targets and loss.
+    An `objective` brings its own rows, targets and loss. `lessons` need one that normalises by question.
     """
     encoder = PairTokenizer(tokenizer)
     windows, dev_windows = (
@@ -143,4 +149,5 @@ def qa_task(
     validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples, fitter, choose_on)
     task = Task(lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, loss, validator, "val/F1")
     task = replace(task, dataset=dataset)
-    return with_objective(task, objective, examples, windows, sampler) if objective else task
+    task = with_objective(task, objective, examples, windows, sampler) if objective else task
+    return with_teacher(task, lessons, windows) if lessons else task

@@ -23,6 +23,7 @@ from robustqa.storage import cache_dir
 from robustqa.training import loop
 from robustqa.training._answering import AnswerFitter
 from robustqa.training._comparison import section_of
+from robustqa.training._teacher import Lessons
 from robustqa.training.identity import content_digest, data_digest, open_run
 from robustqa.training.learner import Learner
 from robustqa.training.mlm import borrow_mlm_head, make_corpus, mlm_task
@@ -47,6 +48,7 @@ class Recipe:
     warnings: Sequence[str] = ()  # for the run's log
     learner: Callable[..., Learner] = Learner
     labels: loop.Labels = field(default_factory=loop.Labels)
+    teachers: Sequence[ModelSource] = ()  # the models that wrote or answered its questions
 
     def with_architecture(self, reference: str | None, seed: int) -> "Recipe":
         """With the model changed by the function named as FILE.py:NAME, if there is one."""
@@ -124,7 +126,7 @@ class Recipe:
             **{choice: _on_record(value) for choice, value in self.choices.items()},
         }
         details["data_sizes"] = {part: len(items) for part, items in self.data.items()}
-        return open_run(save_dir, name, self.parent, self.hardware, identity, files, **details)
+        return open_run(save_dir, name, self.parent, self.hardware, identity, files, self.teachers, **details)
 
     @cached_property
     def model(self) -> PreTrainedModel:
@@ -157,8 +159,14 @@ def qa_recipe(
     num_visuals: int = 0,
     seed: int = 42,
     choose_on: str | None = None,
+    lessons: Lessons | None = None,
 ) -> Recipe:
-    """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do."""
+    """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do.
+
+    The `lessons` that `ask_teacher` has made of the examples take their place.
+    """
+    if lessons:
+        examples, normalise = lessons.examples, "question"
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
     decoding = {**evaluator.decoding.record(), **evaluator.decoding_changes}
     choices: dict[str, Any] = {"windows": windows, "decoding": decoding}
@@ -180,14 +188,20 @@ def qa_recipe(
         objective=objective,
         fitter=fitter,
         choose_on=choose_on,
+        lessons=lessons,
     )
+    if lessons:
+        choices["teacher"] = lessons.digest
     if xtune:
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
         task = with_xtune(task, examples, variants, loaded.tokenizer, windows, loss)
         choices["xtune"] = xtune.identity()
     named = {"answers": answers, "normalise": normalise, "xtune": xtune and xtune.xtune}
-    labels = loop.Labels(method=[f"{name} {value}" for name, value in named.items() if value])
-    return Recipe("qa", parent, loaded, task, evaluator.hardware, data, choices, labels=labels)
+    labels = loop.Labels(
+        method=[f"{name} {value}" for name, value in named.items() if value] + ["teacher"] * bool(lessons)
+    )
+    teachers = lessons.models if lessons else ()
+    return Recipe("qa", parent, loaded, task, evaluator.hardware, data, choices, labels=labels, teachers=teachers)
 
 
 def mlm_recipe(

@@ -1,0 +1,153 @@
+"""Teach a model what another system would answer. Spans pass between their tokenizers as offsets of characters."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robustqa.data.batches import Batch
+from robustqa.data.records import Answer, Example
+from robustqa.data.windows import Windows
+from robustqa.inference._systems import Ensemble, Model
+from robustqa.inference.evaluate import Evaluator
+from robustqa.inference.reader import Reader
+from robustqa.models.hardware import Hardware
+from robustqa.models.sources import ModelSource
+from robustqa.progress import progress_bar
+from robustqa.results._trained_on import hashes
+from robustqa.results.decode import N_BEST, Prediction, Spans
+from robustqa.storage import digest, read_arrays, write_arrays
+from robustqa.training.occurrences import log_normaliser, window_targets
+from robustqa.training.task import Task
+
+log = logging.getLogger(__name__)
+
+LESSONS, LESSONS_VERSION = ".lessons", 1  # the folder in the save folder that keeps the teachers' answers
+PART = 128  # questions that are answered and kept at a time
+SURE = 0.5  # the least probability of an answer that confirms a generated question
+
+
+@dataclass(frozen=True)
+class Lessons:
+    examples: list[Example]  # a question that had no label has the teacher's answer
+    answers: list[list[Prediction]]  # the teacher's best for each, with their probabilities
+    models: list[ModelSource]  # whose lineage the student joins
+    digest: str
+
+
+def ask_teacher(
+    name: str, examples: Sequence[Example], generated: Sequence[Example], evaluator: Evaluator, save_dir: Path
+) -> Lessons:
+    """Let a model or an ensemble answer the questions. Of the `generated` ones, it keeps those that it confirms."""
+    hardware = evaluator.hardware
+    settings: dict[str, Any] = {"device": hardware.device.type, "precision": hardware.precision}
+    settings |= {"abstain": evaluator.decoding_changes.get("abstain"), **evaluator.window_changes}
+    answers: dict[Example, list[Prediction]] = {}
+    models: dict[str, ModelSource] = {}
+    systems = []
+    for dataset in dict.fromkeys(example.dataset for example in (*examples, *generated)):
+        system = Reader(name, dataset=dataset, **settings)._system  # an ensemble's members may depend on the dataset
+        models |= {model.source.digest: model.source for model in system.models}
+        systems.append(system.identity())
+        for group in (examples, generated):
+            asked = [example for example in group if example.dataset == dataset]
+            answers.update(zip(asked, _answers(system, asked, hardware, save_dir / LESSONS), strict=True))
+
+    kept = [*examples, *(example for example in generated if _confirms(answers[example][0], example))]
+    unlabelled = sum(example.answers is None for example in examples)
+    log.info(f"The teacher has answered {len(examples):,} questions, of which {unlabelled:,} have no label.")
+    if generated:
+        log.info(f"It confirms {len(kept) - len(examples):,} of {len(generated):,} generated questions.")
+    labelled = [
+        example if at < len(examples) and example.answers is not None else _with_answer(example, answers[example][0])
+        for at, example in enumerate(kept)
+    ]
+    return Lessons(labelled, [answers[example] for example in kept], [*models.values()], digest(systems))
+
+
+def _answers(
+    system: Model | Ensemble, examples: Sequence[Example], hardware: Hardware, folder: Path
+) -> Iterator[list[Prediction]]:
+    """They are kept, so that a run resumes with the same targets on any device."""
+    with progress_bar("Asking the teacher", len(examples), "question") as bar:
+        for low in range(0, len(examples), PART):
+            part = examples[low : low + PART]
+            file = folder / f"{digest(system.identity(), hashes(part).tolist())}.safetensors"
+            arrays = hardware.share(read_arrays(file, LESSONS_VERSION)[0] if file.exists() else None)
+            if arrays is None:
+                found = system.spans(part, N_BEST, quiet=True)
+                arrays = {name: values for name, values in vars(found).items() if name in ("chars", "scores", "null")}
+                arrays = {name: np.ascontiguousarray(values) for name, values in arrays.items() if values is not None}
+                if hardware.is_main:
+                    write_arrays(file, LESSONS_VERSION, arrays)
+            spans = Spans(**arrays)
+            for at, example in enumerate(part):
+                # A teacher that always answers has nothing to say about a question that has no answer.
+                is_silent = example.answers == () and spans.null is None
+                yield [Prediction("", 0, 0, 1.0)] if is_silent else spans.best(at, example.context, N_BEST + 1)
+            bar.update(len(part))
+
+
+def _confirms(answer: Prediction, generated: Example) -> bool:
+    """A generated question's label is the sentence that it was written about."""
+    ((start, end),) = generated.training_place
+    return bool(answer.text) and answer.probability >= SURE and start <= answer.start and answer.end <= end
+
+
+def _with_answer(example: Example, answer: Prediction) -> Example:
+    return replace(example, answers=(Answer(answer.text, answer.start),) if answer.text else ())
+
+
+def soft_targets(windows: Windows, answers: Sequence[Sequence[Prediction]]) -> list[np.ndarray]:
+    """For each window, [2, length]: the probability that the teacher's answer starts, or ends, at each token.
+
+    Over all the windows of a question, each adds up to 1. Windows that hold the same span share its probability, and
+    all of them share that of no answer, at their [CLS].
+    """
+    targets = [np.zeros((2, length), np.float32) for length in windows.lengths]
+    for rank in range(max(map(len, answers))):
+        ranked = [found[rank] if rank < len(found) else Prediction("", 0, 0, 0.0) for found in answers]
+        spans = window_targets(windows, [[(answer.start, answer.end)] if answer.text else [] for answer in ranked])
+        spans = [
+            found if ranked[example].text else np.array([[null, null]])
+            for found, example, null in zip(spans, windows.example, windows.null, strict=True)
+        ]
+        holders = np.bincount(windows.example, list(map(len, spans)))
+        for target, found, example in zip(targets, spans, windows.example, strict=True):
+            for span in found:
+                target[[0, 1], span] += ranked[example].probability / holders[example]
+    # A span that none of the student's windows holds whole is lost, and the others make up for it.
+    totals = np.bincount(windows.example, [target[0].sum() for target in targets])
+    return [target / (float(totals[example]) or 1) for target, example in zip(targets, windows.example, strict=True)]
+
+
+def teacher_loss(logits: Tensor, taught: Tensor, member: Tensor) -> Tensor:
+    """The mean cross-entropy of start and end against the teacher's, with one softmax over a question's windows."""
+    wanted = (member * (taught * logits).sum(dim=(1, 2))).sum(-1)
+    has_target = (member * taught[:, 0].sum(-1)).sum(-1)  # 1, or 0 if all of the teacher's spans are lost
+    return (has_target * log_normaliser(logits, member) - wanted).mean() / 2
+
+
+def with_teacher(task: Task, lessons: Lessons, windows: Windows) -> Task:
+    """A task whose rows are questions, with the mean of its own loss and the teacher's."""
+    targets = soft_targets(windows, lessons.answers)
+
+    def collate(rows: np.ndarray, step: int) -> Batch:
+        batch = task.collate(rows, step)
+        taught = torch.zeros(len(batch.lengths), 2, batch.mask.shape[1])
+        for row, window in enumerate(windows.of(rows)):
+            taught[row, :, : windows.lengths[window]] = torch.from_numpy(targets[window])
+        own = batch.criterion
+
+        def criterion(logits: Tensor, batch: Batch) -> Tensor:
+            assert own is not None
+            return (own(logits, batch) + teacher_loss(logits, batch.targets["taught"], batch.targets["member"])) / 2
+
+        return replace(batch, targets=batch.targets | {"taught": taught}, criterion=criterion)
+
+    return replace(task, collate=collate)
