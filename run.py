@@ -3,8 +3,10 @@
     robustqa run --profile demo     the built-in sample, in minutes
     robustqa run --profile small    the report's recipe at laptop size, from plain DistilBERT as the course requires
     robustqa run --profile full     the same at the report's size; it needs a GPU
-    robustqa run --profile best     the highest score, on a laptop, from the public SQuAD DistilBERT
-    robustqa run --profile cpu      the report's stages without the in-domain training, from the same
+    robustqa run --profile cpu      the report's stages without the in-domain training, from the public SQuAD DistilBERT
+    robustqa run --profile best     the best recipe that we know for that model
+    robustqa run --profile compact  one model that costs as little, and scores higher
+    robustqa run --profile open     the highest score, from a larger public model; also for a domain of your own
     robustqa run --profile FILE     your edited copy of one of those, which are in profiles/
 
 A finished step is skipped and an interrupted one resumes, so it is always right to run the same command again.
