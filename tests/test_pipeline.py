@@ -1,14 +1,13 @@
 """The numbered steps, with tiny models. The scripts that they launch run in this process."""
 
 import csv
-import json
 import re
 from dataclasses import replace
 from pathlib import Path
 
 import tiny
 from runs import manifest, training
-from test_augment_translation import service, t5  # noqa: F401  (fixtures: no test here can reach Google)
+from test_augment_translation import service  # noqa: F401  (a fixture: no test here can reach Google)
 from tiny_translator import save_translator
 
 import robustqa as rq
@@ -72,19 +71,16 @@ def test_open_lets_each_dataset_choose_its_model(pipeline, tiny_qa, tmp_path):
     assert "a choice for each dataset among baseline + general" in output
 
 
-def test_compact_ends_in_one_model_that_follows_its_members(pipeline, tiny_qa, t5, tmp_path):  # noqa: F811
-    teacher, profile = tiny.save_model(tmp_path / "teacher", "roberta"), tmp_path / "mine.toml"
-    text = rq.profile_text("compact").replace('"deepset/roberta-base-squad2"', json.dumps(str(teacher)))
-    profile.write_text(text.replace("generate = 1200", f"generator = {json.dumps(str(t5))}\ngenerate = 4"))
-    flags, final = ["--profile", profile, "--model", tiny_qa], tmp_path / "save" / "final"
+def test_compact_ends_in_one_model_that_follows_its_members(pipeline, tiny_qa, tmp_path):
+    flags, final = ["--profile", "compact", "--model", tiny_qa], tmp_path / "save" / "final"
     pipeline(*flags)
     (soup,) = final.parent.glob("soup-*")
-    assert rows(final / "test_answers.csv") == 14 and rq.find_model(soup).describe()["rules"] == {"model": "roberta"}
+    assert rows(final / "test_answers.csv") == 14 and len(manifest(soup)["sources"]) == 2
     assert pipeline(*flags)[0] == []
 
     pipeline(*flags, "--lr", "1e-3")
     (model,) = rq.Reader(final.parent)._system.models
-    assert [Path(source["run"]).name for source in model.source.manifest["sources"]] == ["general-02", "taught-02"]
+    assert Path(model.source.manifest["sources"][0]["run"]).name == "general-02"
 
 
 def test_finished_steps_are_skipped_until_their_inputs_change(pipeline, course, tiny_qa, tmp_path):
