@@ -25,8 +25,8 @@ def main() -> None:
         name = rq.split_file(source, folder, flags.name, flags.shares, flags.seed, reading)
         rq.audit_data(folder, name)
         if all(flags.shares):
-            command = ["robustqa", "run", "--profile", "cpu", "--data-dir", str(folder), "--datasets", name]
-            util.log.info(f"Next: {shlex.join(command)}")
+            command = ["robustqa", "run", "--profile", "open", "--data-dir", str(folder), "--datasets", name]
+            util.log.info(f"Next: {shlex.join(command)} --num-epochs 3")
     elif flags.download:
         for collection in dict.fromkeys(flags.download):
             rq.download(collection, folder, flags.mirror, flags.seed)
