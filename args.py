@@ -306,11 +306,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--loss", metavar="FILE.py:NAME", help="a function (model, batch) that gives the loss, or its terms by name")
     add("--architecture", metavar="FILE.py:NAME", help="a function that changes the model; it is saved with the run")
     add("--learner", metavar="FILE.py:NAME", help="a subclass of robustqa.Learner, which turns batches into updates")
-    add = parser.group("learning from a teacher")
     add("--teacher", metavar="SYSTEM", help="a model, run or ensemble to imitate; questions then need no label")
-    add("--generate", type=positive, metavar="N", help="write up to N more questions, for the teacher to confirm")
-    add("--corpus", type=path, help="more passages to ask about, one a line: a text file or a folder of them")
-    add("--generator", default="google/flan-t5-base", help="the T5 that writes the questions")
     add = parser.group("xTune")
     add("--xtune", choices=["noise", "paraphrase", "codeswitch"], help="ask for the same answer on this view")
     add("--xtune-teacher", metavar="RUN", help="stage 2: the run of stage 1, with --model the same as there")
@@ -345,8 +341,6 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
         parser.error("--xtune has its own loss and its own use for variants: leave out --loss and --one-variant")
     if flags.teacher and (flags.folds or flags.xtune or flags.normalise == "window" or not flags.do_train):
         parser.error("--teacher needs --do-train, and does not combine with --folds, --xtune or --normalise window")
-    if (flags.generate and not flags.teacher) or (flags.corpus and not flags.generate):
-        parser.error("--corpus needs --generate, and --generate needs --teacher")
     if flags.xtune_teacher and not flags.xtune:
         parser.error("--xtune-teacher needs --xtune")
     if (flags.xtune == "codeswitch") != bool(flags.word_list):

@@ -44,16 +44,6 @@ def read_questions(flags: Namespace) -> tuple[list[rq.Example], list[rq.Example]
     return rq.sample_questions(examples, flags.train_questions, flags.seed), dev, warnings
 
 
-def ask_teacher(
-    flags: Namespace, examples: Sequence[rq.Example], dev: Sequence[rq.Example], evaluator: rq.Evaluator
-) -> rq.Lessons:
-    generated = []
-    if flags.generate:
-        corpus = [line for lines in rq.read_corpus(flags.corpus).values() for line in lines] if flags.corpus else []
-        generated = rq.generate_questions(examples, corpus, dev, flags.generate, flags.generator, flags.seed)
-    return rq.ask_teacher(flags.teacher, examples, generated, evaluator, flags.save_dir)
-
-
 def recipe_for_questions(
     flags: Namespace, model: str, evaluator: rq.Evaluator, fold: rq.Fold | None = None
 ) -> rq.Recipe:
@@ -79,10 +69,9 @@ def recipe_for_questions(
         num_visuals=flags.num_visuals if flags.visualize_predictions else 0,
         seed=flags.seed,
         choose_on=flags.choose_on,
-        lessons=ask_teacher(flags, examples, dev, evaluator) if flags.teacher else None,
+        lessons=rq.ask_teacher(flags.teacher, examples, evaluator, flags.save_dir) if flags.teacher else None,
     )
-    writers = [rq.find_model(flags.generator)] if flags.generate else []
-    return replace(recipe, warnings=warnings, teachers=[*writers, *recipe.teachers])
+    return replace(recipe, warnings=warnings)
 
 
 def make_recipe(flags: Namespace, evaluator: rq.Evaluator, fold: rq.Fold | None = None) -> rq.Recipe:

@@ -1,6 +1,5 @@
 from .augment._files import CorpusFile as CorpusFile
 from .augment._files import VariantFiles as VariantFiles
-from .augment._generation import generate_questions as generate_questions
 from .augment.corpus import split_sentences as split_sentences
 from .augment.methods import AugmentSettings as AugmentSettings
 from .augment.methods import make_variants as make_variants

@@ -9,16 +9,13 @@ import pytest
 import tiny
 import torch
 from runs import manifest, questions, training
-from test_augment_translation import t5  # noqa: F401  (a fixture)
 
 import robustqa as rq
-from robustqa.augment import _generation
-from robustqa.data.records import Answer, Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.inference._systems import Model
 from robustqa.results.decode import Prediction
-from robustqa.training._teacher import _confirms, soft_targets, teacher_loss
+from robustqa.training._teacher import soft_targets, teacher_loss
 from robustqa.training.occurrences import any_span_loss
 
 
@@ -120,39 +117,8 @@ teacher = "@first"
 def test_a_teacher_that_always_answers_does_not_talk_a_student_out_of_abstaining(teacher, tmp_path):
     none = replace(tiny.examples(1)[0], answers=())
     evaluator = rq.Evaluator(rq.choose_hardware("cpu"), rq.Decoding())
-    lessons = rq.ask_teacher(str(teacher), [none], [], evaluator, tmp_path)
+    lessons = rq.ask_teacher(str(teacher), [none], evaluator, tmp_path)
     assert (lessons.examples, lessons.answers) == ([none], [[Prediction("", 0, 0, 1.0)]])
-
-
-@pytest.mark.parametrize(
-    ("answer", "confirms"),
-    [(("Ann", 6, 9, 0.8), True), (("Ann", 6, 9, 0.4), False), (("Rain", 0, 4, 0.9), False), (("", 0, 0, 0.9), False)],
-)
-def test_the_teacher_must_find_the_answer_in_the_questions_own_sentence(answer, confirms):
-    generated = Example("1", "Who sells?", "Rain. Ann sells.", (Answer("Ann sells.", 6),))
-    assert _confirms(Prediction(*answer), generated) == confirms
-
-
-def test_generated_questions_keep_to_the_training_passages_and_the_corpus(t5, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(_generation, "_write", lambda source, requests: ((text, f"{text}?") for text in requests))
-    examples, corpus = (
-        tiny.examples(8),
-        ["Short.  The corpus\thas a sentence of its own. " + "It goes on and on here. " * 40],
-    )
-    found = rq.generate_questions(examples, corpus, examples[:4], 400, str(t5), seed=1)
-    assert {item.context for item in examples[4:]} <= {item.context for item in found}
-    assert not {item.context for item in examples[:4]} & {item.context for item in found}
-    assert any("corpus has" in item.question for item in found)
-    for item in found:
-        (sentence,) = item.answers
-        assert item.question == f"Where {sentence.text}?" and len(item.context.split()) < 130
-        assert item.context[sentence.start : sentence.end] == sentence.text
-
-
-def test_generated_questions_join_a_training(script, data, tiny_qa, teacher, t5, tmp_path):  # noqa: F811
-    flags = training(data, tiny_qa, tmp_path, "--teacher", teacher, "--generate", 8, "--generator", t5)
-    assert "generated questions." in script("train.py", *flags, "--max-steps", 1).stdout
-    assert len(manifest(tmp_path / "run-01")["teachers"]) == 2
 
 
 @pytest.mark.parametrize(
@@ -160,8 +126,6 @@ def test_generated_questions_join_a_training(script, data, tiny_qa, teacher, t5,
     [
         (["--teacher", "MODEL", "--folds", 2], "--folds"),
         (["--teacher", "MODEL", "--normalise", "window"], "--normalise"),
-        (["--generate", 5], "--teacher"),
-        (["--teacher", "MODEL", "--generate", 5, "--generator", "MODEL"], "T5"),
     ],
 )
 def test_what_cannot_be_taught_is_refused(refusal, data, tiny_qa, tmp_path, flags, cause):

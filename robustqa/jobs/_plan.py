@@ -32,7 +32,7 @@ _TAKES = {
     "runs": (*ANSWERING, "tapt"),
 }
 _FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
-_MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher", "teacher", "generator")
+_MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher", "teacher")
 _SYSTEMS = ("runs", "teacher")  # a folder of answers may stand in the place of a model
 _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
 # A training cell is two jobs, so that other questions to answer never cost a second training.

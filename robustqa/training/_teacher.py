@@ -29,7 +29,6 @@ log = logging.getLogger(__name__)
 
 LESSONS, LESSONS_VERSION = ".lessons", 1  # the folder in the save folder that keeps the teachers' answers
 PART = 128  # questions that are answered and kept at a time
-SURE = 0.5  # the least probability of an answer that confirms a generated question
 
 
 @dataclass(frozen=True)
@@ -40,34 +39,25 @@ class Lessons:
     digest: str
 
 
-def ask_teacher(
-    name: str, examples: Sequence[Example], generated: Sequence[Example], evaluator: Evaluator, save_dir: Path
-) -> Lessons:
-    """Let a model or an ensemble answer the questions. Of the `generated` ones, it keeps those that it confirms."""
+def ask_teacher(name: str, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Lessons:
+    """Let a model or an ensemble answer the questions, and label those that have no label."""
     hardware = evaluator.hardware
     settings: dict[str, Any] = {"device": hardware.device.type, "precision": hardware.precision}
     settings |= {"abstain": evaluator.decoding_changes.get("abstain"), **evaluator.window_changes}
     answers: dict[Example, list[Prediction]] = {}
     models: dict[str, ModelSource] = {}
     systems = []
-    for dataset in dict.fromkeys(example.dataset for example in (*examples, *generated)):
+    for dataset in dict.fromkeys(example.dataset for example in examples):
         system = Reader(name, dataset=dataset, **settings)._system  # an ensemble's members may depend on the dataset
         models |= {model.source.digest: model.source for model in system.models}
         systems.append(system.identity())
-        for group in (examples, generated):
-            asked = [example for example in group if example.dataset == dataset]
-            answers.update(zip(asked, _answers(system, asked, hardware, save_dir / LESSONS), strict=True))
+        asked = [example for example in examples if example.dataset == dataset]
+        answers.update(zip(asked, _answers(system, asked, hardware, save_dir / LESSONS), strict=True))
 
-    kept = [*examples, *(example for example in generated if _confirms(answers[example][0], example))]
     unlabelled = sum(example.answers is None for example in examples)
     log.info(f"The teacher has answered {len(examples):,} questions, of which {unlabelled:,} have no label.")
-    if generated:
-        log.info(f"It confirms {len(kept) - len(examples):,} of {len(generated):,} generated questions.")
-    labelled = [
-        example if at < len(examples) and example.answers is not None else _with_answer(example, answers[example][0])
-        for at, example in enumerate(kept)
-    ]
-    return Lessons(labelled, [answers[example] for example in kept], [*models.values()], digest(systems))
+    labelled = [_with_answer(item, answers[item][0]) if item.answers is None else item for item in examples]
+    return Lessons(labelled, [answers[example] for example in examples], [*models.values()], digest(systems))
 
 
 def _answers(
@@ -91,12 +81,6 @@ def _answers(
                 is_silent = example.answers == () and spans.null is None
                 yield [Prediction("", 0, 0, 1.0)] if is_silent else spans.best(at, example.context, N_BEST + 1)
             bar.update(len(part))
-
-
-def _confirms(answer: Prediction, generated: Example) -> bool:
-    """A generated question's label is the sentence that it was written about."""
-    ((start, end),) = generated.training_place
-    return bool(answer.text) and answer.probability >= SURE and start <= answer.start and answer.end <= end
 
 
 def _with_answer(example: Example, answer: Prediction) -> Example:

@@ -48,7 +48,7 @@ class Recipe:
     warnings: Sequence[str] = ()  # for the run's log
     learner: Callable[..., Learner] = Learner
     labels: loop.Labels = field(default_factory=loop.Labels)
-    teachers: Sequence[ModelSource] = ()  # the models that wrote or answered its questions
+    teachers: Sequence[ModelSource] = ()  # the models that answered its questions
 
     def with_architecture(self, reference: str | None, seed: int) -> "Recipe":
         """With the model changed by the function named as FILE.py:NAME, if there is one."""
