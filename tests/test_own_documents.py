@@ -24,6 +24,7 @@ def test_the_page_takes_a_spreadsheet_to_an_exported_model(script, tiny_qa, tmp_
     for command in commands:
         _, name, *arguments = shlex.split(command)
         faster = ["--lr", "3e-3"] if "--do-train" in arguments else []
+        faster += ["--model", tiny_qa] if "--profile" in arguments else []
         script(f"{name}.py", *(tiny_qa if word.startswith("deepset/") else word for word in arguments), *faster)
     answers = read_csv(tmp_path / "answers.csv")
     assert [bool(row["answer"]) for row in answers] == [bool(row["answer"]) for row in rows[:6]]
