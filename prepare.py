@@ -26,7 +26,8 @@ def main() -> None:
         rq.audit_data(folder, name)
         if all(flags.shares):
             command = ["robustqa", "run", "--profile", "open", "--data-dir", str(folder), "--datasets", name]
-            util.log.info(f"Next: {shlex.join(command)} --num-epochs 3")
+            command += ["--num-epochs", "3"]
+            util.log.info(f"Next: {shlex.join(command)}")
     elif flags.download:
         for collection in dict.fromkeys(flags.download):
             rq.download(collection, folder, flags.mirror, flags.seed)

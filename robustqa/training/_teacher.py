@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +71,7 @@ def _answers(
             arrays = hardware.share(read_arrays(file, LESSONS_VERSION)[0] if file.exists() else None)
             if arrays is None:
                 found = system.spans(part, N_BEST, quiet=True)
-                arrays = {name: values for name, values in vars(found).items() if name in ("chars", "scores", "null")}
-                arrays = {name: np.ascontiguousarray(values) for name, values in arrays.items() if values is not None}
+                arrays = {name: values for name, values in asdict(found).items() if values is not None}
                 if hardware.is_main:
                     write_arrays(file, LESSONS_VERSION, arrays)
             spans = Spans(**arrays)

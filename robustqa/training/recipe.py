@@ -190,17 +190,16 @@ def qa_recipe(
         choose_on=choose_on,
         lessons=lessons,
     )
-    if lessons:
-        choices["teacher"] = lessons.digest
     if xtune:
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
         task = with_xtune(task, examples, variants, loaded.tokenizer, windows, loss)
         choices["xtune"] = xtune.identity()
     named = {"answers": answers, "normalise": normalise, "xtune": xtune and xtune.xtune}
-    labels = loop.Labels(
-        method=[f"{name} {value}" for name, value in named.items() if value] + ["teacher"] * bool(lessons)
-    )
-    teachers = lessons.models if lessons else ()
+    method = [f"{name} {value}" for name, value in named.items() if value]
+    if lessons:
+        choices["teacher"] = lessons.digest
+        method.append("teacher")
+    labels, teachers = loop.Labels(method=method), lessons.models if lessons else ()
     return Recipe("qa", parent, loaded, task, evaluator.hardware, data, choices, labels=labels, teachers=teachers)
 
 
