@@ -6,7 +6,5 @@ The public names are listed in __init__.pyi and described in docs/api.md. Each i
 
 import lazy_loader
 
-from robustqa import _released  # noqa: F401  (it keeps the names of earlier releases working)
-
 __version__ = "0.1.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,9 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
@@ -26,10 +24,3 @@ def main(description: str | None, jobs: Part | None = None, then: Part | None = 
         rq.run_step(Path(sys.argv[0]), flags, args.parse, jobs, then)
 
     util.run(run)
-
-
-def __getattr__(name: str) -> Any:
-    """The names that steps of earlier releases import from here."""
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return getattr(import_module("robustqa._released._launcher"), name)

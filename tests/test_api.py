@@ -5,7 +5,6 @@ import re
 import shlex
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -72,18 +71,3 @@ def test_missing_data_is_refused_before_torch_loads(command, tmp_path):
     lines = subprocess.run(argv, capture_output=True, text=True, cwd=tmp_path).stderr.splitlines()
     assert any(line.startswith("error: ") and "absent" in line for line in lines)
     assert not any(line.endswith(" torch") for line in lines)
-
-
-def test_the_package_and_the_benchmarks_import_no_released_alias():
-    """An alias is supplied only at run time, so lint-imports cannot see it."""
-    files = [*ROOT.glob("robustqa/**/*.py"), *ROOT.glob("benchmarks/*.py")]
-    released = {f"robustqa.{file.stem.replace('__', '.')}" for file in ROOT.glob("robustqa/_released/[!_]*.py")}
-    for file in (file for file in files if file.parent.name != "_released"):
-        for node in imports(ast.parse(file.read_bytes())):
-            module = getattr(node, "module", None)
-            for alias in node.names:
-                if (whole := f"{module}.{alias.name}" if module else alias.name) in released:
-                    assert "_released" not in import_module(whole).__name__, (file, whole)
-                elif module in released:
-                    found = import_module(module)
-                    assert "_released" not in found.__name__ and alias.name in vars(found), (file, whole)

@@ -1,24 +1,17 @@
 """What the first release offered and stored still works. Its pipelines and sweeps go on in test_upgrade.py."""
 
-import argparse
-import importlib
-import inspect
 import json
 import shutil
-import sys
-from functools import reduce
 from pathlib import Path
 
 import frozen
 import numpy as np
 import pytest
-from conftest import ROOT
 from runs import eval_f1, manifest, weights
 from safetensors.numpy import load_file
 
 from robustqa.data.readers import read_datasets
 
-INTERFACE = json.loads((frozen.FOLDER / "interface.json").read_bytes())
 DEV = ["--eval-dir", "datasets/oodomain_val", "--eval-datasets", "towns,goods"]
 
 
@@ -29,59 +22,6 @@ def contents(folder):
 def logits(folder):
     (file,) = Path(folder).glob("evaluations/*/arrays.safetensors")
     return load_file(file)["scores"]
-
-
-def still_takes(function, released):
-    """Whether each released argument works by place and by name, and nothing more is needed than was."""
-    by_place, _, by_name = (part.split() for part in released.partition("*"))
-    names = [word.removesuffix("=?") for word in by_place]
-    needed = [word for word in by_place + by_name if not word.endswith("=?")]
-    signature = inspect.signature(function)
-    try:
-        signature.bind(*names, **dict.fromkeys(word.removesuffix("=?") for word in by_name))
-        signature.bind(**dict.fromkeys(needed))
-    except TypeError:
-        return False
-    present = [name for name, found in signature.parameters.items() if found.kind is found.POSITIONAL_OR_KEYWORD]
-    return present[: len(names)] == names[: len(present)]
-
-
-def test_the_check_of_arguments_sees_each_kind_of_break():
-    assert still_takes(lambda a, b=1, new=2, *, c=3: None, "a b=? * c=?")
-    broken = [lambda a: None, lambda b, a=1: None, lambda a, b: None, lambda a, z=1: None, lambda a, b=1, *, z: None]
-    assert not any(still_takes(function, "a b=?") for function in broken)
-
-
-def test_every_released_name_remains_with_its_arguments(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "steps")
-    broken = []
-    for module, names in INTERFACE["names"].items():
-        for name, arguments in names.items():
-            try:
-                found = reduce(getattr, name.split("."), importlib.import_module(module))
-            except (ImportError, AttributeError) as error:
-                broken.append(f"{module}.{name}: {error}")
-                continue
-            if arguments is not None and not still_takes(found, arguments):
-                broken.append(f"{module}.{name} no longer takes ({arguments})")
-    assert not broken
-
-
-def test_every_released_flag_remains_with_its_choices(script, monkeypatch):
-    parsers = []
-
-    def note(parser, *_):
-        parsers.append(parser)
-        sys.exit()
-
-    monkeypatch.syspath_prepend(ROOT / "steps")
-    monkeypatch.setattr(argparse.ArgumentParser, "parse_known_args", note)
-    for name, flags in INTERFACE["flags"].items():
-        script(name)
-        actions = parsers.pop()._option_string_actions
-        assert not flags.keys() - actions.keys(), name
-        for flag, choices in flags.items():
-            assert actions[flag].choices is None or set(choices.split()) <= set(actions[flag].choices), (name, flag)
 
 
 @pytest.mark.parametrize(
@@ -172,48 +112,6 @@ def test_everything_is_reported(script, released):
     page = Path("save/report/index.html").read_text(encoding="utf-8")
     rows = ["demo/pcl", "full/tapt-bt-01", "best/expert-towns-01", "runs/soup", "ner/tagger-01"]
     assert [text for text in (*rows, "A small grid", "my first") if text not in page] == []
-
-
-@pytest.fixture
-def released_script(script, released, monkeypatch):
-    """Runs one of the release's own scripts, with its own args.py, util.py and launcher.py, on today's package."""
-    shared = ("args", "util", "launcher")
-    todays = {name: sys.modules.pop(name) for name in shared if name in sys.modules}
-    monkeypatch.syspath_prepend(released / "scripts")
-    monkeypatch.syspath_prepend(released / "scripts" / "steps")
-    yield lambda name, *arguments: script(released / "scripts" / name, *arguments).stdout
-    for name in shared:
-        sys.modules.pop(name, None)
-    sys.modules.update(todays)
-
-
-def test_the_releases_scripts_and_examples_run(released_script, released):
-    for folder in ("save/runs", "save/ner", "save/adaptation", "augmented", "split"):
-        shutil.rmtree(folder)
-    for name in ("first run", "second run", "upload", "soup", "vote", "adaptation", "ner"):
-        assert "Eval F1" in released_script(*frozen.command(name)), name
-    assert "Eval F1" in released_script("ensemble_weighted.py", *frozen.command("vote")[1:], "--per-dataset")
-    for name in ("corpus", "split"):
-        released_script(*frozen.command(name))
-    released_script(*frozen.command("eda"), "--method", "scripts/examples/typos.py:mistype")
-    own_loss = ["--loss", "scripts/examples/adversarial.py:DomainAdversarial", "--train-dir", "augmented/eda"]
-    released_script(*frozen.command("first run"), *own_loss, "--max-steps", 1)
-    released_script("tapt.py", "--corpus", "augmented/corpus.txt", "--model", "models/base", "--max-steps", 1)
-    released_script("shift.py", "tagged/val/people.txt", "--model", "models/base", "--out-dir", "shifted")
-    assert "Oslo" in released_script("ask.py", "Where?", "--context", "Oslo", "--model", "save/runs/first-02")
-    assert "index.html" in released_script("report.py", "--save-dir", "save/runs")
-    assert "in 12 job(s), of which 12 are done" in released_script(*frozen.command("sweep"))
-    assert Path(sys.modules["util"].__file__).is_relative_to(released)
-
-
-def test_the_releases_steps_find_their_work_done(released_script, released, monkeypatch):
-    launched = []
-    monkeypatch.setattr("robustqa.pipeline.ledger.launch", lambda command: launched.append(command[0]))
-    _, *flags = frozen.command("full")
-    output = "".join(released_script(step, *flags) for step in sorted(released.glob("scripts/steps/0*.py")))
-    assert launched == ["report.py"] and output.count("Done already") == frozen.output("full").count("\n$ ") - 1
-    (row,) = (line for line in frozen.output("full").splitlines() if line.startswith("final: "))
-    assert " ".join(row.partition("(")[0].split()) in " ".join(output.split())  # its members and scores
 
 
 def test_a_damaged_copy_of_wordnet_is_mended():

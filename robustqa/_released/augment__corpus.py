@@ -1,3 +1,0 @@
-from robustqa.augment.corpus import split_sentences
-
-sentences = split_sentences

@@ -1,1 +1,0 @@
-from robustqa.augment.textaugment_engine import *

@@ -1,3 +1,0 @@
-from robustqa.augment.methods import AugmentSettings
-
-Settings = AugmentSettings

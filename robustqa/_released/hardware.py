@@ -1,1 +1,0 @@
-from robustqa.models.hardware import *

@@ -1,3 +1,0 @@
-from robustqa.inference.combine import average_logits
-
-average = average_logits

@@ -1,1 +1,0 @@
-from robustqa.results.logits import *

@@ -1,1 +1,0 @@
-from robustqa.ner.tagger import tag_logits

@@ -1,1 +1,0 @@
-from robustqa.results._sweeps import SWEEP, SWEEP_VERSION, Cell

@@ -1,1 +1,0 @@
-from robustqa.ner.tagging import *

@@ -1,1 +1,0 @@
-from robustqa.results._evaluation_files import EVALUATION_VERSION

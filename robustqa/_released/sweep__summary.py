@@ -1,2 +1,0 @@
-from robustqa.jobs.summary import *
-from robustqa.results._sweeps import SWEEP_VERSION

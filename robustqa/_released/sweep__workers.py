@@ -1,1 +1,0 @@
-from robustqa.jobs.workers import *

@@ -1,1 +1,0 @@
-from robustqa.training.identity import *
