@@ -179,11 +179,8 @@ def test_a_comparison_names_marks_and_searches_both_answers(page):
     assert page.locator(".browser tbody mark.predicted").all_text_contents() == ["du1w20 du1w21"]
 
 
-def test_a_phone_shows_figures_at_a_readable_size_and_keeps_names_in_sight(page):
+def test_a_phone_keeps_names_in_sight(page):
     page.set_viewport_size({"width": 390, "height": 800})
-    page.wait_for_function("[...document.images].every((image) => image.complete && image.naturalWidth < 1000)")
-    scales = page.evaluate("[...document.images].map((i) => i.getBoundingClientRect().width / i.naturalWidth)")
-    assert min(scales) * 9 / 72 * 160 > 11  # pixels, for labels of 9 points at 160 dots an inch
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
     table = page.locator("[id$=-datasets] .scroll")

@@ -47,8 +47,6 @@ class Study:
         blocks = self.parts[heading] = [*self.analysis.remarks, overall]
         if self.has_answers and (abstaining := scores._abstention_table(self.analysis)):
             blocks.append(abstaining)
-        if wordings := scores._wordings_table(self.analysis):
-            blocks.append(wordings)
         if len(self.analysis.systems) > 1:
             blocks.append(score_figures.gains(self.analysis))
         blocks += [score_figures.by_dataset(self.analysis), *scores.detail_tables(self.analysis)]

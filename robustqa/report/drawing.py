@@ -2,7 +2,6 @@
 
 import io
 import math
-import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,6 @@ from robustqa.report.tables import printable
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#882255", "#999933"]
 GREY = "#777777"
 WIDTH = 9.0  # inches
-_PHONE_WIDTH = 3.7  # at which a phone shows the text about as large as the page's own small print
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # or a name with two dollar signs would be a formula
     "font.size": 9,
@@ -41,7 +39,6 @@ class Picture:
     note: str
     png: bytes
     pdf: bytes
-    phone_png: bytes = b""  # the same, laid out for a narrow window
 
 
 @contextmanager
@@ -52,45 +49,11 @@ def canvas(height: float) -> Iterator[Figure]:
 
 
 def finish(figure: Figure, name: str, title: str, note: str) -> Picture:
-    png, pdf, phone = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=160)
     figure.set_layout_engine("none")  # laying it out is half of the cost
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    _narrowed(figure).savefig(phone, format="png", dpi=160)
-    return Picture(name, title, note.strip(), png.getvalue(), pdf.getvalue(), phone.getvalue())
-
-
-def _narrowed(figure: Figure) -> Figure:
-    """Put the plots below each other, and wrap the names. Merely shrunk to a phone, its text could not be read."""
-    plots, height = figure.axes, figure.get_figheight()
-    grid = figure.add_gridspec(len(plots), 1)
-    height = 2.4 * len(plots) if len(plots) > 1 else height
-    for at, axes in enumerate(plots):
-        axes.set_subplotspec(grid[at])
-        axes.set_xlabel(_wrapped(axes.get_xlabel(), 30))
-        if axes.yaxis_inverted():  # a row for each system
-            names = [_wrapped(tick.get_text(), 18) for tick in axes.get_yticklabels()]
-            axes.set_yticks(axes.get_yticks(), names)
-            height += 0.15 * len(names) * max(name.count("\n") for name in names)
-        ticks = [tick.get_text() for tick in axes.get_xticklabels()]
-        if len(ticks) * max(map(len, "\n".join(ticks).split("\n"))) > 45:
-            axes.tick_params(axis="x", labelrotation=60)
-            height += 0.5
-        for number in axes.texts if len(axes.texts) > 12 and not axes.yaxis_inverted() else ():
-            number.set_visible(False)  # its bar is now too thin for it
-    for wide in list(figure.legends):
-        names = [_wrapped(label(text.get_text(), 78), 40) for text in wide.get_texts()]
-        columns = 2 if max(map(len, names)) <= 17 else 1
-        figure.legend(filter(None, wide.legend_handles), names, loc="outside lower center", ncols=columns)
-        height += 0.19 * sum(name.count("\n") + 1 for name in names) / columns
-        wide.remove()
-    figure.set_size_inches(_PHONE_WIDTH, height)
-    figure.set_layout_engine("constrained")
-    return figure
-
-
-def _wrapped(text: str, width: int) -> str:
-    return textwrap.fill(text, width, drop_whitespace=False) if len(text) > width else text
+    return Picture(name, title, note.strip(), png.getvalue(), pdf.getvalue())
 
 
 def label(text: str, most: int = 64) -> str:

@@ -37,7 +37,6 @@ class Questions:
     key: str
     examples: list[Example]  # the labelled ones, if any is
     tagged: bool = False  # whether they are sentences for a tagger
-    familiar: set[tuple[str, str]] = field(default_factory=set)  # those that any evaluation has marked so
 
     @property
     def task(self) -> Task:
@@ -214,7 +213,6 @@ def _add_result(contents: Contents, folder: Path, sets: dict[str, Questions]) ->
     languages = sorted({(example.dataset, example.language) for example in labelled if example.language})
     key = digest(header.questions, golds, *languages, *sorted((key, pair[0]) for key, pair in tags.items()))
     questions, notes = sets.get(key) or Questions(key, labelled or examples, bool(tags)), header.notes
-    questions.familiar.update(example.key for example in labelled if example.familiar)
     result = Result(
         folder,
         header.system,

@@ -148,34 +148,6 @@ def _abstention_table(analysis: Analysis) -> Table | None:
     return system_table(analysis, "abstaining", "Questions with and without an answer", note, cells)
 
 
-def _wordings_table(analysis: Analysis) -> Table | None:
-    """Scores and gains without the questions that repeat a training wording, if any are marked."""
-    questions = analysis.comparison.questions
-    new = np.array([example.key not in questions.familiar for example in questions.examples])
-    if new.all() or not new.any():
-        return None
-    places = list(compress(questions.places, new))
-    repeating = sorted({name for name, _ in questions.familiar} & {name for name, _ in places})
-
-    def cells(system: Scored) -> dict[str, Value]:
-        ours, theirs = (_Ratios.mean_of(one.f1s.mean(axis=0)[new]) for one in (system, analysis.baseline))
-        f1, gain = _bootstrap([ours, ours - theirs], places)
-        found: dict[str, Value] = {
-            "F1": _estimate(analysis, f1.overall),
-            "F1 gain": _gain(analysis, system, gain.overall),
-        }
-        for name in repeating if len(questions.datasets) > 1 else ():
-            found[f"{name} F1"] = _estimate(analysis, f1.datasets[name])
-            found[f"{name} F1 gain"] = _gain(analysis, system, gain.datasets[name])
-        return found
-
-    note = (
-        f"Without the {len(questions.familiar):,} questions that have the wording of a training question. The test "
-        f"set has far fewer of those, so these gains are the better guide to it. {_gain_note(analysis)}"
-    )
-    return system_table(analysis, "wordings", "Scores on new wordings", note.strip(), cells)
-
-
 def detail_tables(analysis: Analysis) -> Iterator[Table]:
     datasets, systems = analysis.comparison.questions.datasets, analysis.systems
 
