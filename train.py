@@ -25,7 +25,7 @@ import util
 # A run resumes only if these flags are unchanged. Add here any flag of your own that changes the weights.
 METHOD_FLAGS = (
     *("reinit_layers", "freeze_layers", "layer_decay", "one_variant", "domain_rates", "answers", "normalise"),
-    *("choose_on", "folds"),
+    "folds",
 )
 
 
@@ -36,7 +36,7 @@ def read_questions(flags: Namespace) -> tuple[list[rq.Example], list[rq.Example]
     dev, val_dir = [], flags.train_dir if flags.folds else flags.val_dir
     if not flags.folds:
         dev = rq.read_datasets(val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True, settings=reading)
-        dev = rq.sample_questions(rq.mark_familiar(dev, val_dir, reading), flags.val_questions, seed=0)
+        dev = rq.sample_questions(dev, flags.val_questions, seed=0)
     held_out = [*flags.eval_datasets, *flags.train_datasets]
     examples, warnings = rq.screen_questions(
         examples, flags.train_dir, dev, val_dir, flags.eval_dir, held_out, reading, has_teacher=bool(flags.teacher)
@@ -68,7 +68,6 @@ def recipe_for_questions(
         xtune=args.settings(flags, rq.XTuneSettings) if flags.xtune else None,
         num_visuals=flags.num_visuals if flags.visualize_predictions else 0,
         seed=flags.seed,
-        choose_on=flags.choose_on,
         lessons=rq.ask_teacher(flags.teacher, examples, evaluator, flags.save_dir) if flags.teacher else None,
     )
     return replace(recipe, warnings=warnings)

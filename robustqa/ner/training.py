@@ -20,8 +20,8 @@ from robustqa.ner.tagging import Tagging, check_tags
 from robustqa.ner.words import make_rows
 from robustqa.results.evaluations import System
 from robustqa.results.runs import CHECKPOINT
-from robustqa.training.qa import score_tags
 from robustqa.training.task import Task, Validation
+from robustqa.training.validation import score_tags
 
 
 def tag_loss(model: PreTrainedModel, batch: Batch) -> Tensor:

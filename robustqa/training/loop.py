@@ -24,8 +24,8 @@ from robustqa.training._comparison import final_tags, row_of_run, section_tags, 
 from robustqa.training._saveable import check_saveable, padding_counts
 from robustqa.training.board import Board
 from robustqa.training.learner import Learner
-from robustqa.training.qa import score_tags
 from robustqa.training.task import Task, TrainSettings
+from robustqa.training.validation import score_tags
 
 log = logging.getLogger(__name__)
 

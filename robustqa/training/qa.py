@@ -1,9 +1,8 @@
 """Extractive question answering as a task for the loop."""
 
 import logging
-import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,22 +13,18 @@ from transformers import PreTrainedModel
 from robustqa.data.batches import Batch, window_batch
 from robustqa.data.records import Example, dataset_numbers
 from robustqa.data.tokens import PairTokenizer
-from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
+from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError
-from robustqa.inference.evaluate import Evaluator, model_system
-from robustqa.inference.predict import predict
+from robustqa.inference.evaluate import Evaluator
 from robustqa.models.forward import span_logits
-from robustqa.models.loading import Tokenizer, save_model
-from robustqa.models.sources import ModelSource
-from robustqa.results import evaluations, metrics
-from robustqa.results.evaluations import System
-from robustqa.results.runs import CHECKPOINT
+from robustqa.models.loading import Tokenizer
+from robustqa.results import evaluations
 from robustqa.training._answering import AnswerFitter
-from robustqa.training._comparison import samples
 from robustqa.training._teacher import Lessons, with_teacher
 from robustqa.training.occurrences import Objective, with_objective
 from robustqa.training.sampling import Sampler
-from robustqa.training.task import Loss, Task, Validation
+from robustqa.training.task import Loss, Task
+from robustqa.training.validation import Validator
 
 log = logging.getLogger(__name__)
 
@@ -68,52 +63,6 @@ def check_labelled(dev: Sequence[Example], folder: Path) -> None:
         raise UserError(f"The questions in {folder} have no labels, so they cannot rank models. Set --val-dir.")
 
 
-@dataclass(frozen=True)
-class Validator:
-    """Scores a model in training, and keeps the best one with its logits, so that no later step has to repeat them."""
-
-    examples: Sequence[Example]
-    windows: Windows
-    settings: WindowSettings
-    tokenizer: Tokenizer
-    evaluator: Evaluator
-    samples: int = 0
-    fitter: AnswerFitter | None = None  # without one, the evaluator's decoding holds, and the run remembers none
-    choose_on: str | None = None
-
-    def __call__(self, model: PreTrainedModel) -> Validation:
-        logits = predict(model, self.windows, self.evaluator.hardware)
-        decoding = (self.fitter or self.evaluator).decoding
-        evaluation = evaluations.from_logits(System("model", {}, []), self.examples, decoding, logits)
-        evaluation, fit = self.fitter.with_threshold(evaluation) if self.fitter else (evaluation, None)
-        assert evaluation.scores is not None
-        metrics.log_scores(evaluation.scores)
-
-        def keep(run: Path) -> None:
-            save_model(model, self.tokenizer, run / CHECKPOINT)
-            if self.fitter:
-                self.fitter.keep(evaluation, fit, run)
-            system = model_system(
-                ModelSource(str(run), run / CHECKPOINT, run), self.settings, self.evaluator.hardware.precision
-            )
-            newest = evaluations.save_evaluation(replace(evaluation, system=system, notes={"in_training": True}), run)
-            for folder, header in evaluations.saved_evaluations(run).items():
-                if folder != newest and header["notes"].get("in_training"):
-                    shutil.rmtree(folder)
-
-        shown = samples(evaluation, self.samples)
-        texts = {f"val/{number}_of_{len(shown)}": text for number, text in enumerate(shown, 1)}
-        f1 = evaluation.scores.to_choose_by(self.choose_on).f1
-        return Validation(f1, score_tags(evaluation.scores), keep, texts, evaluation.scores)
-
-
-def score_tags(scores: metrics.Scores) -> dict[str, float]:
-    named = {"val": scores.overall} | {f"val_{name}": score for name, score in scores.datasets.items()}
-    return {
-        f"{name}/{tag}": value for name, score in named.items() for tag, value in (("F1", score.f1), ("EM", score.em))
-    }
-
-
 def qa_task(
     examples: Sequence[Example],
     dev: Sequence[Example],
@@ -125,7 +74,6 @@ def qa_task(
     samples: int = 0,
     objective: Objective | None = None,
     fitter: AnswerFitter | None = None,
-    choose_on: str | None = None,
     lessons: Lessons | None = None,
 ) -> Task:
     """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number.
@@ -146,7 +94,7 @@ def qa_task(
     def collate(rows: np.ndarray, step: int) -> Batch:
         return window_batch(windows, rows, span=spans[rows], dataset=dataset[rows])
 
-    validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples, fitter, choose_on)
+    validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples, fitter)
     task = Task(lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, loss, validator, "val/F1")
     task = replace(task, dataset=dataset)
     task = with_objective(task, objective, examples, windows, sampler) if objective else task

@@ -158,7 +158,6 @@ def qa_recipe(
     xtune: XTuneSettings | None = None,
     num_visuals: int = 0,
     seed: int = 42,
-    choose_on: str | None = None,
     lessons: Lessons | None = None,
 ) -> Recipe:
     """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do.
@@ -187,7 +186,6 @@ def qa_recipe(
         samples=num_visuals,
         objective=objective,
         fitter=fitter,
-        choose_on=choose_on,
         lessons=lessons,
     )
     if xtune:
