@@ -16,7 +16,6 @@ def task_kind(task: str) -> Any:
 
 def read_to_answer(task: str, flags: Namespace) -> list[Any]:
     from robustqa.data._settings import settings_in
-    from robustqa.data._wordings import mark_familiar
     from robustqa.data.readers import read_datasets
     from robustqa.ner.conll import read_sentences
     from robustqa.results.leaderboard import check_ids
@@ -29,7 +28,7 @@ def read_to_answer(task: str, flags: Namespace) -> list[Any]:
     examples = read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, settings=settings)
     if flags.sub_file:
         check_ids(examples)
-    return mark_familiar(examples, flags.eval_dir, settings)
+    return examples
 
 
 def publish(result: Any, save_dir: Path, sub_file: str) -> None:
