@@ -1,6 +1,5 @@
 """Every format, however it was saved, gives the same examples."""
 
-import contextlib
 import csv
 import datetime
 import gzip
@@ -219,28 +218,31 @@ def test_a_windows_code_page_is_read_with_a_warning(saved, caplog, words):
 
 
 @pytest.mark.parametrize(
-    "content",
+    ("encoding", "passage"),
     [
-        "question,context\nКто это?,Инес живёт в городе Осло.\n".encode("cp1251"),
-        "question,context\nWho?,Zoë and Inés".encode() + b" \xe9\n",
+        ("cp1251", "Инес живёт в городе Осло."),
+        ("gbk", "李四在上海的一家工厂工作。"),
+        ("cp932", "イネスはオスロに住んでいます。"),
+        ("cp949", "이네스는 오슬로에 살고 있습니다."),
+        ("cp874", "อิเนสอาศัยอยู่ที่เมืองออสโล"),
     ],
 )
-def test_a_file_in_no_encoding_of_ours_is_never_read_in_silence(saved, caplog, content):
-    with contextlib.suppress(UserError):
-        read_file(saved(content))
+def test_the_code_pages_of_other_scripts_are_read_with_a_warning(saved, caplog, encoding, passage):
+    [example] = read_file(saved(f"question,context\nWho?,{passage}\n".encode(encoding)))
+    assert example.context == passage and "is not UTF-8" in caplog.text
+
+
+def test_utf8_with_a_damaged_byte_is_never_read_in_silence(saved, caplog):
+    read_file(saved("question,context\nWho?,Zoë and Inés".encode() + b" \xe9\n"))
     assert "is not UTF-8" in caplog.text
 
 
-@pytest.mark.parametrize(
-    "encoding",
-    [
-        "utf-8-sig",
-        pytest.param("utf-8", marks=pytest.mark.xfail(reason="charset-normalizer prefers Windows-1252 here")),
-    ],
-)
-def test_a_small_utf8_file_of_symbols(saved, encoding):
-    text = "question,context\nWho?,We saw the £5 and €3 today.\n"
-    assert read_text(saved(text.encode(encoding))) == text
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("words", ["£5 and €3", "TNFβ", "5 µm ± 2", "Ü"])
+@pytest.mark.parametrize("plain", [0, 30_000])
+def test_utf8_with_a_few_symbols_is_read_exactly_and_in_silence(saved, caplog, encoding, words, plain):
+    text = "Ines rows. " * plain + f"We saw the {words} today.\n"
+    assert read_text(saved(text.encode(encoding))) == text and not caplog.text
 
 
 def test_standard_input_is_read_like_a_file(monkeypatch):
@@ -351,7 +353,8 @@ def test_questions_without_ids_get_ids_that_ignore_their_order(saved):
         (gzip.compress(squad().encode())[:-20], "cut-off or damaged gzip"),
         ("<!DOCTYPE html><html><body>Sign in</body></html>", "is an HTML page"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
-        (b"question,context\nWho?,\x81\x8d\xd8\xd8\xd8\xd8\x90\n", "Save it as UTF-8"),
+        (b"question,context\nWho?,\x00\x01\x02\x03\n", "Save it as UTF-8"),
+        ("question,context\nWho?,Zoë and André".encode()[:-1], "line 2: a letter is cut off"),
         (b"PAR1\x15\x04", "damaged Parquet"),
         (BINARY["workbook"][:-40], "damaged workbook"),
         (workbook(Sheet=[["Question", "Review"]]), "sheet 'Sheet': no table .* `Review`.* --fields"),

@@ -110,17 +110,12 @@ def test_what_is_written_is_read_back(path, before, answer, question, id_):
     assert read_file(path) == examples
 
 
-@given(st.dictionaries(st.text("ab01-", min_size=1), st.text(), min_size=1, max_size=4))
-def test_any_answers_survive_the_leaderboard_file_or_the_doubt_is_told(path, caplog, answers):
-    """A tiny file of rare symbols can be taken for another encoding, but never in silence."""
+@given(st.dictionaries(st.text("ab01-", min_size=1), st.just("") | cells, min_size=1, max_size=4))
+def test_any_answers_survive_the_leaderboard_file(path, answers):
     leaderboard.write_submission(path, answers)
     assert dict(list(csv.reader(io.StringIO(path.read_bytes().decode(), newline="")))[1:]) == answers
-    caplog.clear()
-    try:
-        survived = leaderboard.read_submission(path) == answers
-    except UserError:
-        survived = False
-    assert survived or "is not UTF-8" in caplog.text
+    found = leaderboard.check_submission(path, [Example(id_, "Who?", "Oslo") for id_ in answers]).answers
+    assert {id_: answer for (_, id_), answer in found.items()} == answers
 
 
 @given(edits)

@@ -1,12 +1,9 @@
 """Past a limit the refusal names it."""
 
 import gzip
-import io
 import json
-import zipfile
 
 import pytest
-from test_readers import parquet, table
 
 from robustqa.data import limits, text
 from robustqa.data.readers import read_file
@@ -43,36 +40,6 @@ def test_the_size_limit_holds_on_disk_and_after_decompression(tmp_path, monkeypa
     refused(tmp_path / "d", "holds more than .* GiB, the limit")
 
 
-ENDLESS = {
-    "json": lambda passage: gzip.compress(json.dumps(ROW | {"context": passage}).encode(), 1),
-    "csv": lambda passage: gzip.compress(table([ROW | {"context": passage}]).encode(), 1),
-    "parquet": lambda passage: parquet([ROW | {"context": passage}]),
-    "workbook": lambda passage: zipped({"xl/workbook.xml": f"<t>{passage}</t>"}),
-}
-
-
-def zipped(members):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, member in members.items():
-            archive.writestr(name, member)
-    return content.getvalue()
-
-
-@pytest.mark.parametrize("form", ENDLESS)
-def test_an_endless_passage_is_refused_before_it_is_in_memory(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(text, "_CHUNK", 2**12)
-    monkeypatch.setattr(text, "_STRETCH", 2**16)  # the passage is within the limit, so only that check can stop it
-    (tmp_path / "d").write_bytes(ENDLESS[form]("Ines rows.\n" * 20_000))
-    refused(tmp_path / "d", "over 1,000,000 characters, the limit")
-
-
-def test_a_gzip_file_that_declares_too_much_is_not_read_to_its_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**21)
-    (tmp_path / "d").write_bytes(gzip.compress(b"\n" * 2**22))
-    refused(tmp_path / "d", "the limit, or is cut off")
-
-
 def test_a_huge_file_of_zeros_is_no_archive(refusal, tmp_path):
     with (tmp_path / "d").open("wb") as file:
         file.truncate(3 * 2**30)
@@ -80,7 +47,7 @@ def test_a_huge_file_of_zeros_is_no_archive(refusal, tmp_path):
 
 
 def test_a_file_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "from_bytes", lambda *_, **__: bytes(2**62))
+    monkeypatch.setattr(text.chardet, "detect", lambda *_, **__: bytes(2**62))
     (tmp_path / "d").write_text(json.dumps(ROW))
     refused(tmp_path / "d", "does not fit in the memory")
 

@@ -14,9 +14,9 @@ from typing import Any
 from robustqa.data import limits
 from robustqa.data._columns import Columns, Entry
 from robustqa.data.fields import Malformed
-from robustqa.data.json_rows import _DECODER
-from robustqa.data.table_rows import _entries_under, _is_header, _no_header
-from robustqa.data.text import _check_size, _check_stretch, _checked_chunks
+from robustqa.data.json_rows import DECODER
+from robustqa.data.table_rows import entries_under, is_question_header, no_header
+from robustqa.data.text import check_size
 from robustqa.errors import UserError, first_line
 
 _SHEET_ROWS = 2**20  # Excel's own limit
@@ -51,12 +51,10 @@ def parquet_values(path: Path, data: bytes) -> Iterator[tuple[str, Any]]:
         file = ParquetFile(pyarrow.BufferReader(data))
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
         parts = [group.column(index) for group in groups for index in range(group.num_columns)]
-        _check_size(path, sum(part.total_uncompressed_size for part in parts))
-        for part in parts:
-            _check_stretch(path, part.total_uncompressed_size // max(part.num_values, 1))
+        check_size(path, sum(part.total_uncompressed_size for part in parts))
         rows = (row for batch in file.iter_batches(64, use_threads=False) for row in batch.to_pylist())
         for number, row in enumerate(rows, 1):
-            yield f"row {number}", _DECODER.decode(json.dumps(row, ensure_ascii=False, default=_as_cell))
+            yield f"row {number}", DECODER.decode(json.dumps(row, ensure_ascii=False, default=_as_cell))
 
 
 def workbook_entries(path: Path, data: bytes, columns: Columns) -> Iterator[Entry]:
@@ -66,10 +64,10 @@ def workbook_entries(path: Path, data: bytes, columns: Columns) -> Iterator[Entr
     for name, rows in _sheets(path, data, columns):
         top = []
         for number, cells in islice(rows, limits.MAX_TITLE_LINES + 1):
-            if _is_header(cells, columns):
+            if is_question_header(cells, columns):
                 found = True
                 places = ((f"{name}, row {at}", row + [""] * (len(cells) - len(row))) for at, row in rows)
-                yield from _entries_under(cells, f"{name}, row {number}", places, columns)
+                yield from entries_under(cells, f"{name}, row {number}", places, columns)
                 break
             top.append([cell for cell in cells if cell.strip()])
         else:
@@ -77,7 +75,7 @@ def workbook_entries(path: Path, data: bytes, columns: Columns) -> Iterator[Entr
                 headless[name] = max(top, key=len)
     if headless and not found:
         name, cells = next(iter(headless.items()))
-        raise Malformed(f"{name}: no table {_no_header(cells)}")
+        raise Malformed(f"{name}: no table {no_header(cells)}")
     columns.notes += [
         f"{name}: left out, as it has no columns `question` and `context`. If it holds questions, add them."
         for name in headless
@@ -89,10 +87,7 @@ def _sheets(path: Path, data: bytes, columns: Columns) -> Iterator[tuple[str, It
 
     with _explained(path, "workbook"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
-            for member in archive.infolist():
-                for _ in _checked_chunks(path, archive.open(member), markup=True):
-                    pass
+            check_size(path, sum(member.file_size for member in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
             sheets = load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets
     for sheet in sheets:

@@ -9,7 +9,7 @@ from robustqa.data._binary_tables import is_parquet, is_workbook
 from robustqa.data._columns import Record, listed
 from robustqa.data._tables import find_header, lines_of
 from robustqa.data.fields import Malformed, as_text, field_name, shown
-from robustqa.data.text import _as_text, _read_bytes, read_text
+from robustqa.data.text import decoded, read_bytes, read_text
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -69,8 +69,9 @@ class Documents:
         return self._texts[found[0]]
 
 
-def read_corpus(path: Path) -> dict[Path, list[str]]:
+def read_corpus(path: str | Path) -> dict[Path, list[str]]:
     """The lines that are not blank, for a text file or for each text file in a folder."""
+    path = Path(path)
     if not path.is_dir():
         return {path: _plain_lines(path)}
     files = _files_in(path)
@@ -90,8 +91,8 @@ def read_corpus(path: Path) -> dict[Path, list[str]]:
 
 
 def _plain_lines(path: Path) -> list[str]:
-    data = _read_bytes(path)
-    text = "" if is_workbook(data) or is_parquet(data) else _as_text(path, data)
+    data = read_bytes(path)
+    text = "" if is_workbook(data) or is_parquet(data) else decoded(path, data)
     is_table = find_header(lines_of(text), lambda cells: len(cells) > 1 and "question" in map(field_name, cells[:10]))
     if not text or JSON_RECORDS.match(text) or (is_table and is_table.line == 1):
         raise UserError(

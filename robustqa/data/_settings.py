@@ -17,7 +17,7 @@ class ReadSettings:
     """Each setting means what the flag of its name does."""
 
     fields: Mapping[str, str] = field(default_factory=dict)  # the column of a field, as in {"context": "review"}
-    documents: Path | None = None  # the folder of the passages that rows name
+    documents: str | Path | None = None  # the folder of the passages that rows name
     empty_is_unanswerable: bool = False
     language: str | None = None
     squad_rules: bool = False  # score by them, even if a file's name gives a language

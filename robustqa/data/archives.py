@@ -33,8 +33,9 @@ class _Entry:
     open: Callable[[], IO[bytes] | None]
 
 
-def is_archive(path: Path) -> bool:
+def is_archive(path: str | Path) -> bool:
     """By content. A workbook is a zip file too, but it is the reader's. So is a file of zeros: a tar of nothing."""
+    path = Path(path)
     if not path.is_file():
         return False
     try:
@@ -50,9 +51,10 @@ def is_archive(path: Path) -> bool:
         return _is_zip(path)
 
 
-def unpack(path: Path, folder: Path) -> int:
+def unpack(path: str | Path, folder: str | Path) -> int:
     """Put an archive's files in `folder`, and count them. Of the course's layout, only the split folders are taken."""
-    with staged(folder) as scratch:
+    path = Path(path)
+    with staged(Path(folder)) as scratch:
         raw = scratch / ".raw"  # hidden names are never extracted, so this one is free
         names = extract(path, raw)
         course = [name for name in names if name.parent.name in SPLITS]

@@ -37,8 +37,9 @@ class Audit:
     wordings: Sequence[str] = ()  # of the questions, if the file is in one of the target domains' folders
 
 
-def audit_data(source: Path, dataset: str | None = None, settings: ReadSettings = USUAL) -> None:
+def audit_data(source: str | Path, dataset: str | None = None, settings: ReadSettings = USUAL) -> None:
     """Log the audit of a file, of every question file in a folder, or of the `dataset` that was split into one."""
+    source = Path(source)
     root = source if source.is_dir() else source.parent
     if dataset:
         parts = [source / split / f"{dataset}.json" for split in TARGET_SPLITS]

@@ -56,8 +56,8 @@ def as_text(value: object, name: str) -> str:
         return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if type(value) is int:
         return str(value)
-    if _are_words(value):
-        _refuse_words()
+    if are_words(value):
+        refuse_words()
     if isinstance(value, list) and len(value) == 1:
         return as_text(value[0], name)
     if value is None and name == "context":
@@ -71,7 +71,7 @@ def as_text(value: object, name: str) -> str:
     raise Malformed(f"the {name} is {shown(value)}, not text. Write it as one string{part}.")
 
 
-def _are_words(value: object) -> bool:
+def are_words(value: object) -> bool:
     """Whether this is one text, cut into words. A list of whole texts has spaces, or in Chinese long entries."""
     if not (isinstance(value, list) and len(value) > 1 and all(isinstance(item, str) for item in value)):
         return False
@@ -81,7 +81,7 @@ def _are_words(value: object) -> bool:
     return not spaces and not asks_twice and sum(map(len, unspaced)) <= 4 * len(unspaced)
 
 
-def _refuse_words(place: str = "") -> NoReturn:
+def refuse_words(place: str = "") -> NoReturn:
     raise Malformed(
         f"{place}{': ' if place else ''}the texts are lists of words, not strings. "
         "Join each with spaces, and give each answer as its text."

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from robustqa import storage
 from robustqa.data import _label_studio, limits
 from robustqa.data._columns import Columns, Entry, Record, Wanted, listed
-from robustqa.data.fields import Malformed, _are_words, _refuse_words, shown, spelling
+from robustqa.data.fields import Malformed, are_words, refuse_words, shown, spelling
 from robustqa.data.writer import FORMAT_VERSION
 
 
@@ -17,19 +17,19 @@ class _Fraction(str):
     """A number as it was written, so that the answer 3.50 is still found in its passage."""
 
 
-_DECODER = json.JSONDecoder(parse_float=_Fraction, parse_constant=lambda _: None)  # pandas writes NaN for "none"
+DECODER = json.JSONDecoder(parse_float=_Fraction, parse_constant=lambda _: None)  # pandas writes NaN for "none"
 _NOT_SPACE = re.compile(r"\S")
 _PASSAGE = ("context", "document")
 
 
-def _json_values(text: str) -> Iterator[tuple[str, Any]]:
+def json_values(text: str) -> Iterator[tuple[str, Any]]:
     """Each top-level value with its line, one at a time, so that JSON Lines is never parsed whole."""
     position, line = 0, 1
     while found := _NOT_SPACE.search(text, position):
         start = found.start()
         line += _line_ends(text, position, start)
         try:
-            value, position = _DECODER.raw_decode(text, start)
+            value, position = DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise Malformed(_syntax_fault(error)) from None
         except ValueError:
@@ -52,16 +52,16 @@ def _syntax_fault(error: json.JSONDecodeError) -> str:
     return f"{place}: not valid JSON ({cause}, at {shown(rest)}). Mend it there, or write the file with json.dump."
 
 
-def _with_numbers(value: Any) -> Any:
+def with_numbers(value: Any) -> Any:
     """A value as Python's json would have read it."""
     if isinstance(value, dict):
-        return {key: _with_numbers(item) for key, item in value.items()}
+        return {key: with_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_numbers(item) for item in value]
+        return [with_numbers(item) for item in value]
     return float(value) if isinstance(value, _Fraction) else value
 
 
-def _json_entries(path: Path, values: Iterable[tuple[str, Any]], columns: Columns) -> Iterator[Entry]:
+def json_entries(path: Path, values: Iterable[tuple[str, Any]], columns: Columns) -> Iterator[Entry]:
     walk = _Walk(columns)
     try:
         for place, value in values:
@@ -107,8 +107,8 @@ class _Walk:
 
         if key is None:
             yield from self._without_question(value, own, spare, place, above)
-        elif _are_words(question) and (_are_words(context) or isinstance(context, str) or "?" in (question or ())):
-            _refuse_words(place)
+        elif are_words(question) and (are_words(context) or isinstance(context, str) or "?" in (question or ())):
+            refuse_words(place)
         elif below and isinstance(value[key], list | dict):  # --fields gives the way down
             yield from self._inside(value, key, own, spare, place, above)
         elif isinstance(question, list | dict) and isinstance(context, list | dict):

@@ -59,9 +59,9 @@ ZIPS = {
 _TERMS = re.compile(r"licen[cs]e.*|cc-by.*", re.IGNORECASE)
 
 
-def download(collection: str, folder: Path, mirror: str | None, seed: int) -> None:
+def download(collection: str, folder: str | Path, mirror: str | None, seed: int) -> None:
     """Fetch a collection into `folder`: all of it, or nothing."""
-    with staged(folder) as scratch:
+    with staged(Path(folder)) as scratch:
         if collection == "mrqa":
             log.warning(LEAKAGE)
             _build_mrqa(scratch, mirror, seed)

@@ -17,10 +17,10 @@ from robustqa.data._languages import language_of, warn_if_unspaced
 from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data.answers import gold_answers
 from robustqa.data.fields import Malformed, as_text, shown
-from robustqa.data.json_rows import _json_entries, _json_values, _with_numbers
+from robustqa.data.json_rows import json_entries, json_values, with_numbers
 from robustqa.data.records import Example
-from robustqa.data.table_rows import _table_entries
-from robustqa.data.text import _as_text, _opening, _read_bytes, _within_memory
+from robustqa.data.table_rows import table_entries
+from robustqa.data.text import decoded, opening, read_bytes, within_memory
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -72,8 +72,8 @@ def find_dataset(folder: Path, name: str) -> Path:
     return found[0]
 
 
-def find_datasets(folder: Path, names: Sequence[str]) -> list[Path]:
-    paths = [find_dataset(folder, name) for name in names]
+def find_datasets(folder: str | Path, names: Sequence[str]) -> list[Path]:
+    paths = [find_dataset(Path(folder), name) for name in names]
     for name, count in Counter(map(dataset_name, paths)).items():
         if count > 1:
             raise UserError(f"The dataset `{name}` of {folder} is named {count} times. Name it once.")
@@ -81,7 +81,7 @@ def find_datasets(folder: Path, names: Sequence[str]) -> list[Path]:
 
 
 def read_datasets(
-    folder: Path,
+    folder: str | Path,
     names: Sequence[str],
     *,
     unique_ids: bool = False,
@@ -110,8 +110,9 @@ def read_file(path: Path, settings: ReadSettings = USUAL) -> list[Example]:
     return reading.examples
 
 
-def read_rows(path: Path, settings: ReadSettings = USUAL) -> list[tuple[Example, dict[str, Any]]]:
+def read_rows(path: str | Path, settings: ReadSettings = USUAL) -> list[tuple[Example, dict[str, Any]]]:
     """Every question of a file, in its order and repeats included, with its row's columns under the file's names."""
+    path = Path(path)
     rows: list[Record] = []
     reading = _read(path, settings, rows)
     _warn(path, reading, ["blank questions", "blank passages"])
@@ -146,7 +147,7 @@ def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Read
     columns, dataset = Columns(settings), as_text(dataset_name(path), "name")
     documents = Documents(Path(settings.documents)) if settings.documents else None
     try:
-        with _within_memory(path):
+        with within_memory(path):
             for place, fields, record in _entries(path, columns):
                 try:
                     if documents:
@@ -155,7 +156,7 @@ def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Read
                 except Malformed as fault:
                     raise Malformed(f"{place}: {fault}") from None
                 if rows is not None:
-                    rows.append(_with_numbers(record))
+                    rows.append(with_numbers(record))
                 if examples[-1].answers is None and "answers" in fields:
                     empty[len(examples) - 1] = place
                 elif examples[-1].answers is None:
@@ -178,15 +179,15 @@ def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Read
 
 
 def _entries(path: Path, columns: Columns) -> Iterator[Entry]:
-    data = _read_bytes(path)
+    data = read_bytes(path)
     if _binary_tables.is_workbook(data):
         return _binary_tables.workbook_entries(path, data, columns)
     if _binary_tables.is_parquet(data):
-        return _json_entries(path, _binary_tables.parquet_values(path, data), columns)
-    text = _as_text(path, data)
-    if _JSON_START.match(_opening(text)):
-        return _json_entries(path, _json_values(text), columns)
-    return _table_entries(text, columns)
+        return json_entries(path, _binary_tables.parquet_values(path, data), columns)
+    text = decoded(path, data)
+    if _JSON_START.match(opening(text)):
+        return json_entries(path, json_values(text), columns)
+    return table_entries(text, columns)
 
 
 def _about_labels(empty: list[str], absent: list[str], count: int, settings: ReadSettings) -> Iterator[str]:

@@ -25,9 +25,15 @@ _FEWEST_QUESTIONS, _FEWEST_PASSAGES = 50, 10  # in a dev set that is to tell two
 
 
 def split_file(
-    path: Path, folder: Path, name: str | None, shares: Sequence[float], seed: int, settings: ReadSettings = USUAL
+    path: str | Path,
+    folder: str | Path,
+    name: str | None,
+    shares: Sequence[float],
+    seed: int,
+    settings: ReadSettings = USUAL,
 ) -> str:
     """Write a user's file as train, dev and test under `folder`, and give the dataset's name."""
+    path = Path(path)
     name = dataset_name(path) if name is None else name
     if not re.fullmatch(r"\w([\w .()-]*[\w)])?", name) or dataset_name(Path(name)) != name:
         raise UserError(f"{name!r} cannot name a dataset. Give a --name of letters, digits, `-` and `_`.")
@@ -58,7 +64,7 @@ def split_file(
         )
 
     about = {"split_from": path.name, "source_digest": storage.file_digest(path), "seed": seed, "shares": list(shares)}
-    with staged(folder) as scratch:
+    with staged(Path(folder)) as scratch:
         for split, part in zip(TARGET_SPLITS, parts, strict=True):
             if part:
                 write_squad(scratch / split / f"{name}.json", part, about)

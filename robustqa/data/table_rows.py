@@ -10,31 +10,31 @@ from typing import Any
 
 from robustqa.data._columns import Columns, Entry, listed
 from robustqa.data._tables import HEADER_CHARS, SEPARATORS, Header, find_header, lines_of, rows_under
-from robustqa.data.fields import Malformed, _refuse_words, field_name, shown, spelling
-from robustqa.data.text import _opening
+from robustqa.data.fields import Malformed, field_name, refuse_words, shown, spelling
+from robustqa.data.text import opening
 
 _LITERAL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d+(?:\.\d*)?"""
 _NUMPY = re.compile(rf"({_LITERAL})(\s+(?=['\"\d-]))?|array\(|,\s*dtype=[^)]{{1,20}}\)|\)", re.DOTALL)
 _WORD_LIST = re.compile(r"""\[(['"]\S+['"],?\s+)++['"]\S+['"]\]""")
 
 
-def _table_entries(text: str, columns: Columns) -> Iterator[Entry]:
-    header = find_header(lines_of(text[: 60 * HEADER_CHARS]), lambda cells: _is_header(cells, columns))
+def table_entries(text: str, columns: Columns) -> Iterator[Entry]:
+    header = find_header(lines_of(text[: 60 * HEADER_CHARS]), lambda cells: is_question_header(cells, columns))
     if header is None:
-        first = _opening(text).splitlines()[0]
+        first = opening(text).splitlines()[0]
         cells = max((next(csv.reader([first], delimiter=separator)) for separator in SEPARATORS), key=len)
-        raise Malformed(f"at its start: neither JSON nor a table {_no_header(cells)}")
+        raise Malformed(f"at its start: neither JSON nor a table {no_header(cells)}")
     quoted = header.separator != "\t" or _follows_quoting(text, header)
     rows = ((f"line {line}", cells) for line, cells in _records(text, header, quoted))
-    return _entries_under(header.cells, f"line {header.line}", rows, columns)
+    return entries_under(header.cells, f"line {header.line}", rows, columns)
 
 
-def _is_header(cells: list[str], columns: Columns) -> bool:
+def is_question_header(cells: list[str], columns: Columns) -> bool:
     found = columns.sources(cells, columns.wanted)
     return "question" in found and ("context" in found or "document" in found)
 
 
-def _no_header(cells: list[str]) -> str:
+def no_header(cells: list[str]) -> str:
     """The end of the refusal of a table whose first row has these cells."""
     documents = " If a column names files, give their folder as --documents."
     return (
@@ -43,7 +43,7 @@ def _no_header(cells: list[str]) -> str:
     ) + (documents if "document" in map(field_name, cells) else "")
 
 
-def _entries_under(
+def entries_under(
     header: list[str], header_place: str, rows: Iterable[tuple[str, list[str]]], columns: Columns
 ) -> Iterator[Entry]:
     names = _column_names(header, header_place)
@@ -69,7 +69,7 @@ def _entries_under(
             raise Malformed(f"{place}: the row has neither question nor context. Complete or remove it.")
         context = str(fields.get("context", ""))
         if _WORD_LIST.fullmatch(context):
-            _refuse_words(place)
+            refuse_words(place)
         for name, cell in fields.items():
             if isinstance(cell, str) and name in ("answers", "answer_start", "detected_answers"):
                 fields[name] = _cell_value(cell, context, place)
