@@ -87,7 +87,8 @@ class Reader:
         return kept
 
     def _unseen(self, examples: Sequence[Example]) -> list[int]:
-        return unseen(examples, read_trained(model.source.run for model in self._system.models)).tolist()
+        sources = [model.source for model in self._system.models]
+        return unseen(examples, read_trained(source.run or source.folder for source in sources)).tolist()
 
     @property
     def _fit(self) -> ConfidenceFit | None:

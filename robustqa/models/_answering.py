@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from robustqa.errors import UserError
-from robustqa.models.sources import ModelSource, _download
+from robustqa.models.sources import HAS_ANSWERING, ModelSource
 from robustqa.results._answering_file import ANSWERING, Answering, read_answering
 from robustqa.results._trained_on import read_trained, write_trained
 from robustqa.results.decode import Decoding
@@ -18,17 +16,10 @@ from robustqa.results.runs import CHECKPOINT
 
 def answering_of(source: ModelSource) -> Answering:
     """A model without the file, such as a public one or a run of the first release, has the defaults."""
-    path = source.folder / ANSWERING if source.folder else _on_hub(source.name)
-    found = read_answering(path) if path and path.exists() else Answering()
+    is_needed = source.folder is None and source.config.get(HAS_ANSWERING)
+    path = source.file(ANSWERING) if is_needed else source.find(ANSWERING)
+    found = read_answering(path) if path else Answering()
     return replace(found, windows=found.windows | source.manifest.get("windows", {}))
-
-
-@cache
-def _on_hub(name: str) -> Path | None:
-    try:
-        return _download(name, (ANSWERING,))
-    except UserError:
-        return None
 
 
 def unusual_limit(max_answer_length: int) -> dict[str, int]:
@@ -50,7 +41,7 @@ def common_decoding(decodings: Sequence[Decoding], shares: Sequence[float] | Non
 def keep_common_answering(sources: Sequence[ModelSource], shares: Sequence[float], run: Path) -> None:
     """Let a run that averages these models' weights answer as they do together. Their fits do not carry over."""
     theirs = [answering_of(source) for source in sources]
-    write_trained(run, read_trained(source.run for source in sources))
+    write_trained(run, read_trained(source.run or source.folder for source in sources))
     Answering(common_decoding([found.decoding for found in theirs], shares), theirs[0].windows).save(run / CHECKPOINT)
 
 

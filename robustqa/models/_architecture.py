@@ -101,15 +101,13 @@ def saved_changes(source: ModelSource) -> list[Change]:
     """They are refused unless the user trusts their code."""
     record: Mapping[str, Any] = source.architecture or {}
     try:
-        check_version(source._file("config.json"), int(record["format_version"]), ARCHITECTURE_VERSION)
+        check_version(source.file("config.json"), int(record["format_version"]), ARCHITECTURE_VERSION)
         calls = [parse_reference(f"code.py:{call}") for call in record["calls"]]
     except (KeyError, TypeError, ValueError):
         raise UserError(f"The config.json of {source.name} is damaged in {_ARCHITECTURE}. Copy it again.") from None
     changes = []
     for number, call in enumerate(calls, 1):
-        file = source._file(CODE_FILE.format(number))
-        if not file.is_file():
-            raise UserError(f"{file} is missing, and the model's weights do not fit without it. Copy the whole model.")
+        file = source.file(CODE_FILE.format(number))
         changes.append(change := Change(file.read_bytes(), Reference(file, call.name, call.options)))
         _trust.require(change.code, change.reference)
     return changes
@@ -119,7 +117,7 @@ def restore(model: PreTrainedModel, changes: Sequence[Change], source: ModelSour
     """From the plain model, the one that was saved."""
     model = apply(model, changes, seed=0)
     try:
-        safetensors.torch.load_model(model, source._file(WEIGHT_FILES[0]))
+        safetensors.torch.load_model(model, source.file(WEIGHT_FILES[0]))
     except RuntimeError as error:
         cause = first_line(RuntimeError(str(error).partition("\n")[2].strip()))
         raise UserError(

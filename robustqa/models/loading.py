@@ -17,7 +17,16 @@ from robustqa.errors import UserError, first_line
 from robustqa.models._architecture import changes_of, restore, save_changed, saved_changes
 from robustqa.models._families import REMEDY, check_vocabulary, try_family
 from robustqa.models.packing import first_position
-from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, _find_again, _is_absolute, find_model
+from robustqa.models.sources import (
+    TOKENIZER_FILES,
+    TOKENIZER_SETTINGS,
+    WEIGHT_FILES,
+    ModelSource,
+    _find_again,
+    _is_absolute,
+    find_model,
+    missing_file,
+)
 from robustqa.results.runs import CHECKPOINT
 from robustqa.storage import SCRATCH_SUFFIX, commit
 
@@ -42,6 +51,13 @@ HEADS = {
 _WORK = {"qa": "answering questions", "mlm": "filling in masked words", "ner": "tagging"}
 # Left to itself, transformers fetches and runs kernels from the hub: on a GPU, or where a config.json names one.
 _NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "attn_implementation": None}
+# The weights of parts that take no part in an answer: a pooler, another task's head, or a discriminator.
+_BESIDE_THE_HEAD = re.compile(
+    r"pooler|position_ids|discrim|advers|domain_?(class|head|pred)|^(cls|classifier|disc|qa_outputs)\."
+    r"|mlm|lm_head|lm_predictions|mask_predictions|generator_|^vocab_(transform|layer_norm|projector)",
+    re.IGNORECASE,
+)
+FEWEST_TOKENS = 3  # beside the special ones; a tokenizer that was made up has at most a mark for a word's start
 
 
 @dataclass(frozen=True)
@@ -52,20 +68,42 @@ class Loaded:
 
 
 def load_tokenizer(source: ModelSource) -> Tokenizer:
-    location = source.location
-    if source.folder and not any((source.folder / name).exists() for name in TOKENIZER_FILES):
-        kind = (source.config.get("model_type", ""), source.config.get("vocab_size", 0))
-        if kind not in BASE_TOKENIZERS:
-            raise UserError(f"{source.folder} has no tokenizer. Save the model's tokenizer into that folder.")
-        location = BASE_TOKENIZERS[kind]
-        log.warning(f"{source.folder} has no tokenizer, so that of {location} is used.")
+    """Where a file is missing, transformers makes up a tokenizer without a word. So what it gives is checked."""
+    files = source.tokenizer_files
+    if source.folder and files.keys().isdisjoint(TOKENIZER_FILES):
+        base = BASE_TOKENIZERS.get((source.config.get("model_type", ""), source.config.get("vocab_size", 0)))
+        if files or not base:  # with some of a tokenizer's files, it had one of its own
+            raise UserError(f"{source.folder} has no tokenizer.json. Save the model's tokenizer into that folder.")
+        log.warning(f"{source.folder} has no tokenizer, so that of {base} is used.")
+        return load_tokenizer(ModelSource(base))
+    if "vocab.json" in files:
+        source.file("merges.txt")
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source.folder or source.name, trust_remote_code=False)
     except Exception as error:  # tokenizers raises a bare Exception for a damaged file
-        raise UserError(f"The tokenizer of {location} does not load: {first_line(error)}") from error
+        raise UserError(f"The tokenizer of {source.name} does not load: {first_line(error)}") from error
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UserError(f"{source.name} has no fast tokenizer, which character offsets need. Choose another model.")
+    if tokenizer.backend_tokenizer.get_vocab_size() < len(tokenizer.all_special_ids) + FEWEST_TOKENS:
+        if files.keys().isdisjoint(TOKENIZER_FILES):
+            raise source.lacks(TOKENIZER_FILES[0])
+        raise UserError(
+            f"The tokenizer.json of {source.name} holds only special tokens, as when the vocabulary was missing while "
+            "it was trained. Train it again."
+        )
+    if TOKENIZER_SETTINGS not in files and _loses_its_capitals(tokenizer):
+        raise source.lacks(TOKENIZER_SETTINGS)
+    if source.config.get("model_type") == "distilbert":
+        # It gets BERT's tokenizer, which gives token types. DistilBERT takes none, and ONNX and transformers 4 fail on
+        # them. The tokenizer saves what is in its `init_kwargs`.
+        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = ["input_ids", "attention_mask"]
     return tokenizer
+
+
+def _loses_its_capitals(tokenizer: Tokenizer) -> bool:
+    """Without its settings, BERT's tokenizer lowers the case of every text, even for a vocabulary that has both."""
+    vocabulary = tokenizer.get_vocab()
+    return "the" in vocabulary and "The" in vocabulary and tokenizer.tokenize("The") == ["the"]
 
 
 def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Sequence[str] = ()) -> Loaded:
@@ -78,7 +116,7 @@ def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Seq
     if source.architecture:
         return _load_changed(source, head, seed, tokenizer)
     model, report = _from_pretrained(source, head, seed, labels)
-    _refuse_dropped(source, model, report["unexpected_keys"])
+    _refuse_dropped(source, model, head, report["unexpected_keys"])
     fresh = frozenset(report["missing_keys"])
     if lost := sorted(name for name in fresh if name.startswith(f"{model.base_model_prefix}.") and "pool" not in name):
         raise UserError(f"{source.name} lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
@@ -114,6 +152,8 @@ def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenize
 
 def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence[str] = ()) -> tuple[Any, Any]:
     options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True, **_NO_REMOTE_CODE}
+    # These are left over from someone's analysis. They change no logit, but a model with them cannot be saved or run.
+    options |= {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
     options["ignore_mismatched_sizes"] = bool(source.architecture)  # its weights are loaded again after the change
     if source.config.get("attention_type") == "block_sparse":
         # BigBird leaves sparse attention for good at its first short row, so earlier questions would decide later ones.
@@ -121,12 +161,12 @@ def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence
     if labels:
         numbers = {label: number for number, label in enumerate(labels)}
         options |= {"id2label": dict(enumerate(labels)), "label2id": numbers, "ignore_mismatched_sizes": True}
-    verbosity = transformers.logging.get_verbosity()
+    location, verbosity = source.location, transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # we check its report ourselves, and for an architecture it is wrong
     try:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            model, report = getattr(transformers, HEADS[head]).from_pretrained(source.location, **options)
+            model, report = getattr(transformers, HEADS[head]).from_pretrained(location, **options)
             if labels:  # an old head may happen to have the new one's shape
                 [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)][-1].reset_parameters()
     except Exception as error:  # each weight format has errors of its own
@@ -136,14 +176,29 @@ def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence
     return model, report
 
 
-def _refuse_dropped(source: ModelSource, model: PreTrainedModel, unused: Iterable[str]) -> None:
-    """A published model may carry a pooler, another task's head or old leftovers, but none inside its blocks."""
-    as_trained = source.run and type(model).__name__ in (source.config.get("architectures") or ())
+def _refuse_dropped(source: ModelSource, model: PreTrainedModel, head: str, unused: Iterable[str]) -> None:
+    """Refuse a model that would work without a part of what was trained.
+
+    A published model may carry old leftovers, and one that gets another head leaves its own behind. So for them only
+    the weights inside a block count.
+    """
+    classes = source.config.get("architectures") or ()
+    own_class = next((name for name in classes if not hasattr(transformers, name)), None)
+    as_trained = own_class or (source.folder and type(model).__name__ in classes)
     in_a_block = re.compile(rf"{model.base_model_prefix}\..*\.\d+\.")
-    if dropped := sorted(name for name in unused if "pooler" not in name and (as_trained or in_a_block.match(name))):
+    dropped = sorted(
+        name
+        for name in unused
+        if (in_a_block.match(name) and "pooler" not in name)
+        or (as_trained and head != "none" and not _BESIDE_THE_HEAD.search(name))
+    )
+    if dropped:
+        trained_as = f" is a {own_class}, and" if own_class else ""
+        listed = ", ".join(dropped[:4]) + (f" and {len(dropped) - 4} more" if len(dropped) > 4 else "")
         raise UserError(
-            f"{source.name} holds weights that a {type(model).__name__} has no place for, such as {dropped[0]}, and "
-            "would answer without them. Merge them into the model's own weights, or train it again without them."
+            f"{source.name}{trained_as} holds weights that a {type(model).__name__} has no place for, and would "
+            f"answer without them: {listed}. Train it with --architecture, which keeps a layer's code with its "
+            "weights. If only training used them, save the model without them."
         )
 
 
@@ -157,9 +212,8 @@ def load_trained(source: ModelSource) -> Loaded:
 
 def _load_error(run: Path) -> str | None:
     """Why the checkpoint that we saved in this run does not load, if it does not."""
-    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):  # loading would guess a lost tokenizer
-        if not (run / CHECKPOINT / name).is_file():
-            return f"{run / CHECKPOINT / name} is missing."
+    if missing := missing_file(run / CHECKPOINT):
+        return f"{missing} is missing."
     source = ModelSource(str(run), run / CHECKPOINT, run)
     try:
         load_model(source, head="qa" if source.has_qa_head else "none")

@@ -47,8 +47,11 @@ def average_weights(sources: Sequence[ModelSource], shares: Sequence[float]) -> 
     return mean
 
 
-def make_soup(sources: Sequence[ModelSource], shares: Sequence[float], folder: Path, hardware: Hardware) -> ModelSource:
+def make_soup(
+    sources: Sequence[ModelSource], shares: Sequence[float], folder: str | Path, hardware: Hardware
+) -> ModelSource:
     """Make `folder` a run that holds the average, unless it does already. It takes the first member's windows."""
+    folder = Path(folder)
     identity = {
         "stage": "soup",
         "settings": {"weights": list(shares)},

@@ -5,12 +5,14 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from robustqa.errors import UserError, first_line
+from robustqa.errors import UserError
+from robustqa.models import hub
 from robustqa.results import _rules
+from robustqa.results._answering_file import ANSWERING
 from robustqa.results.runs import CHECKPOINT, MANIFEST, numbered_runs, read_manifest
 from robustqa.storage import digest, file_digest
 
@@ -18,7 +20,9 @@ log = logging.getLogger(__name__)
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model", "spm.model")
+TOKENIZER_SETTINGS = "tokenizer_config.json"
 _ARCHITECTURE = "robustqa_architecture"  # a key of config.json
+HAS_ANSWERING = "robustqa_answering"  # a key of an export's config.json, which says that it needs its answering.json
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,9 @@ class ModelSource:
 
     @property
     def location(self) -> str:
-        """What `from_pretrained` takes."""
+        """What `from_pretrained` takes. It would pass over a file that it cannot fetch, so they are fetched here."""
         if self.folder is None:
-            _notice_no_network()
+            self._weights_on_hub()
         return str(self.folder or self.name)
 
     @property
@@ -45,7 +49,7 @@ class ModelSource:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        path = self._file("config.json")
+        path = self.file("config.json")
         try:
             return dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError):
@@ -53,12 +57,51 @@ class ModelSource:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with the weights, the settings or the tokenizer, and not with the folder's place."""
+        """Changes with the weights, the settings or a folder's tokenizer, and not with the folder's place.
+
+        Stored runs know a hub model by this digest, so its tokenizer has one of its own: see `describe`.
+        """
         if self.folder is None:
-            return digest(self.config, file_digest(_download(self.name, WEIGHT_FILES)))
-        patterns = ("*.safetensors", "pytorch_model*.bin", "tokenizer_config.json", "architecture_*.py")
+            return digest(self.config, file_digest(self._weights_on_hub()))
+        patterns = ("*.safetensors", "pytorch_model*.bin", TOKENIZER_SETTINGS, "architecture_*.py")
         files = sorted(path for pattern in (*patterns, *TOKENIZER_FILES) for path in self.folder.glob(pattern))
-        return digest(self.config, [file_digest(path) for path in files])
+        # An export keeps the hashes of its training questions in trained.safetensors, which holds no weights.
+        return digest(self.config, [file_digest(path) for path in files if path.name != "trained.safetensors"])
+
+    @cached_property
+    def tokenizer_files(self) -> dict[str, Path]:
+        """Those that the model has. tokenizer.json holds all that the older files do."""
+        older = (*TOKENIZER_FILES[1:], "merges.txt", "added_tokens.json", "special_tokens_map.json")
+        names = (TOKENIZER_SETTINGS, *(TOKENIZER_FILES[:1] if self.find(TOKENIZER_FILES[0]) else older))
+        return {name: path for name in names if (path := self.find(name))}
+
+    @cached_property
+    def _fetched(self) -> dict[str, Path | None]:
+        return {}
+
+    def find(self, name: str) -> Path | None:
+        """The model's file of this name, or None if it has none."""
+        if self.folder:
+            return self.folder / name if (self.folder / name).is_file() else None
+        if name not in self._fetched:
+            self._fetched[name] = hub.fetch(self.name, name)
+        return self._fetched[name]
+
+    def file(self, name: str) -> Path:
+        """A file that the model cannot do without."""
+        if path := self.find(name):
+            return path
+        raise self.lacks(name)
+
+    def lacks(self, name: str) -> UserError:
+        if self.folder:
+            return UserError(f"{self.folder / name} is missing. Copy the whole model.")
+        return hub.not_there(self.name, name)
+
+    def _weights_on_hub(self) -> Path:
+        """They come last, so that a download which is interrupted never leaves a model that only looks whole."""
+        _ = self.config, self.tokenizer_files, self.find(ANSWERING)
+        return next(filter(None, map(self.find, WEIGHT_FILES)), None) or self.file(WEIGHT_FILES[0])
 
     @property
     def has_qa_head(self) -> bool:
@@ -68,9 +111,6 @@ class ModelSource:
     def architecture(self) -> dict[str, Any] | None:
         """What --architecture has changed, if this is no plain Hugging Face model."""
         return self.config.get(_ARCHITECTURE)
-
-    def _file(self, name: str) -> Path:
-        return self.folder / name if self.folder else _download(self.name, (name,))
 
     @property
     def has_tag_head(self) -> bool:
@@ -86,7 +126,10 @@ class ModelSource:
     def describe(self) -> dict[str, Any]:
         name = self.name if self.run else self.absolute_name
         rules = (_rules.of_run(self.run) if self.run else {}) | _rules.of_config(self.config)
-        return {"name": name, "run": self.run and str(self.run.resolve()), "digest": self.digest, "rules": rules}
+        described = {"name": name, "run": self.run and str(self.run.resolve()), "digest": self.digest, "rules": rules}
+        if self.folder is None:
+            described["tokenizer"] = digest([file_digest(path) for path in self.tokenizer_files.values()])
+        return described
 
 
 def find_model(name: str | Path) -> ModelSource:
@@ -122,13 +165,15 @@ def _is_absolute(name: str) -> bool:
 
 def _locate(name: str | Path) -> ModelSource:
     path = Path(name).expanduser()
-    if (path / CHECKPOINT / "config.json").is_file() and _has_weights(path / CHECKPOINT):
+    is_run = (path / CHECKPOINT).is_dir() and any((path / CHECKPOINT).iterdir())
+    if is_run and not missing_file(path / CHECKPOINT):
         return ModelSource(str(name), path / CHECKPOINT, run=path)
-    if (path / "config.json").is_file():
-        if not _has_weights(path):
-            raise UserError(f"{path} holds a config.json but no weights ({WEIGHT_FILES[0]}). Copy the whole model.")
+    if not missing_file(path):
         resolved = path.resolve()
         return ModelSource(str(name), path, run=resolved.parent if resolved.name == CHECKPOINT else None)
+    if is_run or any((path / file).is_file() for file in ("config.json", *WEIGHT_FILES)):
+        remedy = "Copy the whole model, or repeat its training command."
+        raise UserError(f"{missing_file(path / CHECKPOINT if is_run else path)} is missing. {remedy}")
     if (path / MANIFEST).is_file():
         raise UserError(f"The run {path} has no checkpoint yet. Repeat its training command to finish it.")
     if path.exists():
@@ -143,30 +188,10 @@ def _locate(name: str | Path) -> ModelSource:
     return ModelSource(name)
 
 
-def _has_weights(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in WEIGHT_FILES)
-
-
-@cache
-def _notice_no_network() -> None:
-    """Without a network the hub's client tries each file for 20 seconds before it takes the cached one. So ask once."""
-    from huggingface_hub import constants, get_session
-
-    try:
-        get_session().head(constants.ENDPOINT, timeout=10, follow_redirects=False)
-    except Exception:  # as below; any answer at all, even a refusal, raises nothing
-        constants.HF_HUB_OFFLINE = True
-
-
-def _download(name: str, candidates: tuple[str, ...]) -> Path:
-    """The first of these files that the hub model has."""
-    from huggingface_hub import hf_hub_download
-
-    _notice_no_network()
-    cause = ""
-    for filename in candidates:
-        try:
-            return Path(hf_hub_download(name, filename))
-        except Exception as error:  # the hub client passes on its HTTP library's errors, which change between releases
-            cause = cause or first_line(error)
-    raise UserError(f"{name} is not a folder, and the hub did not give it ({cause}). Check the name and the network.")
+def missing_file(folder: Path) -> Path | None:
+    """The first file that a model's folder needs and lacks. It loads nothing, so any listing can ask."""
+    needed = [("config.json",), WEIGHT_FILES]  # one name of each will do
+    resolved = folder.resolve()
+    if resolved.name == CHECKPOINT and (resolved.parent / MANIFEST).is_file():
+        needed += [TOKENIZER_FILES, (TOKENIZER_SETTINGS,)]  # the course's code saves no tokenizer, but ours does
+    return next((folder / names[0] for names in needed if not any((folder / name).is_file() for name in names)), None)

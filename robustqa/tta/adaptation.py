@@ -41,8 +41,9 @@ class Adaptation:
         items: Items,
         flags: Mapping[str, Any],
         options: Mapping[str, Any],
-        fisher_data: Path | None = None,
+        fisher_data: str | Path | None = None,
     ) -> None:
+        fisher_data = Path(fisher_data) if fisher_data else None
         evaluator, settings = evaluator.for_model(source), stream_settings(evaluator, flags, options)
         if evaluator.hardware.processes > 1:
             raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
@@ -60,8 +61,9 @@ class Adaptation:
         )
         self._system = System("adapted", how, plain.sources, plain.public_checkpoint, settings.method != "none")
 
-    def run(self, save_dir: Path, save_seconds: float = SAVE_SECONDS) -> Result:
+    def run(self, save_dir: str | Path, save_seconds: float = SAVE_SECONDS) -> Result:
         """Go on from any progress in `save_dir`, and save the result there."""
+        save_dir = Path(save_dir)
 
         def adapt(scratch: Path) -> dict[str, Any]:
             return Stream(
