@@ -176,8 +176,8 @@ def _read_folder(contents: Contents, folder: Path, sets: dict[str, Questions]) -
         with _listed_if_damaged(contents, folder):
             run = _add_run(contents, folder)
             usable = run.status != "unfinished"
-            if run.parent.get("run") and not folder.is_relative_to(contents.root):  # a sweep led here
-                further.append(folder.parent / last_part(run.parent["run"]))
+            if run.sources[0].get("run") and not folder.is_relative_to(contents.root):  # a sweep led here
+                further.append(folder.parent / last_part(run.sources[0]["run"]))
     held = sorted(path for path in (folder / EVALUATIONS).glob("*") if path.is_dir())
     if usable and not held and (folder / CHECKPOINT).is_dir() and not (folder / MANIFEST).exists():
         contents.note(folder, "skipped", "It has a checkpoint, but no manifest and no evaluation. Evaluate it.")

@@ -67,7 +67,7 @@ class Ancestry:
         runs: list[Training] = []
         while (run := self.find(source)) and run not in runs:
             runs.insert(0, run)
-            source = run.parent
+            source = run.sources[0]
         first = [str(source["name"])] if source.get("name") else []
         return first + [self.contents.place(run.folder) for run in runs]
 
@@ -158,7 +158,7 @@ def lineages(ancestry: Ancestry) -> list[Lineage]:
 
     found = []
     for run in contents.runs:
-        names = ancestry.chain(run.parent)
+        names = ancestry.chain(run.sources[0])
         stage = str(run.recipe.get("stage", "qa"))
         kind = _STAGES.get(stage, f"{stage} training") + ("" if run.status == "finished" else ", unfinished")
         found.append((run.created, made(run.folder, kind, " → ".join(names), run, held.pop(run.folder, []))))
