@@ -1,11 +1,10 @@
-"""A small project as the first release left it. tools/freeze_release.py made it, and it must never change.
+"""Small projects as each release left them. tools/freeze_release.py made them, and they must never change.
 
-models/  datasets/  tagged/  grid.toml    what the commands started from
-save/  augmented/  split/  cache/         what they wrote
-scripts/                                  the release's own root scripts, steps and examples
-commands.json                             each command, with what it printed
+models/  datasets/  grid.toml  ...    what the commands started from
+save/  augmented/  cache/  ...        what they wrote
+commands.json                         each command, with what it printed
 
-It was made in /tmp/project, so an unpacked copy is a project that has been moved.
+They were made in /tmp/project, so an unpacked copy is a project that has been moved.
 """
 
 import json
@@ -16,29 +15,40 @@ from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).parent / "release_1"
+
+def _archive(release):
+    return Path(__file__).parent / f"release_{release}" / "project.tar.xz"
 
 
 @cache
-def _commands():
-    with tarfile.open(FOLDER / "project.tar.xz") as archive:
+def _commands(release):
+    with tarfile.open(_archive(release)) as archive:
         return json.load(archive.extractfile("commands.json"))
 
 
-def command(name):
-    """The words of a command, for the fixture `script`. The names are those of COMMANDS in the generator."""
-    return _commands()[name]["command"]
+def command(name, release=1):
+    """The words of a command, for the fixture `script`. The names are the keys of commands.json."""
+    return _commands(release)[name]["command"]
 
 
-def output(name):
-    return _commands()[name]["output"]
+def output(name, release=1):
+    return _commands(release)[name]["output"]
+
+
+def _unpacked(release, tmp_path, monkeypatch):
+    """A fresh copy, which is the working directory and holds the cache."""
+    folder = tmp_path / "project"
+    shutil.unpack_archive(_archive(release), folder)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("ROBUSTQA_CACHE", str(folder / "cache"))
+    return folder
 
 
 @pytest.fixture
 def released(tmp_path, monkeypatch):
-    """A fresh copy, which is the working directory and holds the cache."""
-    folder = tmp_path / "project"
-    shutil.unpack_archive(FOLDER / "project.tar.xz", folder)
-    monkeypatch.chdir(folder)
-    monkeypatch.setenv("ROBUSTQA_CACHE", str(folder / "cache"))
-    return folder
+    return _unpacked(1, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def released_2(tmp_path, monkeypatch):
+    return _unpacked(2, tmp_path, monkeypatch)
