@@ -18,6 +18,7 @@ from contextlib import redirect_stdout
 import args
 import robustqa as rq
 import util
+from robustqa.inference._bulk import check_out_file
 
 
 def load_reader(flags: Namespace, dataset: str | None) -> rq.Reader:
@@ -35,9 +36,8 @@ def load_reader(flags: Namespace, dataset: str | None) -> rq.Reader:
 
 
 def answer_file(flags: Namespace) -> None:
+    check_out_file(flags.out_file, inputs=[file for file in (flags.questions_file, flags.calibrate) if file])
     rows = rq.read_rows(flags.questions_file, args.settings(flags, rq.ReadSettings))
-    if flags.out_file.resolve() == flags.questions_file.resolve():
-        raise rq.UserError(f"--out-file would overwrite the questions in {flags.out_file}. Give it another name.")
     first_question, _ = rows[0]
     answers = load_reader(flags, flags.dataset or first_question.dataset).write_answers(rows, flags.out_file)
     empty = sum(not answer.text for answer in answers)

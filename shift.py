@@ -14,6 +14,7 @@ import util
 def main() -> None:
     flags = args.shift(__doc__)
     copies = rq.ShiftedCopies(flags.source, flags.pool, flags.seed)
+    copies.check(flags.out_dir, flags.shifts)
 
     shifted = {}
     if "entity" in flags.shifts or "full" in flags.shifts:  # first, as a pool that lacks a type is refused here

@@ -16,9 +16,25 @@ import robustqa as rq
 import util
 
 
+def parse_flags() -> Namespace:
+    parser = args.Parser(__doc__)
+    add = parser.group()
+    add("--save-dir", type=args.path, default="save/", help="the folder whose runs and systems to list, at any depth")
+    add("--json", action="store_true", help="print one JSON object instead of the table")
+    add = parser.group("freeing space")
+    add("--free", action="store_true", help="list what nothing needs, and delete it if you then agree")
+    add("--yes", action="store_true", help="do not ask")
+    flags = parser.parse_args()
+    if flags.yes and not flags.free:
+        parser.error("--yes needs --free")
+    if flags.json and flags.free:
+        parser.error("--json only looks, and its object lists what --free would delete: leave out one of them")
+    return flags
+
+
 def free(status: rq.Status, flags: Namespace) -> None:
-    unneeded = status.unneeded(flags.replaced)
-    print(status.describe_unneeded(flags.replaced), flush=True)
+    unneeded = status.unneeded()
+    print(status.describe_unneeded(), flush=True)
     if not unneeded:
         return
     if flags.yes or (sys.stdin.isatty() and agrees()):
@@ -33,7 +49,7 @@ def agrees() -> bool:
 
 
 def main() -> None:
-    flags = args.status(__doc__)
+    flags = parse_flags()
     status = rq.Status(flags.save_dir)
     if flags.free:
         free(status, flags)

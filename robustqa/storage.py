@@ -1,24 +1,38 @@
 """Atomic writes, versioned JSON and arrays, content hashes and the cache's home."""
 
 import errno
-import glob
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import tenacity
 
 from robustqa.errors import UserError, first_line
 
 if TYPE_CHECKING:
     import numpy as np
 
-SCRATCH_SUFFIX = ".partial"
+SCRATCH_SUFFIX = ".robustqa.partial"  # no file of anyone else's ends like this
+# Earlier releases ended theirs with `.partial` alone, so those are known by their whole names.
+_EARLIER_SCRATCH = re.compile(
+    r"\.(checkpoint|(state|arrays|trained)\.safetensors\.\d+|(manifest|progress|questions|evaluation)\.json\.\d+)\.partial"
+)
 _COLAB_DRIVE = Path("/content/drive")
 _UMASK = os.umask(0o022)  # it can be read only by setting it
 os.umask(_UMASK)
+
+# Windows refuses to rename or delete a file while another program, such as a virus scanner or status.py, reads it.
+_patiently = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(PermissionError),
+    wait=tenacity.wait_exponential(0.02),
+    stop=tenacity.stop_after_attempt(7),
+    reraise=True,
+)
 
 
 @contextmanager
@@ -48,7 +62,7 @@ def commit(scratch: Path, path: Path) -> None:
         scratch.replace(path)
         _delete(_previous(path))
     else:
-        scratch.replace(path)
+        _patiently(scratch.replace)(path)
 
 
 def _is_on_drive(path: Path) -> bool:
@@ -60,6 +74,7 @@ def _previous(path: Path) -> Path:
     return path.with_name(f".{path.name}.previous")
 
 
+@_patiently
 def _delete(path: Path) -> None:
     """Drive keeps a deleted or replaced file in its trash, where it still counts. So there it is emptied first."""
     if _is_on_drive(path) and path.exists():
@@ -69,11 +84,19 @@ def _delete(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
+def is_scratch(path: Path) -> bool:
+    """Whether this is provably one of our half-written files or folders, which nothing ever reads."""
+    if re.fullmatch(r"\.tmp[A-Za-z0-9]{6}", path.name) and path.is_file():
+        # safetensors writes under such a name, but so do other programs. Only ours have `write_arrays`' header.
+        with path.open("rb") as file:
+            return file.read(64)[8:].startswith((b'{"__metadata__":{"format_version"', b'{"__metadata__":{"notes"'))
+    return path.name.endswith(SCRATCH_SUFFIX) or bool(_EARLIER_SCRATCH.fullmatch(path.name))
+
+
 def remove_scratch(folder: Path, name: str = "") -> None:
     """Delete what killed writers left of files whose names start with `name`. No live writer may be at work."""
-    ours = folder.glob(f".{glob.escape(name)}*{SCRATCH_SUFFIX}")
-    for path in [*ours, *([] if name else folder.glob(".tmp??????"))]:  # safetensors has scratch files of its own
-        if path.is_file():
+    for path in folder.glob(".*"):
+        if path.name.startswith(f".{name}") and path.is_file() and is_scratch(path):
             _delete(path)
 
 

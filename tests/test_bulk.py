@@ -49,7 +49,7 @@ def test_rows_keep_their_order_and_columns_and_get_the_readers_answers(script, t
         assert list(line) == ["id", "question", "context", "input_answer", "Note", *_bulk.ADDED]
         assert line["confidence"] == pytest.approx(answer.probability, abs=1e-4)
         assert cells == {name: str(value) for name, value in line.items()}
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.csv", "out.jsonl"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".robustqa-written", "in.csv", "out.csv", "out.jsonl"]
 
 
 def test_text_stays_text_in_a_spreadsheet_and_verbatim_in_json(tmp_path):
@@ -95,7 +95,7 @@ def test_an_interrupted_file_goes_on_but_not_with_other_settings(script, tiny_qa
 def test_mistakes_get_one_line(refusal, tiny_qa, tmp_path):
     file = write_csv(tmp_path / "in.csv", sheet(6))
     flags = ["ask.py", "--model", tiny_qa]
-    assert "overwrite" in refusal(*flags, "--questions", file, "--out-file", file)
+    assert "is an input" in refusal(*flags, "--questions", file, "--out-file", file)
     assert ".csv or .jsonl" in refusal(*flags, "--questions", file, "--out-file", tmp_path / "out.xlsx")
     assert "--out-file" in refusal(*flags, "--questions", file)
     assert "Only 4 of the 6" in refusal(*flags, "--calibrate", file)

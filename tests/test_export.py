@@ -105,16 +105,32 @@ def test_what_is_no_ordinary_model_is_refused(refusal, released):
     assert not Path("out").exists()
 
 
-def test_only_an_untouched_export_is_overwritten(script, refusal, tiny_qa, tmp_path):
+@pytest.mark.parametrize("name", ["README.md", "answering.json", "model.safetensors", "model.onnx", "config.json"])
+def test_only_an_untouched_export_is_replaced(script, refusal, run, tiny_qa, tmp_path, name):
+    script("export.py", "--model", tiny_qa, "--out-dir", tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    script("export.py", "--model", run, "--out-dir", tmp_path)
+    assert (tmp_path / "model.safetensors").read_bytes() == (run / "checkpoint/model.safetensors").read_bytes()
+
+    with (tmp_path / name).open("ab") as file:
+        file.write(b" ")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert name in refusal("export.py", "--model", tiny_qa, "--out-dir", tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before and tmp_path / "notes.txt" in before
+
+
+def test_an_export_that_was_calibrated_afterwards_keeps_its_fit(script, refusal, run, tiny_qa, tmp_path):
     flags = ["--model", tiny_qa, "--out-dir", tmp_path]
     script("export.py", *flags)
-    for name in ("model.onnx", "notes.txt"):
-        (tmp_path / name).write_text("old")
-    script("export.py", *flags)
-    assert not (tmp_path / "model.onnx").exists() and (tmp_path / "notes.txt").exists()
-    (tmp_path / "README.md").write_text("My words.\n" + card_of(tmp_path), encoding="utf-8")
-    assert "has been edited" in refusal("export.py", *flags) and card_of(tmp_path).startswith("My words.")
-    assert "own folder" in refusal("export.py", "--model", tmp_path, "--out-dir", tmp_path)
+    script("ask.py", "--model", tmp_path, "--calibrate", run.parents[1] / "val" / ODD)
+    assert "answering.json" in refusal("export.py", *flags)
+    assert rq.Reader(tmp_path).answer("Who?", "Ines sells tea.").confidence is not None
+
+
+def test_a_folder_that_is_no_export_is_refused(refusal, tiny_qa, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "no earlier export" in refusal("export.py", "--model", tiny_qa, "--out-dir", tmp_path)
+    assert "own folder" in refusal("export.py", "--model", tiny_qa, "--out-dir", tiny_qa)
 
 
 def test_onnx_without_its_extra_is_one_line(refusal, tiny_qa, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ DEV = ["--eval-dir", "datasets/oodomain_val", "--eval-datasets", "towns,goods"]
 
 
 def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("[!.]*") if path.is_file()}
 
 
 def logits(folder):

@@ -76,7 +76,7 @@ def test_twenty_kills_lose_nothing(script, data, tiny_qa, tmp_path):
             reached.append(saved[1]["progress"]["step"])
         if (run / "checkpoint" / "model.safetensors").exists():
             load_trained(find_model(run))
-    (run / ".tmpAbC123").write_text("what safetensors leaves when it is killed while writing")
+    storage.write_arrays(run / ".tmpAbC123", 1, {})  # as safetensors leaves it when it is killed while writing
     assert "is unfinished" in script("ask.py", "Who?", "--context", "Ines", "--model", run).stderr
     assert reached == sorted(reached) and reached[-1] > 15
 

@@ -202,8 +202,14 @@ def test_damage_stops_nothing_else(script, refusal, status, released):
 
 
 def test_free_lists_first_and_takes_only_leftovers(script, released, monkeypatch):
-    before, run = files_in("save"), Path("save/interrupted-training/first-01")
-    old, fresh = run / ".state.safetensors.1.partial", run / ".state.safetensors.2.partial"
+    run = Path("save/interrupted-training/first-01")
+    (run / ".tmp_notes").mkdir()
+    for name in (".tmp_notes/ideas.txt", ".tmp_notes", ".draft.docx.partial", ".thesis.2.partial", ".tmpAbC123"):
+        if not (run / name).exists():
+            (run / name).write_text("the user's own")
+        os.utime(run / name, (0, 0))
+    before = files_in("save")
+    old, fresh = run / ".state.safetensors.1.partial", run / ".state.safetensors.2.robustqa.partial"
     for path in (old, fresh, state := Path("save/runs/first-01/state.safetensors")):
         path.write_bytes(bytes(2000))
     os.utime(old, (0, 0))
@@ -219,7 +225,9 @@ def test_free_lists_first_and_takes_only_leftovers(script, released, monkeypatch
     assert "Freed 4 kB." in free("y\n") and files_in("save") == before | {fresh: 2000}
 
 
-def test_freeing_replaced_runs_repeats_nothing(script, status, pipeline, course, tiny_qa, tmp_path, monkeypatch):
+def test_replaced_runs_are_listed_and_keep_their_weights(
+    script, status, pipeline, course, tiny_qa, tmp_path, monkeypatch
+):
     save, profile, grid = tmp_path / "save", tmp_path / "mine.toml", tmp_path / "grid.toml"
 
     def run_steps(lr, only="356"):
@@ -244,7 +252,7 @@ def test_freeing_replaced_runs_repeats_nothing(script, status, pipeline, course,
         "vote": "it builds on baseline-01, which is out of date",
         "baseline-02": "",
     }
-    assert not replaced()  # step 5 has yet to run again, and its last run builds on the old baseline
+    assert replaced() == ["baseline-01"]
 
     grid.write_text(GRID)
     run_sweep()  # its parent is the pipeline's baseline-02
@@ -255,17 +263,9 @@ def test_freeing_replaced_runs_repeats_nothing(script, status, pipeline, course,
     assert {name for name, state in states(found).items() if state == "finished"} == {
         *("baseline-02", "baseline-03", "tuned-02", "vote", other.name)
     }
-    for header in other.glob("evaluations/*/evaluation.json"):  # the best is always kept, so it must not be an old run
-        edit(header, lambda saved: saved["scores"]["overall"].update(f1=100))
-    assert replaced() == ["baseline-01/checkpoint", "tuned-01/checkpoint"]
-    with FileLock(save / ".pipeline.lock"):
-        assert not replaced()
+    assert replaced() == ["baseline-01", "tuned-01"]
 
-    script("status.py", "--save-dir", save, "--free", "--yes")
-    assert "Nothing was deleted" in script("status.py", "--save-dir", save, "--free", "--replaced").stdout
-    assert len(replaced()) == 2
-    script("status.py", "--save-dir", save, "--free", "--replaced", "--yes")
-    kept = {path.parent.name for path in save.glob("*/checkpoint")}
-    assert kept == {"baseline-02", "baseline-03", "tuned-02", other.name}
+    before = files_in(save)
+    assert "tuned-01" in script("status.py", "--save-dir", save, "--free", "--yes").stdout and files_in(save) == before
     assert run_steps(0.003) == [] and run_sweep() == []
     assert status(save)["entries"]["tuned-01"]["f1"] == found["entries"]["tuned-01"]["f1"]

@@ -6,16 +6,17 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
+from robustqa import outputs
 from robustqa.augment.corpus import by_passage, corpus_lines
 from robustqa.augment.methods import AugmentSettings, Variants
-from robustqa.augment.questions import add_variants, describe, passage_samples, refuse_overwriting, samples
+from robustqa.augment.questions import add_variants, describe, passage_samples, samples
 from robustqa.data._documents import read_corpus
 from robustqa.data._settings import USUAL, ReadSettings
-from robustqa.data.readers import find_dataset, read_datasets
+from robustqa.data.readers import dataset_name, find_dataset, read_datasets
 from robustqa.data.records import Example
 from robustqa.data.writer import write_squad
 from robustqa.results.origins import remember_origin
-from robustqa.storage import file_digest, write_text
+from robustqa.storage import file_digest
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +24,16 @@ log = logging.getLogger(__name__)
 class VariantFiles:
     """Datasets that are to be written again with variants. A bad `out_dir` is refused now, and not after the work."""
 
-    def __init__(self, folder: Path, names: Sequence[str], out_dir: Path, settings: ReadSettings = USUAL) -> None:
+    def __init__(
+        self, folder: str | Path, names: Sequence[str], out_dir: str | Path, settings: ReadSettings = USUAL
+    ) -> None:
+        folder, out_dir = Path(folder), Path(out_dir)
         sources = {find_dataset(folder, name): name for name in names}
-        refuse_overwriting(sources, [out_dir / source.name for source in sources], "--out-dir")
+        # A dataset that Hugging Face saved is a folder, whose files all have one name.
+        self.targets = {
+            source: out_dir / (dataset_name(source) if source.suffix == ".arrow" else source.name) for source in sources
+        }
+        outputs.check(self.targets.values(), "aug.py", inputs=list(sources))
         self.datasets = {source: read_datasets(folder, [name], settings=settings) for source, name in sources.items()}
         self.out_dir = out_dir
         out_dir.mkdir(parents=True, exist_ok=True)
@@ -39,10 +47,12 @@ class VariantFiles:
             unit, shown = "question", samples(texts, num_samples, settings.seed)
         for sample in shown:
             log.info(sample)
+        with outputs.replacing(self.targets.values(), "aug.py") as drafts:
+            for source, examples in self.datasets.items():
+                about = {"augmentation": asdict(settings), "source": source.name, "source_digest": file_digest(source)}
+                write_squad(drafts[self.targets[source]], add_variants(examples, variants), about)
         for source, examples in self.datasets.items():
-            about = {"augmentation": asdict(settings), "source": source.name, "source_digest": file_digest(source)}
-            write_squad(self.out_dir / source.name, add_variants(examples, variants), about)
-            remember_origin(self.out_dir / source.name)
+            remember_origin(self.targets[source])
             log.info(describe(source.name, examples, variants, unit))
         if not any(variants.values()):
             log.warning(f"{settings.method} changed no {unit}, so the files hold only the originals.")
@@ -54,14 +64,15 @@ class CorpusFile:
 
     def __init__(
         self,
-        folder: Path,
+        folder: str | Path,
         names: Sequence[str],
-        out_file: Path,
+        out_file: str | Path,
         settings: ReadSettings = USUAL,
-        text: Path | None = None,
+        text: str | Path | None = None,
     ) -> None:
-        lines = read_corpus(text) if text else {}
-        refuse_overwriting([*lines, *(find_dataset(folder, name) for name in names)], [out_file], "--out-file")
+        folder, out_file = Path(folder), Path(out_file)
+        lines = read_corpus(Path(text)) if text else {}
+        outputs.check([out_file], "aug_context.py", inputs=[*lines, *(find_dataset(folder, name) for name in names)])
         examples = read_datasets(folder, names, settings=settings)
         self.originals = [example for example in examples if example.variant_of is None]
         if len(self.originals) < len(examples):
@@ -83,6 +94,6 @@ class CorpusFile:
     def write(self, items: Iterable[tuple[str, Mapping[str, Sequence[str]]]]) -> None:
         """Write each text on a line, followed by the variants that its mapping has for it."""
         lines = corpus_lines(items)
-        write_text(self.out_file, "".join(f"{line}\n" for line in lines))
+        outputs.write({self.out_file: "".join(f"{line}\n" for line in lines).encode()}, "aug_context.py")
         remember_origin(self.out_file)
         log.info(f"Wrote {len(lines):,} lines to {self.out_file}")

@@ -1,15 +1,13 @@
 """A dataset with each question followed by its variants, and what to tell the user about it."""
 
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from itertools import count, takewhile
 from operator import eq
-from pathlib import Path
 from random import Random
 from typing import TypeVar
 
 from robustqa.data.records import Example
-from robustqa.errors import UserError
 
 T = TypeVar("T")
 
@@ -65,12 +63,3 @@ def samples(variants: Mapping[str, Sequence[str]], number: int, seed: int) -> li
     changed = [text for text, found in variants.items() if found]
     chosen = Random(seed).sample(changed, min(number, len(changed)))
     return ["\n  -> ".join([text, *variants[text][:3]]) for text in chosen]
-
-
-def refuse_overwriting(inputs: Iterable[Path], outputs: Sequence[Path], flag: str) -> None:
-    for source in inputs:
-        if any(output.exists() and output.samefile(source) for output in outputs):
-            raise UserError(f"{source} is an input, and would be overwritten. Choose another {flag}.")
-    for output in outputs:
-        if output.is_dir():
-            raise UserError(f"{output} is a folder, so the file cannot be written there. Choose another {flag}.")

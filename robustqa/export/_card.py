@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,10 +20,8 @@ from robustqa.results._answering_file import Answering
 from robustqa.results._evaluation_files import Decoding
 from robustqa.results._recorded import flag_of, parts_of
 from robustqa.results.intervals import _bootstrap, _Ratios, paired_gain
-from robustqa.storage import digest
 
 CARD = "README.md"
-_SEAL = re.compile(r"<!-- robustqa export (\w+) -->\n\Z")
 _STAGES = {"qa": "Trained to answer questions", "tapt": "Masked language modelling", "soup": "An average of weights"}
 _UNREMARKABLE = ("eval_every", "epoch_eval")
 _USE = """\
@@ -73,15 +70,7 @@ def model_card(
         "## Limits",
         _bullets(_limits(source, scores)),
     ]
-    text = "\n\n".join(block.strip() for block in blocks) + "\n\n"
-    return f"{text}<!-- robustqa export {digest(text)} -->\n"
-
-
-def is_as_written(card: Path) -> bool:
-    """Whether this is a card of ours that nobody has edited, so that nothing is lost if it is replaced."""
-    text = card.read_text(encoding="utf-8", errors="replace") if card.is_file() else ""
-    seal = _SEAL.search(text)
-    return seal is not None and seal[1] == digest(text[: seal.start()])
+    return "\n\n".join(block.strip() for block in blocks) + "\n"
 
 
 def _short(value: object) -> str:

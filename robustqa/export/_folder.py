@@ -1,11 +1,13 @@
 """Which model is meant, and how its files get into the folder without harming anything that is there."""
 
 import logging
+import re
 import shutil
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from robustqa import outputs
 from robustqa.errors import UserError
 from robustqa.export import _card, _onnx
 from robustqa.export._records import read_records
@@ -14,10 +16,26 @@ from robustqa.inference.members import _evaluations_of_system, _holds_answers_on
 from robustqa.inference.reader import Reader
 from robustqa.models.loading import load_trained, save_model
 from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, _find_again, find_model
-from robustqa.results._answering_file import Answering
-from robustqa.storage import SCRATCH_SUFFIX, commit, write_text
+from robustqa.results._answering_file import ANSWERING, Answering
+from robustqa.results._trained_on import TRAINED, read_trained, write_trained
+from robustqa.storage import SCRATCH_SUFFIX, commit, digest, write_text
 
 log = logging.getLogger(__name__)
+
+WRITER = "export.py"
+# Whichever of these an earlier export has must go, or the folder would hold parts of two models.
+_FILES = (
+    *WEIGHT_FILES,
+    *TOKENIZER_FILES,
+    "config.json",
+    "tokenizer_config.json",
+    ANSWERING,
+    TRAINED,
+    _card.CARD,
+    _onnx.MODEL,
+    f"{_onnx.MODEL}.data",
+)
+_SEAL = re.compile(r"<!-- robustqa export (\w+) -->\n\Z")
 
 
 def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> None:
@@ -40,6 +58,7 @@ def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> 
     try:
         save_model(loaded.model, loaded.tokenizer, scratch)
         answering.save(scratch)
+        write_trained(scratch, read_trained([source.run or source.folder]))
         check = _onnx.write_checked(loaded, answering, records.questions, scratch) if onnx else None
         if check:
             log.info(check)
@@ -90,16 +109,36 @@ def _check_destination(out_dir: Path, source: ModelSource) -> None:
         raise UserError(f"{out_dir} is a file. Set --out-dir to a new folder.")
     if source.folder and out_dir.resolve() == source.folder.resolve():
         raise UserError(f"{out_dir} is the model's own folder. Set --out-dir to a new one.")
-    if any(out_dir.glob("[!.]*")) and not _card.is_as_written(out_dir / _card.CARD):
-        raise UserError(
-            f"{out_dir} holds files that an export could overwrite: it is no earlier export, or its {_card.CARD} "
-            "has been edited. Set --out-dir to a new folder."
-        )
+    if source.folder:
+        _adopt_export_without_records(out_dir, source.folder)
+    outputs.check([out_dir / name for name in _FILES], WRITER)
+    is_export = any(outputs.is_ours(out_dir / name, WRITER) for name in _FILES)
+    if any(out_dir.glob("[!.]*")) and not is_export and not outputs.may_overwrite():
+        raise UserError(f"{out_dir} holds other files, and no earlier export. Set --out-dir to a new folder.")
+
+
+def _adopt_export_without_records(out_dir: Path, model_folder: Path) -> None:
+    """An earlier release ended the card with its hash. Of the other files, copies of the model's are safe to lose."""
+    card = out_dir / _card.CARD
+    text = card.read_text(encoding="utf-8", errors="replace") if card.is_file() else ""
+    seal = _SEAL.search(text)
+    if seal and seal[1] == digest(text[: seal.start()]):
+        for path in [
+            card,
+            *(out_dir / name for name in _FILES if outputs.is_copy(out_dir / name, model_folder / name)),
+        ]:
+            outputs.adopt(path, WRITER)
 
 
 def _move_in(scratch: Path, out_dir: Path) -> None:
     """The old weights go first and the new ones come last, so that the folder never loads as a mix of two models."""
-    for name in (*WEIGHT_FILES, *TOKENIZER_FILES, _onnx.MODEL, f"{_onnx.MODEL}.data"):
-        (out_dir / name).unlink(missing_ok=True)
-    for file in sorted(scratch.iterdir(), key=lambda file: (file.name != _card.CARD, file.name in WEIGHT_FILES)):
-        commit(file, out_dir / file.name)
+    drafts = {
+        out_dir / file.name: file for file in sorted(scratch.iterdir(), key=lambda file: file.name in WEIGHT_FILES)
+    }
+    earlier = [out_dir / name for name in _FILES]
+    outputs.check(earlier, WRITER)  # once more, since the export took time
+    outputs.claim(drafts, WRITER)
+    for path in earlier:
+        path.unlink(missing_ok=True)
+    for path, draft in drafts.items():
+        commit(draft, path)

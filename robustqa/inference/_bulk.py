@@ -3,24 +3,23 @@
 import csv
 import json
 import logging
-import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from robustqa import outputs
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.progress import progress_bar
 from robustqa.results.decode import Prediction
-from robustqa.storage import atomic_path, digest, read_versioned, remove_scratch, write_versioned
+from robustqa.storage import digest, read_versioned, remove_scratch, write_versioned
 
 log = logging.getLogger(__name__)
 
 PART_VERSION = 1
 ADDED = ("answer", "answer_start", "answer_end", "confidence")
-_FORMULA = re.compile(r"\s*[-+=@]")
-_NUMBER = re.compile(r"-\d+([.,]\d+)?")
+WRITER = "ask.py"
 
 Row = Mapping[str, Any]
 
@@ -67,10 +66,15 @@ def _read_part(file: Path) -> list[Prediction]:
         return []
 
 
-def progress_folder(out_file: Path) -> Path:
-    """Where the answers wait until all are there. A wrong name for the file is refused now, before the work."""
+def check_out_file(out_file: Path, inputs: Sequence[Path] = ()) -> None:
     if out_file.suffix.lower() not in (".csv", ".jsonl") or out_file.is_dir():
         raise UserError(f"The answers cannot be written to {out_file}. Name a file that ends in .csv or .jsonl.")
+    outputs.check([out_file], WRITER, inputs)
+
+
+def progress_folder(out_file: Path) -> Path:
+    """Where the answers wait until all are there. A wrong place for the file is refused now, before the work."""
+    check_out_file(out_file)
     return out_file.with_name(f".{out_file.name}.progress")
 
 
@@ -85,8 +89,8 @@ def write_rows(rows: Sequence[Row], answers: Sequence[Prediction], out_file: Pat
     encoding = "utf-8-sig" if is_csv else "utf-8"  # without the mark, Excel does not read UTF-8
     remove_scratch(out_file.parent, out_file.name)
     with (
-        atomic_path(out_file) as scratch,
-        scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
+        outputs.replacing([out_file], WRITER) as drafts,
+        drafts[out_file].open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
     ):
         if is_csv:
             columns, table = [*names.values(), *ADDED], csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
@@ -116,9 +120,6 @@ def _added(answer: Prediction) -> dict[str, Any]:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
+    return outputs.inert(value) if isinstance(value, str) else value

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from robustqa import outputs
 from robustqa.augment import wordlists
 from robustqa.data.readers import dataset_name
 from robustqa.errors import UserError
 from robustqa.ner.conll import Entity, Sentence, bio, conll_text, entities, read_conll
-from robustqa.storage import write_text
 
 if TYPE_CHECKING:
     from robustqa.models.hardware import Hardware
@@ -29,9 +29,18 @@ CANDIDATES = 50  # the language model's best guesses, from which one is drawn
 class ShiftedCopies:
     """A tagged file to make harder copies of. New entities come from the file `pool`, or else from its own."""
 
-    def __init__(self, source: Path, pool: Path | None = None, seed: int = 42) -> None:
+    def __init__(self, source: str | Path, pool: str | Path | None = None, seed: int = 42) -> None:
+        source, pool = Path(source), Path(pool) if pool else None
         self.name, self.seed, self.original = dataset_name(source), seed, _read_tagged(source)
         self.pool = _read_tagged(pool) if pool else self.original
+        self._inputs = [source, pool] if pool else [source]
+
+    def check(self, out_dir: str | Path, shifts: Sequence[str]) -> None:
+        """Refuse now, and not after the work, if `write` would find someone's file in its way."""
+        outputs.check([self._path(out_dir, shift) for shift in shifts], "shift.py", self._inputs)
+
+    def _path(self, out_dir: str | Path, shift: str) -> Path:
+        return Path(out_dir, f"{self.name}-{shift}.txt")
 
     def other_entities(self, sentences: Sequence[Sentence]) -> list[Sentence]:
         return swap_entities(sentences, self.pool, self.seed)
@@ -47,9 +56,9 @@ class ShiftedCopies:
             raise UserError(f"The tokenizer of {model} has no mask token. Name a pretrained encoder in --model.")
         return swap_context(self.original, masked, hardware, self.seed)
 
-    def write(self, out_dir: Path, shift: str, sentences: Sequence[Sentence]) -> None:
-        path = out_dir / f"{self.name}-{shift}.txt"
-        write_text(path, conll_text([item.words, item.tags or ()] for item in sentences))
+    def write(self, out_dir: str | Path, shift: str, sentences: Sequence[Sentence]) -> None:
+        path, text = self._path(out_dir, shift), conll_text([item.words, item.tags or ()] for item in sentences)
+        outputs.write({path: text.encode()}, "shift.py")
         changed = sum(new.words != old.words for new, old in zip(sentences, self.original, strict=True))
         log.info(f"Wrote {path}: {changed:,} of {len(sentences):,} sentences changed.")
 

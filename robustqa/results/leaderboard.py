@@ -5,17 +5,21 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustqa import storage
+from robustqa import outputs
 from robustqa.data._tables import SEPARATORS, find_header, lines_of, rows_under
 from robustqa.data.fields import Malformed
 from robustqa.data.records import Example
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
+from robustqa.results._evaluation_files import EVALUATIONS, read_answers
+from robustqa.results._rules import COURSE_DATASETS, is_course_data
 
 HEADER = ["Id", "Predicted"]
+WRITER = "--sub-file"
 _DAMAGED = "the file is cut off, or a quote is out of place ({}). Evaluate again."
 _NUMBER = re.compile(r"\d+([.,]\d+)?E[+-]\d+|\d+[.,]0+")
 
@@ -41,20 +45,61 @@ def check_ids(examples: Sequence[Example]) -> None:
         )
 
 
-def write_submission(path: Path, answers: Mapping[str, str]) -> None:
-    """Write answers by id exactly as the course does. They stay verbatim, since any escaping would change the score."""
-    text = io.StringIO(newline="")
-    csv.writer(text).writerows([HEADER, *sorted(answers.items())])
-    storage.write_text(path, text.getvalue())
+def write_answers(path: Path, examples: Sequence[Example], texts: Sequence[str]) -> None:
+    """Write a --sub-file. One for the course's leaderboard is exact. Any other is for people and their spreadsheets."""
+    answers = {example.id: text for example, text in zip(examples, texts, strict=True)}
+    if path.is_file() and not outputs.is_ours(path, WRITER) and _is_from_a_saved_evaluation(path):
+        outputs.adopt(path, WRITER)
+    write_submission(path, answers, exact=_is_for_leaderboard(examples))
 
 
-def check_submission(path: Path, examples: Sequence[Example]) -> Submission:
+def write_submission(path: Path, answers: Mapping[str, str], exact: bool = True) -> None:
+    """Write answers by id as the course does. Unless it is `exact`, no spreadsheet takes a cell for a formula."""
+    outputs.write({path: _csv_bytes(answers, exact)}, WRITER)
+
+
+def _csv_bytes(answers: Mapping[str, str], exact: bool = True) -> bytes:
+    text, rows = io.StringIO(newline=""), sorted(answers.items())
+    csv.writer(text).writerows([HEADER, *(row if exact else map(outputs.inert, row) for row in rows)])
+    return text.getvalue().encode("utf-8")
+
+
+def _is_for_leaderboard(examples: Sequence[Example]) -> bool:
+    keys = [example.key for example in examples]
+    return all(dataset in COURSE_DATASETS for dataset, _ in keys) and is_course_data(keys)
+
+
+def _is_from_a_saved_evaluation(path: Path) -> bool:
+    """Earlier releases kept no record of a --sub-file, but the evaluation beside it holds the same answers."""
+    for folder in path.parent.glob(f"{EVALUATIONS}/[!.]*/"):
+        with suppress(UserError, OSError):
+            answers = {example.id: found.text for example, found in zip(*read_answers(folder), strict=True)}
+            if _csv_bytes(answers) == path.read_bytes():
+                return True
+    return False
+
+
+def _without_apostrophes(rows: list[tuple[str, str]], examples: Sequence[Example]) -> list[tuple[str, str]]:
+    """Undo what `write_answers` does for spreadsheets. An apostrophe that the passage has is part of the answer."""
+    by_id = {outputs.inert(example.id): example for example in examples} | {item.id: item for item in examples}
+    restored = []
+    for id_, answer in rows:
+        example = by_id.get(id_)
+        is_added = example and outputs.inert(answer[1:]) == answer and answer not in example.context
+        restored.append((example.id if example else id_, answer[1:] if is_added else answer))
+    return restored
+
+
+def check_submission(path: str | Path, examples: Sequence[Example]) -> Submission:
     """Read a leaderboard file, and refuse it unless it has exactly one row for each of `examples`."""
+    path = Path(path)
     check_ids(examples)
     written = [path.parent / f"{split}_{path.name}" for split in ("test", "validation")]
     if not path.exists() and (found := [file for file in written if file.exists()]):
         raise UserError(f"{path} does not exist. A --sub-file gets its split in front, as in {found[0]}.")
     rows, needs = _read_table(path)
+    if not _is_for_leaderboard(examples):
+        rows = _without_apostrophes(rows, examples)
     keys = {example.id: example.key for example in examples}
     ids = [id_ if id_ in keys else id_.strip() for id_, _ in rows]
     _check_coverage(path, ids, list(keys))

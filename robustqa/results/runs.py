@@ -5,7 +5,7 @@ import platform
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
@@ -77,7 +77,8 @@ class Run:
 
     def _note_progress(self, step: int, total: int, seconds_left: float) -> None:
         progress = {"step": step, "total": total, "seconds_left": round(seconds_left)}
-        write_versioned(self.folder / _PROGRESS, _PROGRESS_VERSION, progress)
+        with suppress(OSError):  # only status.py reads this note, so it is never worth ending a training for
+            write_versioned(self.folder / _PROGRESS, _PROGRESS_VERSION, progress)
 
     def record_training(self, results: Mapping[str, Any]) -> None:
         """Training is over, though its command may still have an evaluation to do."""
@@ -89,9 +90,9 @@ class Run:
     def _update(self, status: str, **changes: Any) -> None:
         write_versioned(self.folder / MANIFEST, RUN_VERSION, read_manifest(self.folder) | {"status": status, **changes})
         if status != "unfinished":
-            _delete(_previous(self.state))
-            _delete(self.state)
-            _delete(self.folder / _PROGRESS)
+            for leftover in (_previous(self.state), self.state, self.folder / _PROGRESS):
+                with suppress(PermissionError):  # the run is whole, and status.py --free lists a state that stays
+                    _delete(leftover)
 
 
 def numbered_runs(save_dir: Path, name: str) -> dict[int, Path]:

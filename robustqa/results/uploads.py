@@ -63,9 +63,15 @@ def read_ledger(folder: Path) -> list[Upload]:
 
 
 def trace_upload(
-    csv: Path, answers: _Answers, scores: Scores | None, save_dir: Path | None, note: str = "", ledger: bool = True
+    csv: str | Path,
+    answers: _Answers,
+    scores: Scores | None,
+    save_dir: str | Path | None,
+    note: str = "",
+    ledger: bool = True,
 ) -> None:
     """Say which run made a checked file and which of the course's rules it touches, and record it in the ledger."""
+    csv, save_dir = Path(csv), Path(save_dir) if save_dir else None
     if save_dir and not save_dir.is_dir():
         raise UserError(f"{save_dir} is not a folder. Set --save-dir to the folder that holds your runs.")
     # A pipeline names the rules once, at its end.

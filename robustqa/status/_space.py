@@ -8,13 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robustqa.results._evaluation_files import EVALUATIONS
-from robustqa.results._recorded import parts_of
-from robustqa.results.runs import CHECKPOINT, STATE
-from robustqa.status._currency import Parents, with_ancestors
+from robustqa.results.runs import STATE
 from robustqa.status._entries import RUNNING, Entry, walk
-from robustqa.storage import SCRATCH_SUFFIX, _delete, _previous
+from robustqa.storage import _delete, _previous, is_scratch
 
-_SCRATCH = (f".*{SCRATCH_SUFFIX}", ".tmp??????")  # ours, and that of safetensors
 _ABANDONED_AFTER = 600  # seconds; a younger scratch file may still be being written
 
 
@@ -30,29 +27,13 @@ def leftovers(entries: Sequence[Entry]) -> Iterator[Unneeded]:
     busy = {entry.holder for entry in entries if entry.state == RUNNING}
     for holder in dict.fromkeys(entry.holder for entry in entries if entry.holder not in busy):
         for folder in (holder, *holder.glob(f"{EVALUATIONS}/*/")):
-            for path in (path for pattern in _SCRATCH for path in folder.glob(pattern)):
+            for path in folder.glob(".*"):
                 with suppress(OSError):
-                    if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                    if is_scratch(path) and time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
                         yield from _existing([path], "half written by a process that was killed")
     for entry in entries:
         if entry.manifest.get("status") == "finished":
             yield from _existing(_states(entry), "the state to resume a training that has finished")
-
-
-def replaced_weights(entries: Sequence[Entry], parents: Parents, kept: Iterable[Entry]) -> Iterator[Unneeded]:
-    """Those of replaced runs on which nothing else builds. Their manifests, logs and scores stay."""
-    needed = with_ancestors([*kept, *(entry for entry in entries if not entry.replaced)], parents)
-    while True:  # a command may also name a run as its teacher, or in a way that no record follows
-        words = (word.rpartition("=")[2] for entry in needed for word in entry.command)
-        names = {part for word in words for part in parts_of(word)}
-        if not (named := [e for e in entries if e.manifest and e not in needed and e.folder.name in names]):
-            break
-        needed |= with_ancestors(named, parents)
-    for entry in entries:
-        if entry.is_work and entry not in needed:
-            yield from _existing([entry.folder], entry.detail)
-        elif entry.manifest and entry not in needed:
-            yield from _existing([entry.folder / CHECKPOINT, *_states(entry)], entry.detail)
 
 
 def delete(path: Path) -> None:

@@ -14,7 +14,6 @@ from robustqa.status import _space, _wording
 from robustqa.status._currency import mark_out_of_date
 from robustqa.status._dev import dev_scores
 from robustqa.status._entries import (
-    DAMAGED,
     FINISHED,
     INTERRUPTED,
     RUNNING,
@@ -40,7 +39,7 @@ class Status:
         self._sizes = walk(self._root)
         self._entries = read_entries(self._root, self._sizes)
         self._launchers = read_launchers(sorted(self._sizes), self._entries)
-        self._parents = mark_out_of_date(self._entries, self._launchers, self._name)
+        mark_out_of_date(self._entries, self._launchers, self._name)
         self._dev_sets, self._scores = dev_scores(self._entries)
         self._uploads: list[tuple[Path, uploads.Upload]] = []
         for folder in self._sizes:
@@ -66,48 +65,28 @@ class Status:
                 {"name": self._name(sweep.folder), "cells": [cell.status for cell in sweep.cells]}
                 for sweep in self._launchers.sweeps
             ],
-            "unneeded": self._listed(self._leftovers()),
-            "replaced": self._listed(self._replaced()),
+            "unneeded": self._listed(self.unneeded()),
+            "replaced": self._replaced(),
         }
 
-    def unneeded(self, replaced: bool = False) -> list[Unneeded]:
-        """What killed processes have left. With `replaced`, also the weights of runs that are no longer used."""
-        return [*self._leftovers(), *(self._replaced() if replaced else [])]
+    def unneeded(self) -> list[Unneeded]:
+        """What killed processes have left. That is never a run's weights: only the user knows what those are for."""
+        return self._inside(list(_space.leftovers(self._entries)))
 
-    def describe_unneeded(self, replaced: bool = False) -> str:
-        rest = [] if replaced else self._replaced()
-        held_up = self._hindrance() if any(entry.replaced for entry in self._entries) else None
-        return _wording.to_free(str(self.save_dir), self._listed(self.unneeded(replaced)), self._listed(rest), held_up)
+    def describe_unneeded(self) -> str:
+        return _wording.to_free(self._listed(self.unneeded()), self._replaced())
 
     def free(self, agreed: Sequence[Unneeded]) -> str:
         """Delete those that are still unneeded, since work may have begun while the user read the list."""
-        still = set(Status(self.save_dir).unneeded(replaced=True))
+        still = set(Status(self.save_dir).unneeded())
         deleted = [item for item in agreed if item in still]
         for item in deleted:
             _space.delete(item.path)
         return _wording.freed(sum(item.size for item in deleted), len(agreed) - len(deleted))
 
-    def _leftovers(self) -> list[Unneeded]:
-        return self._inside(list(_space.leftovers(self._entries)))
-
-    def _replaced(self) -> list[Unneeded]:
-        if self._hindrance():
-            return []
-        checked = {absolute(folder / upload.maker.folder) for folder, upload in self._uploads if upload.maker}
-        kept = [
-            entry for entry in self._entries if entry.folder in checked or entry.folder.name in self._launchers.named
-        ]
-        kept += filter(None, map(self._best, self._dev_sets))
-        return self._inside(list(_space.replaced_weights(self._entries, self._parents, kept)))
-
-    def _hindrance(self) -> str | None:
-        """Why it cannot be known now which runs are needed."""
-        states = [entry.state for entry in self._entries] + [pipeline.state for pipeline in self._launchers.pipelines]
-        if RUNNING in states:
-            return "something is running"
-        if DAMAGED in states:
-            return "a run is damaged"
-        return "a sweep is unfinished" if self._launchers.unfinished_sweeps else None
+    def _replaced(self) -> list[dict[str, Any]]:
+        runs = [entry for entry in self._entries if entry.replaced and entry.manifest]
+        return [{"path": self._path(run.folder), "bytes": run.size, "reason": run.detail} for run in runs]
 
     def _inside(self, items: Sequence[Unneeded]) -> list[Unneeded]:
         """Nothing is deleted through a link, which may lead into another project."""

@@ -25,14 +25,23 @@ def overview(status: Json) -> str:
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def to_free(save_dir: str, items: Sequence[Json], replaced: Sequence[Json], held_up: str | None) -> str:
-    lines = [f"Nothing needs these, which take {_total(items)}:" if items else "There is nothing to free."]
-    if items:
-        rows = aligned([[printable(item["path"]), _size(item["bytes"])] for item in items])
-        lines += [f"  {row}  {printable(item['reason'])}" for row, item in zip(rows, items, strict=True)]
-    if held_up:
-        lines.append(f"Replaced runs are kept for now, because {held_up}.")
-    return "\n".join([*lines, *_offers(save_dir, [], replaced)])
+def to_free(items: Sequence[Json], replaced: Sequence[Json]) -> str:
+    lines = (
+        [f"Nothing needs these, which take {_total(items)}:", *_sized(items)]
+        if items
+        else ["There is nothing to free."]
+    )
+    if replaced:
+        lines += [
+            "These runs were replaced, but may have made a file that you handed in, so they stay:",
+            *_sized(replaced),
+        ]
+    return "\n".join(lines)
+
+
+def _sized(items: Sequence[Json]) -> list[str]:
+    rows = aligned([[printable(item["path"]), _size(item["bytes"])] for item in items])
+    return [f"  {row}  {printable(item['reason'])}" for row, item in zip(rows, items, strict=True)]
 
 
 def freed(size: int, kept: int) -> str:
@@ -127,7 +136,4 @@ def _offers(save_dir: str, unneeded: Sequence[Json], replaced: Sequence[Json]) -
     if unneeded:
         yield f"Nothing needs {_total(unneeded)}. This lists it, and asks before it deletes:\n  {command}"
     if replaced:
-        yield (
-            f"Replaced runs hold {_total(replaced)}, which only a return to their flags would need. "
-            f"This lists them, and asks before it deletes:\n  {command} --replaced"
-        )
+        yield f"Replaced runs hold {_total(replaced)}. Delete the folder of any that you no longer need."
