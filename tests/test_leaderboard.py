@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 from robustqa.data.records import Example
@@ -28,7 +30,8 @@ def test_the_file_is_the_courses_byte_for_byte(tmp_path, check):
 def test_awkward_answers_and_ids_survive_verbatim(tmp_path):
     answers = {f"{index:04}": answer for index, answer in enumerate(AWKWARD, 12)}
     leaderboard.write_submission(tmp_path / "s.csv", answers)
-    assert leaderboard.read_submission(tmp_path / "s.csv") == answers
+    with (tmp_path / "s.csv").open(encoding="utf-8", newline="") as file:
+        assert dict(list(csv.reader(file))[1:]) == answers
     assert b",=1+1\r\n" in (tmp_path / "s.csv").read_bytes()
 
 

@@ -47,7 +47,13 @@ def test_a_second_check_adds_only_its_note_and_a_new_file_adds_an_entry(submit, 
     write_submission(save / "run" / "s.csv", {item.id: item.context.split()[0] for item in DEV})
     submit()
     old, new = uploads.read_ledger(save / "run")
-    assert old == replace(first, note="60.4 on the leaderboard") and new.maker.decoder == "starter"
+    assert old == replace(first, note="60.4 on the leaderboard", checked=old.checked)
+    assert new.maker.decoder == "starter"
+
+    write_submission(save / "run" / "s.csv", {item.id: item.answers[0].text for item in DEV})
+    submit()
+    earlier, latest = uploads.read_ledger(save / "run")
+    assert earlier == new and latest == replace(old, checked=latest.checked) and latest.checked > new.checked
 
 
 def test_a_moved_file_is_traced_through_save_dir_past_a_damaged_evaluation(submit, save, tmp_path):

@@ -40,7 +40,7 @@ class Maker:
 
 @dataclass(frozen=True)
 class Upload:
-    checked: str  # when first
+    checked: str  # when last
     file: str  # relative to the ledger
     digest: str  # the start of the file's SHA-256
     rows: int
@@ -105,12 +105,12 @@ def describe(csv: Path, answers: _Answers, scores: Scores | None, save_dir: Path
 
 
 def record(folder: Path, upload: Upload) -> None:
-    """Add an entry. Checking the same file again changes only its note, and a maker that was unknown."""
+    """Add an entry. A file that is checked again becomes the latest, and keeps its maker and any note."""
     try:
         with FileLock(folder / f".{LEDGER}.lock", timeout=10):
             entries = {(entry.file, entry.digest): entry for entry in read_ledger(folder)}
-            first = entries.get((upload.file, upload.digest), upload)
-            entry = replace(first, maker=first.maker or upload.maker, note=upload.note or first.note)
+            first = entries.pop((upload.file, upload.digest), upload)
+            entry = replace(upload, maker=first.maker or upload.maker, note=upload.note or first.note)
             entries[upload.file, upload.digest] = entry
             write_versioned(folder / LEDGER, LEDGER_VERSION, {"uploads": [asdict(each) for each in entries.values()]})
     except Timeout:
