@@ -116,6 +116,10 @@ def _file_name(text: str) -> str:
     return text
 
 
+def _sizes(text: str) -> list[float]:
+    return [positive(size) for size in text.split(",")]
+
+
 def _rates(text: str) -> dict[str, float]:
     pairs = [pair.rpartition("=") for pair in names(text)]
     if not all(name for name, _, _ in pairs):
@@ -193,14 +197,6 @@ def _decoder(add: Callable[..., object]) -> None:
     add("--decoder", choices=["exact", "starter"], default="exact", help="starter has the course's rules and defects")
 
 
-def _choose_on(add: Callable[..., object], what: str) -> None:
-    add(
-        "--choose-on",
-        choices=["all", "new-wordings"],
-        help=f"the dev questions that pick {what}; new-wordings omits those that the audit warns of (default: all)",
-    )
-
-
 def _answers(parser: Parser) -> None:
     group = parser.add_argument_group("answers (a run remembers its own settings)")
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
@@ -251,7 +247,9 @@ def _training(parser: Parser, run_name: str, lr: float) -> None:
     add("--max-steps", type=positive, help="stop after this many steps, even within an epoch")
     add("--lr", type=amount, default=lr, help="AdamW's learning rate")
     add("--warmup", type=share, default=0.0, help="the share of the steps over which the rate rises")
-    add("--decay", choices=["constant", "linear", "cosine"], default="constant", help="the rate after the warm-up")
+    add("--hold", type=share, default=0.0, help="the share of the steps for which it then stays at its peak")
+    add("--decay", choices=["constant", "linear", "cosine"], default="constant", help="the rate after that")
+    add("--beta2", type=share, default=0.999, help="AdamW's")
     add("--weight-decay", type=amount, default=0.0, help="AdamW's")
     add("--max-grad-norm", type=amount, help="clip the gradient to this norm")
     add("--eval-every", type=positive, default=5000, help="steps between evaluations; the last step has one too")
@@ -279,9 +277,9 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--train-datasets", type=names, default="squad,nat_questions,newsqa", help="files in it, separated by commas")
     add("--val-dir", type=path, default="datasets/indomain_val", help="folder of the datasets that pick the checkpoint")
     add("--val-datasets", type=names, help="files in it (default: --train-datasets)")
-    add("--train-questions", type=positive, help="train on a sample of this many, drawn evenly from the datasets")
+    add("--train-questions", type=positive, help="train on a sample of this many, drawn from all the datasets")
+    add("--mix", type=_rates, metavar="NAME=SHARES,...", help="a dataset's shares of that sample (default: 1 each)")
     add("--val-questions", type=positive, help="validate on a sample of this many, the same whatever the seed")
-    _choose_on(add, "the checkpoint")
     add(
         "--folds",
         type=_number(int, "a whole number above 1", lambda value: value > 1),
@@ -292,6 +290,15 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--visualize-predictions", action="store_true", help="show sample predictions in TensorBoard")
     add("--num-visuals", type=count, default=10, help="how many")
     add = parser.group("method")
+    add(
+        "--crop",
+        type=_sizes,
+        metavar="TOKENS,...",
+        help="train each question on so many passage tokens round its answer; several sizes follow each other",
+    )
+    add("--position-gap", type=share, default=0.5, help="the share of the crops that are moved to later positions")
+    add("--dropout", type=share, help="the rate of every dropout layer (default: the model's own)")
+    add("--head-lr", type=amount, help="the learning rate of the head (default: --lr)")
     add("--reinit-layers", type=count, default=0, help="re-initialise this many top blocks first")
     add("--freeze-layers", type=count, help="leave the embeddings and this many bottom blocks as they are")
     add("--layer-decay", type=_decay, help="each block learns at this share of the rate of the block above it")
@@ -321,16 +328,14 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
         parser.error("nothing to do: add --do-train or --do-eval")
     for_questions = [
         *("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions"),
-        *("fields", "documents", "empty_is_unanswerable", "choose_on", "folds", "teacher"),
+        *("fields", "documents", "empty_is_unanswerable", "folds", "teacher", "crop", "mix"),
     ]
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")
     if flags.task == "ner" and flags.architecture:
         parser.error("--architecture is for questions, not --task ner")
-    if flags.folds and (flags.patience or flags.choose_on or flags.xtune_teacher):
-        parser.error(
-            "--folds lets no held-out question shape a model: leave out --patience, --choose-on, --xtune-teacher"
-        )
+    if flags.folds and (flags.patience or flags.xtune_teacher):
+        parser.error("--folds lets no held-out question shape a model: leave out --patience and --xtune-teacher")
     if flags.folds and (not flags.do_train or os.environ.get("WORLD_SIZE", "1") != "1"):
         parser.error("--folds needs --do-train, and runs in one process")
     if flags.architecture and not flags.do_train:
@@ -385,7 +390,6 @@ def ensemble_weighted(description: str | None, argv: Sequence[str] | None = None
     add(
         "--per-dataset", action="store_true", help="choose the members for each dataset, and cross-validate that on dev"
     )
-    _choose_on(add, "the weights")
     add = parser.group("weight averaging")
     add("--soup", action="store_true", help="average the models' weights, equally by default; SAVE_DIR becomes a run")
     add("--with-parent", action="store_true", help="add the model that the first run was trained from, as the last")
@@ -528,7 +532,6 @@ def pipeline(description: str | None) -> argparse.Namespace:
     _device(add)
     _precision(add)
     _decoder(add)
-    _choose_on(add, "epochs, models and weights")
     add("--max-answer-length", type=positive, help="in tokens (default: 30, or more if a run's training answers are)")
     add("--abstain", action="store_true", help="give an empty answer where the passage seems to have none")
     add(

@@ -8,9 +8,31 @@ Variant 2 starts from a pretrained encoder, and train.py gives the result a fres
 trained QA model, and puts its head back afterwards. Either run serves as train.py's --model.
 """
 
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
 import args
 import robustqa as rq
 import util
+
+if TYPE_CHECKING:  # torch takes seconds to import, and --help should not wait for it
+    from numpy import ndarray
+    from torch import Tensor
+    from transformers import PreTrainedModel
+
+
+def loss(model: PreTrainedModel, batch: rq.Batch) -> Tensor:
+    """The mean cross-entropy of the masked tokens. `batch.targets` has their `places` and their true `labels`."""
+    return rq.mlm_loss(model, batch)  # robustqa/training/losses.py has its formula
+
+
+def step(learner: rq.Learner, rows: ndarray, number: int, lr: float) -> Tensor:
+    """Learn from some lines at this learning rate, and return their loss."""
+    mean_loss = learner.compute_gradients(rows, number)  # this calls `loss`, and fills in every weight's .grad
+    learner.update(lr)  # this clips the gradients, and takes a step of learner.optimizer, which is AdamW
+    return mean_loss
 
 
 def main() -> None:
@@ -33,6 +55,8 @@ def main() -> None:
         qa_head_from=parent if variant == 1 else None,
         seed=flags.seed,
     )
+    recipe = recipe.with_learner(None, step=step)
+    recipe = replace(recipe, task=replace(recipe.task, loss=loss))
 
     settings, method = args.settings(flags, rq.TrainSettings), args.given(flags, "mask_rate", "max_length")
     details = {"variant": variant, "windows": parent.manifest.get("windows", {})}

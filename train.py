@@ -12,20 +12,25 @@ After an interruption, the same command goes on where it stopped.
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import args
 import robustqa as rq
 import util
 
+if TYPE_CHECKING:  # torch takes seconds to import, and --help should not wait for it
+    from numpy import ndarray
+    from torch import Tensor
+    from transformers import PreTrainedModel
+
 # A run resumes only if these flags are unchanged. Add here any flag of your own that changes the weights.
 METHOD_FLAGS = (
-    *("reinit_layers", "freeze_layers", "layer_decay", "one_variant", "domain_rates", "answers", "normalise"),
-    "folds",
+    *("reinit_layers", "freeze_layers", "layer_decay", "dropout"),
+    *("one_variant", "domain_rates", "answers", "normalise", "folds"),
 )
 
 
@@ -36,12 +41,12 @@ def read_questions(flags: Namespace) -> tuple[list[rq.Example], list[rq.Example]
     dev, val_dir = [], flags.train_dir if flags.folds else flags.val_dir
     if not flags.folds:
         dev = rq.read_datasets(val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True, settings=reading)
-        dev = rq.sample_questions(dev, flags.val_questions, seed=0)
     held_out = [*flags.eval_datasets, *flags.train_datasets]
     examples, warnings = rq.screen_questions(
         examples, flags.train_dir, dev, val_dir, flags.eval_dir, held_out, reading, has_teacher=bool(flags.teacher)
     )
-    return rq.sample_questions(examples, flags.train_questions, flags.seed), dev, warnings
+    examples = rq.sample_questions(examples, flags.train_questions, flags.seed, flags.mix)
+    return examples, rq.sample_questions(dev, flags.val_questions, seed=0), warnings
 
 
 def recipe_for_questions(
@@ -62,27 +67,59 @@ def recipe_for_questions(
         # These say which of the questions an epoch has.
         one_variant=flags.one_variant,
         domain_rates=flags.domain_rates,
-        # These choose the loss. Without them, it is the cross-entropy of the answer's start and end.
+        # A row is one window of a passage. With --crop, it is a short piece round the answer instead.
+        crops=args.settings(flags, rq.CropSettings) if flags.crop else None,
+        # These say what a row is taught. Without them, it is the labelled start and end.
         answers=flags.answers,
         normalise=flags.normalise,
         xtune=args.settings(flags, rq.XTuneSettings) if flags.xtune else None,
+        lessons=rq.ask_teacher(flags.teacher, examples, evaluator, flags.save_dir) if flags.teacher else None,
         num_visuals=flags.num_visuals if flags.visualize_predictions else 0,
         seed=flags.seed,
-        lessons=rq.ask_teacher(flags.teacher, examples, evaluator, flags.save_dir) if flags.teacher else None,
     )
     return replace(recipe, warnings=warnings)
 
 
+# The next four functions are the training itself, and are yours to edit. The loop that calls them adds resuming,
+# devices and TensorBoard. --loss replaces the loss, and a --learner those of the other three that it overrides.
+
+
+def epoch(learner: rq.Learner, number: int) -> Iterable[ndarray]:
+    """The rows of each step in one epoch. They must depend only on the seed and the epoch's number."""
+    settings = learner.settings
+    rows = learner.task.shuffled_rows(number, settings.seed)
+    return rq.in_batches(rows, settings.batch_size * settings.accumulation)
+
+
+def loss(model: PreTrainedModel, batch: rq.Batch) -> Tensor:
+    """The mean loss of a batch's rows. `batch.targets["span"]` has each answer's first and last position."""
+    logits = rq.span_logits(model, batch)  # [rows, 2, width], for the start and the end
+    return rq.span_cross_entropy(logits, batch)  # robustqa/training/losses.py has its formula
+
+
+def step(learner: rq.Learner, rows: ndarray, number: int, lr: float) -> Tensor:
+    """Learn from some rows at this learning rate, and return their loss."""
+    mean_loss = learner.compute_gradients(rows, number)  # this calls `loss`, and fills in every weight's .grad
+    learner.update(lr)  # this clips the gradients, and takes a step of learner.optimizer, which is AdamW
+    return mean_loss
+
+
+def scored_weights(learner: rq.Learner) -> Iterable[Tensor]:
+    """The weights that are scored on the validation questions, and saved if they score best: the latest ones."""
+    return learner.parameters
+
+
 def make_recipe(flags: Namespace, evaluator: rq.Evaluator, fold: rq.Fold | None = None) -> rq.Recipe:
     model = flags.model or args.BASE_MODEL
-    if evaluator.kind.recipe:  # any other --task brings a recipe of its own
-        recipe = evaluator.kind.recipe(flags, model, evaluator)
+    if evaluator.kind.recipe:  # any other --task brings its own recipe and loss
+        recipe, usual_loss = evaluator.kind.recipe(flags, model, evaluator), None
     else:
-        recipe = recipe_for_questions(flags, model, evaluator, fold)
+        recipe, usual_loss = recipe_for_questions(flags, model, evaluator, fold), None if flags.xtune else loss
     recipe = recipe.with_architecture(flags.architecture, flags.seed)
     # A resumed run loads its own weights over those that are drawn here.
-    recipe.edit_blocks(reinitialise_top=flags.reinit_layers, freeze_bottom=flags.freeze_layers, seed=flags.seed)
-    return recipe.with_loss(flags.loss, flags.seed).with_learner(flags.learner, flags.layer_decay)
+    recipe.edit_blocks(flags.reinit_layers, flags.freeze_layers, flags.seed, flags.dropout)
+    recipe = recipe.with_loss(flags.loss, flags.seed, usual_loss)
+    return recipe.with_learner(flags.learner, flags.layer_decay, epoch=epoch, step=step, scored_weights=scored_weights)
 
 
 def train(flags: Namespace, evaluator: rq.Evaluator, to_answer: Sequence[Any]) -> None:

@@ -17,8 +17,9 @@ from robustqa.models.loading import load_model, load_tokenizer
 from robustqa.models.sources import find_model
 from robustqa.results import decode as decoding
 from robustqa.results.logits import blank_logits
-from robustqa.training import mlm, qa, sampling
+from robustqa.training import mlm
 from robustqa.training.learner import Learner
+from robustqa.training.recipe import qa_recipe
 from robustqa.training.task import Task, TrainSettings
 from robustqa.tta.stream import Samples, Stream, StreamSettings
 
@@ -39,10 +40,10 @@ def _train(model: PreTrainedModel, task: Task, work: Workload, hardware: Hardwar
 
 
 def train(work: Workload) -> Result:
-    examples, loaded = work.examples(), load_model(find_model(work.model))
+    examples, source = work.examples(), find_model(work.model)
+    loaded = load_model(source)
     hardware = choose_hardware(work.device, work.precision)
-    sampler = sampling.every_example(examples)
-    task = qa.qa_task(examples, examples[:1], loaded.tokenizer, WindowSettings(), Evaluator(hardware), sampler)
+    task = qa_recipe(source, loaded, Evaluator(hardware), examples, examples[:1]).task
     return _train(loaded.model, task, work, hardware)
 
 

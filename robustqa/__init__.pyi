@@ -41,6 +41,7 @@ from .jobs._sweep import Sweep as Sweep
 from .models.forward import apply_head as apply_head
 from .models.forward import encode as encode
 from .models.forward import span_head as span_head
+from .models.forward import span_logits as span_logits
 from .models.hardware import choose_hardware as choose_hardware
 from .models.loading import load_model as load_model
 from .models.soup import make_soup as make_soup
@@ -61,7 +62,10 @@ from .training._teacher import Lessons as Lessons
 from .training._teacher import ask_teacher as ask_teacher
 from .training.leakage import screen_questions as screen_questions
 from .training.learner import Learner as Learner
-from .training.qa import span_cross_entropy as span_cross_entropy
+from .training.learner import in_batches as in_batches
+from .training.losses import mlm_loss as mlm_loss
+from .training.losses import span_cross_entropy as span_cross_entropy
+from .training.qa import CropSettings as CropSettings
 from .training.recipe import Recipe as Recipe
 from .training.recipe import mlm_recipe as mlm_recipe
 from .training.recipe import qa_recipe as qa_recipe

@@ -30,7 +30,7 @@ from robustqa.models.forward import encode, span_logits
 from robustqa.plugins import load_plugin
 from robustqa.results.decode import decode
 from robustqa.results.runs import read_manifest
-from robustqa.training.qa import span_loss
+from robustqa.training.losses import span_loss
 from robustqa.training.task import Task
 
 ROOT = Path(__file__).parent.parent
@@ -136,7 +136,7 @@ def test_reptile_keeps_a_part_of_the_way_on_one_domain(adversarial):
     def collate(chosen, step):
         return pad([rows[row] for row in chosen], 0, span=np.ones((len(chosen), 2)))
 
-    task = Task(lambda epoch: np.arange(16), batch.lengths, collate, span_loss, None, "", dataset=dataset)
+    task = Task(lambda epoch: np.arange(16), batch.lengths, collate, span_loss, None, dataset=dataset)
     make = load_plugin(f"{ROOT}/examples/reptile.py:Reptile(inner_steps=2, keep=0.25)")
     reptile, plain = (kind(copy.deepcopy(model), task, settings, hardware) for kind in (make, Learner))
     steps = reptile.epoch(0)

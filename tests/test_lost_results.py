@@ -26,7 +26,7 @@ from torch import nn
 from robustqa.results._manifests import read_training
 from robustqa.ner.training import tag_loss
 from robustqa.results._manifests import read_training
-from robustqa.training.qa import span_loss
+from robustqa.training.losses import span_loss
 
 class Idea(nn.Module):
     def forward(self, model, batch):

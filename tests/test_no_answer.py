@@ -20,7 +20,7 @@ from robustqa.results.decode import Decoding, Prediction, decode
 from robustqa.results.evaluations import System, from_logits, read_evaluation, saved_evaluations
 from robustqa.results.logits import Logits
 from robustqa.training._answering import answer_lengths, suitable_limit
-from robustqa.training.occurrences import any_span_loss
+from robustqa.training.losses import any_span_loss
 
 WINDOWS = ["--max-length", 24, "--overlap", 6]  # so that most passages have several
 

@@ -1,5 +1,7 @@
 """The fast paths give the results of the plain ones."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tiny
@@ -7,25 +9,26 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoModelForQuestionAnswering
 
 from robustqa.data.batches import cut_into_pieces
-from robustqa.data.windows import WindowSettings
+from robustqa.data.tokens import PairTokenizer
+from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.errors import UserError
-from robustqa.inference.evaluate import Evaluator
 from robustqa.models import packing
 from robustqa.models.dropout import dropout
 from robustqa.models.forward import MASKED, span_logits
 from robustqa.models.hardware import choose_hardware
-from robustqa.training import mlm, qa, sampling
+from robustqa.training import losses, mlm, qa, sampling
 from robustqa.training.learner import Learner
 from robustqa.training.task import TrainSettings
 
 ROWS = np.arange(8)
 
 
-def learner_for(folder, family, piece_tokens, loss=qa.span_loss):
+def learner_for(folder, family, piece_tokens, loss=losses.span_loss):
     hardware, examples = choose_hardware("cpu", "fp32", piece_tokens), tiny.examples(8)
     model = hardware.prepare(AutoModelForQuestionAnswering.from_pretrained(folder))
     sampler = sampling.every_example(examples)
-    task = qa.qa_task(examples, examples, tiny.tokenizer(family), WindowSettings(), Evaluator(hardware), sampler, loss)
+    windows = make_windows(examples, PairTokenizer(tiny.tokenizer(family)), WindowSettings())
+    task = replace(qa.qa_task(examples, windows, sampler, None), loss=loss)
     return Learner(model, task, TrainSettings(), hardware)
 
 
@@ -45,16 +48,16 @@ def test_packed_pieces_give_the_padded_batchs_logits_and_gradients(tmp_path, mon
     plain, batch = AutoModelForQuestionAnswering.from_pretrained(tmp_path), learner.task.collate(ROWS, 0)
     output = plain(**batch.inputs)
     expected = torch.stack([output.start_logits, output.end_logits], 1).masked_fill(~batch.mask[:, None], MASKED)
-    qa.span_cross_entropy(expected, batch).backward()
+    losses.span_cross_entropy(expected, batch).backward()
     torch.testing.assert_close(span_logits(learner.model, batch), expected, atol=1e-5, rtol=1e-4)
-    torch.testing.assert_close(loss, qa.span_cross_entropy(expected, batch).detach())
+    torch.testing.assert_close(loss, losses.span_cross_entropy(expected, batch).detach())
     assert_same_gradients(learner.model, plain)
 
 
 def test_a_model_type_that_cannot_pack_runs_padded(tmp_path):
     learner = learner_for(tiny.save_model(tmp_path, "albert", dropout=0.0), "albert", piece_tokens=90)
     assert not packing.packs(learner.model)
-    whole = qa.span_loss(learner.model, learner.task.collate(ROWS, 0))
+    whole = losses.span_loss(learner.model, learner.task.collate(ROWS, 0))
     assert learner.compute_gradients(ROWS, 0).item() == pytest.approx(whole.item(), abs=0.05)  # its head has dropout
 
 
@@ -88,7 +91,7 @@ def test_running_out_of_memory_shrinks_the_pieces_and_keeps_the_gradient(tmp_pat
         def loss(model, batch):
             if batch.lengths.sum() > tokens:
                 raise torch.OutOfMemoryError("CUDA out of memory.")
-            return qa.span_loss(model, batch)
+            return losses.span_loss(model, batch)
 
         return learner_for(tmp_path, "distilbert", 4096, loss)
 

@@ -54,7 +54,7 @@ def die_at(moment, count, argv):
 
 def kill_at(moment, count, argv):
     context = multiprocessing.get_context("forkserver")  # imports torch once, not for every child
-    heavy = ["robustqa.training.loop", "robustqa.training.qa", "transformers.models.distilbert.modeling_distilbert"]
+    heavy = ["robustqa.training.loop", "robustqa.training.recipe", "transformers.models.distilbert.modeling_distilbert"]
     context.set_forkserver_preload([*heavy, "transformers.models.auto.tokenization_auto", "torch._dynamo"])
     child = context.Process(target=die_at, args=(moment, count, argv))
     child.start()
@@ -92,7 +92,7 @@ def test_twenty_kills_lose_nothing(script, data, tiny_qa, tmp_path):
 
 @needs_fork
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(("method", "done"), [("compute_gradients", 4), ("update", 5)])
+@pytest.mark.parametrize(("method", "done"), [("compute_gradients", 5), ("update", 5)])
 def test_a_signal_saves_the_last_whole_step(script, data, tiny_qa, tmp_path, monkeypatch, number, method, done):
     flags = ["--batch-size", "4", "--num-epochs", "2", "--no-epoch-eval"]
     script("train.py", *training(data, tiny_qa, tmp_path / "unbroken", *flags))

@@ -15,8 +15,8 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.inference._systems import Model
 from robustqa.results.decode import Prediction
-from robustqa.training._teacher import soft_targets, teacher_loss
-from robustqa.training.occurrences import any_span_loss
+from robustqa.training._teacher import soft_targets
+from robustqa.training.losses import any_span_loss, teacher_loss
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Padded tensors for some rows, and the cutting of a batch into pieces that fit in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,10 +16,9 @@ class Batch:
     inputs: dict[str, Tensor]  # what any Hugging Face encoder takes: `model(**batch.inputs)` works
     lengths: np.ndarray  # kept on the host, so that reading them never waits for a GPU
     targets: dict[str, Tensor] = field(default_factory=dict)
-    # In training: the steps taken so far, all steps, and what --answers and --normalise put in the usual loss's place.
-    step: int = 0
+    step: int = 0  # in training: the steps taken so far
     total_steps: int = 1
-    criterion: Callable[[Tensor, "Batch"], Tensor] | None = None
+    likeliest_span: bool = False  # of several right spans, only the likeliest is trained, as --answers best asks
     null_is_last: bool = False
 
     @classmethod
@@ -55,6 +54,12 @@ class Batch:
             return self
         in_passage = torch.arange(self.mask.shape[1]) >= torch.from_numpy(lead)[:, None]
         return replace(self, inputs=self.inputs | {"token_type_ids": (in_passage & self.mask) * second_type})
+
+    def with_gaps(self, lead: np.ndarray, gaps: np.ndarray, first_position: int) -> "Batch":
+        """With position ids that skip `gaps` numbers before each row's position `lead`, where its passage begins."""
+        places = np.arange(self.mask.shape[1])
+        positions = np.where(places < self.lengths[:, None], places + (places >= lead[:, None]) * gaps[:, None], 0)
+        return replace(self, inputs=self.inputs | {"position_ids": torch.from_numpy(positions + first_position)})
 
     def to(self, device: torch.device) -> "Batch":
         inputs, targets = (

@@ -2,16 +2,20 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from robustqa.data._layout import COURSE_INDOMAIN
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer, Template, Tokens
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
+
+COURSE_FILES = (*COURSE_INDOMAIN, "race", "relation_extraction", "duorc")
+USUAL_ANSWER = 30  # the course's longest answer, in tokens
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,21 @@ class WindowSettings:
     overlap: int = 128
     max_question_length: int = 64
 
+    def holding(self, answer_length: int) -> "WindowSettings":
+        """With so much overlap that a longer answer than usual is whole in some window, if it fills 80% at most."""
+        if answer_length <= USUAL_ANSWER:
+            return self
+        least_room = self.max_length - self.max_question_length - 4  # a pair of texts has up to four special tokens
+        needed = min(answer_length, int(0.8 * self.max_length), least_room) - 1
+        return replace(self, overlap=max(self.overlap, needed))
+
 
 @dataclass(frozen=True)
 class Windows:
     """Window w pairs the question of `example[w]` with the `size[w]` passage tokens from `first[w]` on.
 
-    Each distinct passage is tokenised once, and a window only points into it. An example's windows are adjacent.
+    Each distinct passage is tokenised once, and a window only points into it. An example's windows are adjacent,
+    unless they are crops.
     """
 
     template: Template
@@ -122,12 +135,55 @@ def _blank_texts(tokens: Tokens) -> np.ndarray:
     return np.diff(np.searchsorted(blank_tokens, tokens.bounds)) == tokens.counts
 
 
-def label_windows(windows: Windows, examples: Sequence[Example]) -> np.ndarray:
-    """[windows, 2]: the positions of the answer's first and last token, or of [CLS] unless all of it is there."""
+def gold_places(example: Example) -> list[tuple[int, int]]:
+    """The spans of characters to train on. The course trains on the first gold answer alone, so its files do too."""
+    places = [(gold.start, gold.start + len(gold.text)) for gold in example.answers or () if gold.start is not None]
+    return places[:1] if example.dataset in COURSE_FILES else list(dict.fromkeys(places))
+
+
+def answer_tokens(windows: Windows, examples: Sequence[Example], rank: int = 0) -> np.ndarray:
+    """[examples, 2]: the first and last token of each example's gold answer of this rank, or -1 twice."""
     spans = np.full((len(examples), 2), -1)
     for index, example in enumerate(examples):
-        for span in windows.token_spans(index, example.training_place):
+        for span in windows.token_spans(index, gold_places(example)[rank : rank + 1]):
             spans[index] = span
-    relative = spans[windows.example] - windows.first[:, None]
-    whole = (relative[:, 0] >= 0) & (relative[:, 1] < windows.size)
-    return np.where(whole[:, None], relative + windows.lead[:, None], windows.null[:, None])
+    return spans
+
+
+def _holds(windows: Windows, answers: np.ndarray) -> np.ndarray:
+    """Whether each window has all of its example's answer."""
+    start, end = answers[windows.example].T
+    return (start >= windows.first) & (end < windows.first + windows.size)
+
+
+def label_windows(windows: Windows, examples: Sequence[Example]) -> np.ndarray:
+    """[windows, 2]: where the first gold answer that a window holds whole begins and ends, or else [CLS] twice."""
+    labels = np.stack([windows.null, windows.null], axis=1)
+    for rank in reversed(range(max((len(gold_places(example)) for example in examples), default=0))):
+        answers = answer_tokens(windows, examples, rank)
+        positions = answers[windows.example] + (windows.lead - windows.first)[:, None]
+        labels = np.where(_holds(windows, answers)[:, None], positions, labels)
+    return labels
+
+
+def with_whole_answers(windows: Windows, examples: Sequence[Example]) -> Windows:
+    """The windows to train on. An answer that lies across their edges gets one more, with the answer in its middle.
+
+    A question whose answer is too long for any window is left out, because all its windows would say "not here".
+    """
+    answers = answer_tokens(windows, examples)
+    is_held = np.bincount(windows.example, _holds(windows, answers), len(examples)) > 0
+    cut = np.flatnonzero((answers[:, 0] >= 0) & ~is_held)
+    start, end = answers[cut].T
+    size = windows.size[np.searchsorted(windows.example, cut)]  # an example's first window is full
+    passage, bounds = windows.passage[cut], windows.passages.bounds
+    first = np.clip((start + end + 1 - size) // 2, bounds[passage], bounds[passage + 1] - size)
+
+    too_long = cut[end - start + 1 > size]
+    if len(too_long):
+        log.warning(f"{len(too_long):,} question(s) are left out, as no window can hold their answer (--max-length).")
+    example = np.concatenate([windows.example, cut])
+    order = np.argsort(example, kind="stable")
+    kept = order[~np.isin(example[order], too_long)]
+    first, size = np.concatenate([windows.first, first]), np.concatenate([windows.size, size])
+    return replace(windows, example=example[kept], first=first[kept], size=size[kept])

@@ -30,7 +30,7 @@ from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model,
 from robustqa.models.sources import find_model
 from robustqa.results.leaderboard import check_ids
 from robustqa.results.runs import STATE
-from robustqa.training import qa
+from robustqa.training.losses import span_loss
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +154,7 @@ def _predict_and_train(model: PreTrainedModel, tokenizer: Tokenizer, hardware: H
     batch = window_batch(windows, np.arange(len(windows)), span=label_windows(windows, examples))
     batch.targets["span"].clamp_(max=1)  # a wrong answer: a trained model has next to no gradient for the right one
     with hardware.autocast():
-        loss = qa.span_loss(model, batch.to(hardware.device))
+        loss = span_loss(model, batch.to(hardware.device))
     hardware.scaler().scale(loss).backward()
     trained = [weight for weight in model.parameters() if weight.grad is not None][-16:]  # the head and the top block
     gradients = _glimpse(weight.grad for weight in model.parameters()) / hardware.scaler().get_scale()

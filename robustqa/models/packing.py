@@ -4,6 +4,7 @@ The rows are laid end to end, so that the linear layers, which do nearly all the
 attention needs to know where each row ends. The results equal those of the padded batch, to within rounding.
 """
 
+import inspect
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -67,7 +68,7 @@ def encode_packed(model: PreTrainedModel, batch: Batch) -> Tensor:
         for name, values in batch.inputs.items()
         if name != "attention_mask"
     }
-    inputs["position_ids"] = on_device[2][None]
+    inputs.setdefault("position_ids", on_device[2][None])  # a batch with gaps in its positions brings its own
     base: Any = model.base_model
     blocks = stock_blocks(model) if device.type == "cpu" else []
     if not blocks:
@@ -82,6 +83,12 @@ def encode_packed(model: PreTrainedModel, batch: Batch) -> Tensor:
     if hasattr(base, "embeddings_project"):  # a small ELECTRA's embeddings are narrower than its blocks
         states = base.embeddings_project(states).float()
     return packing.unpack(run_blocks(blocks, states, model.config.num_attention_heads, attend))
+
+
+def has_position_table(model: PreTrainedModel) -> bool:
+    """Whether the model learns a vector for each position, and lets a batch say which positions it has."""
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    return isinstance(table, nn.Embedding) and "position_ids" in inspect.signature(model.base_model.forward).parameters
 
 
 def first_position(model: PreTrainedModel) -> int:

@@ -79,3 +79,10 @@ def copy_weights(source: PreTrainedModel, target: PreTrainedModel, names: Iterab
         if name not in theirs or theirs[name].shape != ours[name].shape:
             raise UserError(f"{source.name_or_path} has no {name} that fits {target.name_or_path}.")
         ours[name].copy_(theirs[name])
+
+
+def set_dropout(model: nn.Module, rate: float) -> None:
+    """For this process alone. The model's config keeps its own rates, so a later training starts from those."""
+    for module in model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = rate

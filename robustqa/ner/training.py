@@ -72,4 +72,4 @@ def ner_task(
         return rows.batch(some, targets)
 
     every = np.arange(len(rows.ids))
-    return Task(lambda epoch: every, rows.lengths, collate, tag_loss, validate, "val/F1", np.diff(rows.bounds))
+    return Task(lambda epoch: every, rows.lengths, collate, tag_loss, validate, np.diff(rows.bounds))

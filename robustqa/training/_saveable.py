@@ -13,12 +13,13 @@ from robustqa.models._blocks import _untouched
 from robustqa.models.forward import span_logits
 from robustqa.models.loading import _NO_REMOTE_CODE, _positions
 from robustqa.training.learner import Learner
+from robustqa.training.task import is_plugin
 
 TOLERANCE = 1e-4  # on logits; both models run in fp32 and without dropout, so they differ by far less
 
 
 def check_saveable(learner: Learner) -> None:
-    is_ours = not learner.task.has_own_loss and type(learner) is Learner and not changes_of(learner.model)
+    is_ours = not learner.task.has_own_loss and not is_plugin(type(learner)) and not changes_of(learner.model)
     if is_ours and all(map(_untouched, learner.model.modules())):
         return
     if difference := _difference_after_loading(learner):

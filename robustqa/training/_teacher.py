@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from robustqa.data.batches import Batch
 from robustqa.data.records import Answer, Example
 from robustqa.data.windows import Windows
 from robustqa.inference._systems import Ensemble, Model
@@ -22,8 +19,7 @@ from robustqa.progress import progress_bar
 from robustqa.results._trained_on import hashes
 from robustqa.results.decode import N_BEST, Prediction, Spans
 from robustqa.storage import digest, read_arrays, write_arrays
-from robustqa.training.occurrences import log_normaliser, window_targets
-from robustqa.training.task import Task
+from robustqa.training.occurrences import window_targets
 
 log = logging.getLogger(__name__)
 
@@ -107,30 +103,3 @@ def soft_targets(windows: Windows, answers: Sequence[Sequence[Prediction]]) -> l
     # A span that none of the student's windows holds whole is lost, and the others make up for it.
     totals = np.bincount(windows.example, [target[0].sum() for target in targets])
     return [target / (float(totals[example]) or 1) for target, example in zip(targets, windows.example, strict=True)]
-
-
-def teacher_loss(logits: Tensor, taught: Tensor, member: Tensor) -> Tensor:
-    """The mean cross-entropy of start and end against the teacher's, with one softmax over a question's windows."""
-    wanted = (member * (taught * logits).sum(dim=(1, 2))).sum(-1)
-    has_target = (member * taught[:, 0].sum(-1)).sum(-1)  # 1, or 0 if all of the teacher's spans are lost
-    return (has_target * log_normaliser(logits, member) - wanted).mean() / 2
-
-
-def with_teacher(task: Task, lessons: Lessons, windows: Windows) -> Task:
-    """A task whose rows are questions, with the mean of its own loss and the teacher's."""
-    targets = soft_targets(windows, lessons.answers)
-
-    def collate(rows: np.ndarray, step: int) -> Batch:
-        batch = task.collate(rows, step)
-        taught = torch.zeros(len(batch.lengths), 2, batch.mask.shape[1])
-        for row, window in enumerate(windows.of(rows)):
-            taught[row, :, : windows.lengths[window]] = torch.from_numpy(targets[window])
-        own = batch.criterion
-
-        def criterion(logits: Tensor, batch: Batch) -> Tensor:
-            assert own is not None
-            return (own(logits, batch) + teacher_loss(logits, batch.targets["taught"], batch.targets["member"])) / 2
-
-        return replace(batch, targets=batch.targets | {"taught": taught}, criterion=criterion)
-
-    return replace(task, collate=collate)

@@ -1,6 +1,7 @@
-"""How batches become updates. --learner names a subclass that overrides `epoch`, `rates` or `step`."""
+"""How batches become updates. train.py has a subclass, and --learner names one of your own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
@@ -18,6 +19,10 @@ from robustqa.models.packing import packs
 from robustqa.models.surgery import _depths
 from robustqa.training.state import seed_step
 from robustqa.training.task import Task, TrainSettings
+
+
+def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[low : low + size] for low in range(0, len(rows), size)]
 
 
 @dataclass(eq=False)
@@ -46,11 +51,12 @@ class Learner:
         self._weights = np.ones(len(self.task.lengths)) if self.task.weights is None else self.task.weights
         self._most_tokens = self.settings.batch_size * int(self.task.lengths.max())  # what accumulation promises
 
-    # A subclass overrides any of these four.
+    # A subclass overrides any of these five.
 
     def epoch(self, number: int) -> Iterable[np.ndarray]:
         """The rows of each step in this epoch. They must depend on the seed and the number alone."""
-        return self.settings.epoch(self.task, number)
+        rows = self.task.shuffled_rows(number, self.settings.seed)
+        return in_batches(rows, self.settings.batch_size * self.settings.accumulation)
 
     def rates(self) -> Mapping[nn.Module, float]:
         """The modules that learn at another rate than --lr. The schedule applies to them too."""
@@ -63,7 +69,14 @@ class Learner:
         return loss
 
     def make_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(groups, self.settings.lr, weight_decay=self.settings.weight_decay, fused=True)
+        settings = self.settings
+        return torch.optim.AdamW(
+            groups, settings.lr, (0.9, settings.beta2), weight_decay=settings.weight_decay, fused=True
+        )
+
+    def scored_weights(self) -> Iterable[Tensor]:
+        """The values that `parameters` have while the model is scored and saved, such as their moving means."""
+        return self.parameters
 
     # It builds on the rest.
 
@@ -105,6 +118,19 @@ class Learner:
         self.scaler.step(self.optimizer)
         self.scaler.update()
 
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
+        """Within this block, the model has the weights that are to be scored."""
+        pairs = zip(self.parameters, self.scored_weights(), strict=True)
+        changes = [(weight, weight.detach().clone(), new) for weight, new in pairs if new is not weight]
+        try:
+            for weight, _, new in changes:
+                weight.detach().copy_(new.detach())
+            yield
+        finally:
+            for weight, old, _ in changes:
+                weight.detach().copy_(old)
+
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
         return self.make_optimizer([{"params": parameters} for parameters in self._groups.values()])
@@ -129,7 +155,9 @@ class Learner:
         shares: dict[nn.Parameter, float] = {}
         if self.layer_decay is not None:
             shares = {parameter: self.layer_decay**depth for parameter, depth in _depths(self.model).items()}
-        for module, rate in self.rates().items():
+        head_lr, encoder = self.settings.head_lr, self.model.base_model
+        head = {} if head_lr is None else {part: head_lr for part in self.model.children() if part is not encoder}
+        for module, rate in {**head, **self.rates()}.items():
             if not self.settings.lr:
                 raise UserError("A module's own rate follows the schedule of --lr, so --lr must be above 0.")
             shares |= dict.fromkeys(module.parameters(), rate / self.settings.lr)

@@ -89,7 +89,8 @@ def train(
         step = progress.step
         if step % settings.eval_every == 0 or step == total or (settings.epoch_eval and learner.steps[step - 1][1]):
             journal.save()
-            journal.evaluate()
+            with learner.scoring():
+                journal.evaluate()
 
     try:
         if journal.resumed:  # a state is always saved before its step's evaluation
@@ -130,14 +131,8 @@ def train(
 
 
 def _take_step(learner: Learner, journal: "Journal", rows: np.ndarray, lr: float) -> None:
-    """An interruption waits while the weights change. In a user's own step, they may change at any time."""
+    """An interruption waits for the step's end, since a step may change the weights at any time."""
     number, tokens = journal.progress.step, int(learner.task.lengths[rows].sum())
-    if type(learner).step is Learner.step:
-        loss = learner.compute_gradients(rows, number)
-        with state.uninterrupted():
-            learner.update(lr)
-            journal.record(loss, lr, tokens)
-        return
     with state.uninterrupted():
         loss = learner.step(rows, number, lr)
         if not isinstance(loss, Tensor) or loss.ndim:

@@ -7,20 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, cut_into_pieces, pad
 from robustqa.data.tokens import PairTokenizer, Template
 from robustqa.data.windows import ranges
 from robustqa.errors import UserError
-from robustqa.models.forward import apply_head, encode
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, Tokenizer, load_model, pretrained_ancestor
 from robustqa.models.packing import packs
 from robustqa.models.sources import ModelSource, find_model
 from robustqa.models.surgery import copy_weights
+from robustqa.training.losses import mlm_loss
 from robustqa.training.task import Task, Validation
 
 log = logging.getLogger(__name__)
@@ -95,13 +93,6 @@ def hold_out(count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.setdiff1d(rows, around), ranges(starts, np.full(blocks, BLOCK))
 
 
-def mlm_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
-    """The head is as wide as the vocabulary, so it runs on the masked positions alone."""
-    rows, positions = batch.targets["places"].T
-    logits = apply_head(model, encode(model, batch)[rows, positions][None]).logits[0]
-    return cross_entropy(logits.float(), batch.targets["labels"])
-
-
 @torch.inference_mode()
 def held_out_loss(model: PreTrainedModel, corpus: Corpus, rows: np.ndarray, hardware: Hardware) -> float:
     """In nats per masked token, with the same masks at every call."""
@@ -136,5 +127,5 @@ def mlm_task(corpus: Corpus, hardware: Hardware, seed: int, keep: Callable[[Path
     def collate(rows: np.ndarray, step: int) -> Batch:
         return corpus.batch(rows, seed, step)
 
-    task = Task(lambda epoch: training, corpus.lengths, collate, mlm_loss, validate, "val/MLM_loss", corpus.masked)
+    task = Task(lambda epoch: training, corpus.lengths, collate, mlm_loss, validate, corpus.masked)
     return replace(task, loss_tag="train/MLM_loss")

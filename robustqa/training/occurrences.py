@@ -1,4 +1,4 @@
-"""Every place where a question's answer stands, and a loss that accepts any of them.
+"""Every place where a question's answer stands, as targets for a loss that accepts any of them.
 
 DuoRC's offsets were found by searching for the answer's text, so the labelled place often says nothing about the
 question. Training on it alone teaches the model to avoid the place that does.
@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from robustqa.data.batches import Batch
 from robustqa.data.records import Example, dataset_numbers
-from robustqa.data.windows import Windows
-from robustqa.models.forward import MASKED
-from robustqa.training.sampling import Sampler
+from robustqa.data.windows import Windows, gold_places
 from robustqa.training.task import Task
+
+# All the windows of one softmax must be in memory together. The course's target domains need at most five.
+MOST_WINDOWS = 6
 
 
 @dataclass(frozen=True)
@@ -41,66 +41,63 @@ def padded_targets(targets: Sequence[np.ndarray], group: np.ndarray, null: np.nd
     padded = np.full((len(targets), max(counts.max(), 1), 2), -1)
     for row, found in enumerate(targets):
         padded[row, : len(found)] = found
-    padded[:, 0] = np.where(np.bincount(group, counts)[group] == 0, null, padded[:, 0].T).T
+    group_has_none = np.bincount(group, counts)[group] == 0
+    padded[group_has_none, 0] = np.broadcast_to(null, len(targets))[group_has_none, None]
     return padded
 
 
-def any_span_loss(
-    logits: Tensor, spans: Tensor, member: Tensor, best: bool = False, unanswerable: Tensor | None = None
-) -> Tensor:
-    """Minus half the log of the probability of all the target spans together, or of the likeliest alone.
-
-    `member` is [groups, windows], and the softmax runs over all positions of a group's windows. With one target and
-    one window to a group, this is the usual cross-entropy.
-
-    A group that is `unanswerable` wants each of its windows' [CLS] to be likely, and not just one of them, because
-    the decoder abstains by the lowest.
-    """
-    scores = logits.gather(-1, spans.clamp(min=0).mT).sum(dim=1).masked_fill(spans[..., 0] < 0, MASKED)
-    outside = ~member.bool()[..., None]
-    in_groups = torch.where(outside, MASKED, scores).flatten(1)
-    wanted = in_groups.amax(-1) if best else in_groups.logsumexp(-1)
-    if unanswerable is not None:
-        every_null = (member * scores[:, 0]).sum(-1) / member.sum(-1)
-        wanted = torch.where(unanswerable.bool(), every_null, wanted)
-    return (log_normaliser(logits, member) - wanted).mean() / 2
-
-
-def log_normaliser(logits: Tensor, member: Tensor) -> Tensor:
-    """For each group, what a start logit plus an end logit exceeds the log of that span's probability by."""
-    return torch.where(~member.bool()[..., None], MASKED, logits.logsumexp(-1)).logsumexp(dim=1).sum(-1)
+def some_windows(rows: np.ndarray, targets: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """A question's windows, or a sample of them if its passage is long. Up to half of a sample hold the answer."""
+    if len(rows) <= MOST_WINDOWS:
+        return rows
+    shuffled = rng.permutation(rows).tolist()
+    with_answer = [row for row in shuffled if len(targets[row])][: MOST_WINDOWS // 2]
+    others = [row for row in shuffled if row not in with_answer]
+    return np.sort([*with_answer, *others][:MOST_WINDOWS])
 
 
 def with_objective(
-    task: Task, objective: Objective, examples: Sequence[Example], windows: Windows, sampler: Sampler
+    task: Task,
+    objective: Objective,
+    examples: Sequence[Example],
+    windows: Windows,
+    taught: Sequence[np.ndarray] | None = None,
 ) -> Task:
-    """The QA task with this objective. Where that normalises by question, a row is a question with all its windows."""
-    places = [
-        example.training_place if objective.answers == "labelled" else example.occurrences for example in examples
-    ]
+    """The QA task with this objective. Where that normalises by question, a row is a question with its windows.
+
+    `taught` has a teacher's probabilities for each window, shaped [2, length].
+    """
+    places = [gold_places(example) if objective.answers == "labelled" else example.occurrences for example in examples]
     targets, by_question = window_targets(windows, places), objective.normalise == "question"
     unanswerable = np.array([example.answers == () for example in examples])
 
     def collate(rows: np.ndarray, step: int) -> Batch:
-        parts = [windows.of(row) if by_question else row for row in rows[:, None]]
+        parts = [
+            some_windows(windows.of(row), targets, np.random.default_rng([step, *row])) if by_question else row
+            for row in rows[:, None]
+        ]
         chosen, group = np.concatenate(parts), np.repeat(np.arange(len(rows)), list(map(len, parts)))
-        spans = padded_targets([targets[window] for window in chosen], group, windows.null[chosen])
         batch = task.collate(chosen, step)  # its usual targets stay, for a user's own loss
-        member, asked = group == np.arange(len(rows))[:, None], rows if by_question else windows.example[rows]
-        more = {"spans": spans, "member": member, "unanswerable": unanswerable[asked]}
+        more = {
+            "spans": padded_targets([targets[window] for window in chosen], group, windows.null[chosen]),
+            "member": group == np.arange(len(rows))[:, None],
+            "unanswerable": unanswerable[rows if by_question else windows.example[rows]],
+        }
+        if taught is not None:
+            more["taught"] = np.zeros((len(chosen), 2, batch.mask.shape[1]), np.float32)
+            for row, window in enumerate(chosen):
+                more["taught"][row, :, : windows.lengths[window]] = taught[window]
         tensors = {name: torch.from_numpy(values) for name, values in more.items()}
-        return replace(batch, targets=batch.targets | tensors, criterion=criterion)
-
-    def criterion(logits: Tensor, batch: Batch) -> Tensor:
-        spans, member, no_answer = (batch.targets[name] for name in ("spans", "member", "unanswerable"))
-        return any_span_loss(logits, spans, member, objective.answers == "best", no_answer)
+        return replace(batch, targets=batch.targets | tensors, likeliest_span=objective.answers == "best")
 
     if not by_question:
         return replace(task, collate=collate)
-    lengths = np.bincount(windows.example, windows.lengths, len(examples)).astype(np.int64)
 
     def questions(epoch: int) -> np.ndarray:
-        chosen = sampler(epoch)
-        return chosen[lengths[chosen] > 0]
+        """Each question of the epoch stands where its first window did."""
+        rows = task.rows(epoch)
+        return windows.example[rows[rows == np.searchsorted(windows.example, windows.example[rows])]]
 
+    lengths = np.bincount(windows.example, windows.lengths, len(examples)).astype(np.int64)
+    lengths = np.minimum(lengths, MOST_WINDOWS * windows.lengths.max())
     return replace(task, rows=questions, lengths=lengths, collate=collate, dataset=np.array(dataset_numbers(examples)))

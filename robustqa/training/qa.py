@@ -1,46 +1,25 @@
-"""Extractive question answering as a task for the loop."""
+"""Extractive question answering as a task for the loop: what a row is, and what it is taught."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, window_batch
+from robustqa.data.crops import crop_sizes, crop_windows, position_gaps
 from robustqa.data.records import Example, dataset_numbers
-from robustqa.data.tokens import PairTokenizer
-from robustqa.data.windows import WindowSettings, label_windows, make_windows
+from robustqa.data.windows import Windows, answer_tokens, label_windows
 from robustqa.errors import UserError
-from robustqa.inference.evaluate import Evaluator
-from robustqa.models.forward import span_logits
-from robustqa.models.loading import Tokenizer
+from robustqa.models.packing import first_position, has_position_table
 from robustqa.results import evaluations
-from robustqa.training._answering import AnswerFitter
-from robustqa.training._teacher import Lessons, with_teacher
-from robustqa.training.occurrences import Objective, with_objective
+from robustqa.training.losses import span_loss
 from robustqa.training.sampling import Sampler
-from robustqa.training.task import Loss, Task
-from robustqa.training.validation import Validator
+from robustqa.training.task import Task, Validate
 
 log = logging.getLogger(__name__)
-
-
-def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
-    """The mean of the start's and the end's cross-entropy, for logits shaped [rows, 2, width].
-
-    Under --answers or --normalise, it is the loss that those flags ask for.
-    """
-    if batch.criterion:
-        return batch.criterion(logits, batch)
-    return cross_entropy(logits.flatten(0, 1), batch.targets["span"].flatten())
-
-
-def span_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
-    return span_cross_entropy(span_logits(model, batch), batch)
 
 
 def trainable(examples: Sequence[Example], folder: Path, has_teacher: bool = False) -> list[Example]:
@@ -63,39 +42,53 @@ def check_labelled(dev: Sequence[Example], folder: Path) -> None:
         raise UserError(f"The questions in {folder} have no labels, so they cannot rank models. Set --val-dir.")
 
 
-def qa_task(
-    examples: Sequence[Example],
-    dev: Sequence[Example],
-    tokenizer: Tokenizer,
-    settings: WindowSettings,
-    evaluator: Evaluator,
-    sampler: Sampler,
-    loss: Loss = span_loss,
-    samples: int = 0,
-    objective: Objective | None = None,
-    fitter: AnswerFitter | None = None,
-    lessons: Lessons | None = None,
-) -> Task:
-    """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number.
+@dataclass(frozen=True)
+class CropSettings:
+    crop: Sequence[int]  # sizes in passage tokens, each for an equal part of the training
+    position_gap: float = 0.5  # the share of the crops that are moved to later positions
+    num_epochs: int = 3
+    seed: int = 42
 
-    An `objective` brings its own rows, targets and loss. `lessons` need one that normalises by question.
-    """
-    encoder = PairTokenizer(tokenizer)
-    windows, dev_windows = (
-        make_windows(part, encoder, settings, recompute=evaluator.recompute) for part in (examples, dev)
-    )
+
+def qa_task(examples: Sequence[Example], windows: Windows, sampler: Sampler, validate: Validate) -> Task:
+    """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number."""
+    if not len(windows):
+        raise UserError("No training passage has any text, or an answer that fits in a window.")
     spans = label_windows(windows, examples)
     dataset = np.array(dataset_numbers(examples))[windows.example]
     answered = (spans[:, 0] != windows.null).sum()
     log.info(f"{len(examples):,} questions give {len(windows):,} windows, {answered:,} with the answer.")
-    if not len(windows):
-        raise UserError("No training passage has any text.")
 
     def collate(rows: np.ndarray, step: int) -> Batch:
         return window_batch(windows, rows, span=spans[rows], dataset=dataset[rows])
 
-    validator = Validator(dev, dev_windows, settings, tokenizer, evaluator, samples, fitter)
-    task = Task(lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, loss, validator, "val/F1")
-    task = replace(task, dataset=dataset)
-    task = with_objective(task, objective, examples, windows, sampler) if objective else task
-    return with_teacher(task, lessons, windows) if lessons else task
+    return Task(
+        lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, span_loss, validate, dataset=dataset
+    )
+
+
+def draw_crops(
+    examples: Sequence[Example], windows: Windows, sampler: Sampler, settings: CropSettings
+) -> tuple[Windows, list[np.ndarray]]:
+    """A crop for each question of each epoch, in the order of training, and the numbers of each epoch's crops."""
+    rng = np.random.default_rng(settings.seed)
+    epochs = [rng.permutation(sampler(epoch)) for epoch in range(settings.num_epochs)]
+    epochs = [chosen[np.isin(chosen, windows.example)] for chosen in epochs]
+    order = np.concatenate(epochs)
+    crops = crop_windows(windows, answer_tokens(windows, examples), order, crop_sizes(settings.crop, len(order)), rng)
+    return crops, np.split(np.arange(len(order)), np.cumsum([len(chosen) for chosen in epochs])[:-1])
+
+
+def with_crop_order(
+    task: Task, crops: Windows, epochs: list[np.ndarray], settings: CropSettings, model: PreTrainedModel, most: int
+) -> Task:
+    """The task on these crops, in their order, and with gaps in their positions, up to the position `most`."""
+    task = replace(task, rows=lambda epoch: epochs[epoch % len(epochs)], in_order=True)
+    if not settings.position_gap or not has_position_table(model):
+        return task
+    gaps = position_gaps(crops, settings.position_gap, most, np.random.default_rng([settings.seed, 1]))
+
+    def collate(rows: np.ndarray, step: int) -> Batch:
+        return task.collate(rows, step).with_gaps(crops.lead[rows], gaps[rows], first_position(model))
+
+    return replace(task, collate=collate)

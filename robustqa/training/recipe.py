@@ -3,35 +3,38 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedModel
 
 from robustqa.data.records import Example
+from robustqa.data.tokens import PairTokenizer
+from robustqa.data.windows import make_windows, with_whole_answers
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator
 from robustqa.models._architecture import change_model, changes_of
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length, load_trained, save_model
 from robustqa.models.sources import ModelSource
-from robustqa.models.surgery import copy_encoder, freeze, reinitialise, transformer_blocks
+from robustqa.models.surgery import copy_encoder, freeze, reinitialise, set_dropout, transformer_blocks
 from robustqa.plugins import _class_of, load_plugin, parse_reference, plugin_digest
 from robustqa.results.runs import CHECKPOINT, Run
 from robustqa.storage import cache_dir
 from robustqa.training import loop
 from robustqa.training._answering import AnswerFitter
 from robustqa.training._comparison import section_of
-from robustqa.training._teacher import Lessons
+from robustqa.training._teacher import Lessons, soft_targets
 from robustqa.training.identity import content_digest, data_digest, open_run
 from robustqa.training.learner import Learner
 from robustqa.training.mlm import borrow_mlm_head, make_corpus, mlm_task
-from robustqa.training.occurrences import Objective
-from robustqa.training.qa import qa_task
+from robustqa.training.occurrences import Objective, with_objective
+from robustqa.training.qa import CropSettings, draw_crops, qa_task, with_crop_order
 from robustqa.training.sampling import by_domain, every_example, one_variant_each
 from robustqa.training.state import SAVE_SECONDS
-from robustqa.training.task import Task, TrainSettings, with_own_loss
+from robustqa.training.task import Loss, Task, TrainSettings, with_own_loss
+from robustqa.training.validation import Validator
 from robustqa.training.views import split_rewordings
 from robustqa.training.xtune import XTuneLoss, XTuneSettings, load_teacher, with_xtune
 
@@ -57,19 +60,29 @@ class Recipe:
         loaded = replace(self.loaded, model=change_model(self.loaded.model, reference, seed))
         return replace(self, loaded=loaded, choices={**self.choices, "architecture": plugin_digest(reference)})
 
-    def edit_blocks(self, reinitialise_top: int = 0, freeze_bottom: int | None = None, seed: int = 42) -> None:
-        """Draw the model's top blocks afresh, and stop training its embeddings and its bottom blocks."""
+    def edit_blocks(
+        self, reinitialise_top: int = 0, freeze_bottom: int | None = None, seed: int = 42, dropout: float | None = None
+    ) -> None:
+        """Draw the model's top blocks afresh, stop training its embeddings and its bottom blocks, and set its dropout."""
+        if dropout is not None:
+            set_dropout(self.loaded.model, dropout)
         reinitialise(self.loaded.model, reinitialise_top, seed)
         if freeze_bottom is not None:
             freeze(self.loaded.model, freeze_bottom, reinitialise_top)
 
-    def with_loss(self, reference: str | None, seed: int) -> "Recipe":
-        """With the loss named as FILE.py:NAME, or else with the task's own."""
-        task = with_own_loss(self.task, reference, self.loaded.model, seed) if reference else self.task
+    def with_loss(self, reference: str | None, seed: int, usual: Loss | None = None) -> "Recipe":
+        """With the loss named as FILE.py:NAME, or else with the `usual` one, or else with the task's own."""
+        task = replace(self.task, loss=usual or self.task.loss)
+        task = with_own_loss(task, reference, self.loaded.model, seed) if reference else task
         return replace(self, task=task)._using("loss", reference)
 
-    def with_learner(self, reference: str | None, layer_decay: float | None = None) -> "Recipe":
-        """With the subclass of `Learner` that is named as FILE.py:NAME, or else with the usual one."""
+    def with_learner(
+        self, reference: str | None, layer_decay: float | None = None, **methods: Callable[..., Any]
+    ) -> "Recipe":
+        """With the subclass of `Learner` that is named as FILE.py:NAME, or else with the usual one.
+
+        The functions in `methods` take the place of those of its methods that it does not override itself.
+        """
         found = load_plugin(reference) if reference else Learner
         if not issubclass(_class_of(found) or object, Learner):
             raise UserError(f"--learner {reference} must name a subclass of robustqa.Learner.")
@@ -79,6 +92,9 @@ class Recipe:
         def learner(*given: Any) -> Learner:
             made = found(*given)
             made.layer_decay = layer_decay or made.layer_decay
+            for name, function in methods.items():
+                if getattr(type(made), name) is getattr(Learner, name):
+                    setattr(made, name, partial(function, made))
             return made
 
         recipe = replace(self, learner=learner)
@@ -121,7 +137,7 @@ class Recipe:
         """
         identity = {
             "stage": self.stage,
-            "settings": {**asdict(settings), **method},
+            "settings": {**settings.record(), **method},
             "data": {part: _digest(items) for part, items in self.data.items()},
             **{choice: _on_record(value) for choice, value in self.choices.items()},
         }
@@ -153,6 +169,7 @@ def qa_recipe(
     *,
     one_variant: bool = False,
     domain_rates: Mapping[str, float] | None = None,
+    crops: CropSettings | None = None,
     answers: str | None = None,
     normalise: str | None = None,
     xtune: XTuneSettings | None = None,
@@ -166,6 +183,8 @@ def qa_recipe(
     """
     if lessons:
         examples, normalise = lessons.examples, "question"
+    if crops and (xtune or normalise == "question"):
+        raise UserError("--xtune, --teacher and --normalise question need whole passages, so leave out --crop.")
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
     decoding = {**evaluator.decoding.record(), **evaluator.decoding_changes}
     choices: dict[str, Any] = {"windows": windows, "decoding": decoding}
@@ -175,19 +194,22 @@ def qa_recipe(
     sampler = one_variant_each(examples, seed) if one_variant else every_example(examples)
     if domain_rates:
         sampler = by_domain(sampler, examples, domain_rates, seed)
-    objective = Objective(answers or "labelled", normalise or "window") if answers or normalise else None
-    task = qa_task(
-        examples,
-        dev,
-        loaded.tokenizer,
-        windows,
-        evaluator,
-        sampler,
-        samples=num_visuals,
-        objective=objective,
-        fitter=fitter,
-        lessons=lessons,
-    )
+    encoder = PairTokenizer(loaded.tokenizer)
+    rows = with_whole_answers(make_windows(examples, encoder, windows, recompute=evaluator.recompute), examples)
+    answering = windows.holding(fitter.decoding.max_answer_length)
+    dev_rows = make_windows(dev, encoder, answering, recompute=evaluator.recompute)
+    validate = Validator(dev, dev_rows, answering, loaded.tokenizer, evaluator, num_visuals, fitter)
+
+    if crops:
+        rows, epochs = draw_crops(examples, rows, sampler, crops)
+        task = qa_task(examples, rows, sampler, validate)
+        task = with_crop_order(task, rows, epochs, crops, loaded.model, windows.max_length)
+        choices["crops"] = {"sizes": list(crops.crop), "position_gap": crops.position_gap}
+    else:
+        task = qa_task(examples, rows, sampler, validate)
+    if answers or normalise:
+        taught = soft_targets(rows, lessons.answers) if lessons else None
+        task = with_objective(task, Objective(answers or "labelled", normalise or "window"), examples, rows, taught)
     if xtune:
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
         task = with_xtune(task, examples, variants, loaded.tokenizer, windows, loss)

@@ -5,21 +5,29 @@ from math import ceil
 
 import numpy as np
 
+from robustqa.data._layout import COURSE_INDOMAIN
 from robustqa.data.records import Example, dataset_numbers
 from robustqa.errors import UserError
 
 Sampler = Callable[[int], np.ndarray]  # an epoch's example numbers
 
 
-def sample_questions(examples: Sequence[Example], size: int | None, seed: int) -> list[Example]:
-    """A sample of `size` questions, in their own order. The datasets take turns, so each gives an equal share.
+def sample_questions(
+    examples: Sequence[Example], size: int | None, seed: int, mix: Mapping[str, float] | None = None
+) -> list[Example]:
+    """A sample of `size` questions, in their own order. Without a size, it is all of them.
 
-    A larger sample with the same seed holds the smaller one. Without a size, it is all of them.
+    The datasets take turns until one runs out, so each gives an equal share, or as many shares as `mix` says.
+    A larger sample with the same seed holds the smaller one.
     """
+    names, mix = list(dict.fromkeys(example.dataset for example in examples)), mix or {}
+    if unknown := [name for name in mix if name not in (*names, *COURSE_INDOMAIN)]:
+        raise UserError(f"--mix names {unknown[0]}, but the training datasets are {', '.join(names)}.")
     datasets = np.array(dataset_numbers(examples))
-    turn = np.zeros(len(examples), np.int64)
-    for number in np.unique(datasets).tolist():
-        turn[datasets == number] = np.random.default_rng([seed, number]).permutation(int((datasets == number).sum()))
+    turn = np.zeros(len(examples))
+    for number, name in enumerate(names):
+        order = np.random.default_rng([seed, number]).permutation(int((datasets == number).sum()))
+        turn[datasets == number] = order / mix.get(name, 1.0)
     return [examples[index] for index in np.sort(np.argsort(turn, kind="stable")[:size])]
 
 

@@ -1,14 +1,15 @@
 """What the one loop needs to know: a task says what to learn, and the settings how."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import islice
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel, get_scheduler
+from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
 from robustqa.plugins import _class_of, load_plugin
@@ -27,21 +28,34 @@ class Validation:
     scores: Scores | None = None  # for the tags that all systems share
 
 
+Validate = Callable[[PreTrainedModel], Validation]
+
+
 @dataclass(frozen=True)
 class Task:
     rows: Callable[[int], np.ndarray]  # the rows that an epoch trains on
     lengths: np.ndarray  # of each row, in tokens
     collate: Callable[[np.ndarray, int], Batch]  # some rows, at a step
     loss: Loss
-    validate: Callable[[PreTrainedModel], Validation]
-    headline: str  # the tag of the validation's first scalar
+    validate: Validate
     weights: np.ndarray | None = None  # how many terms each row adds to the loss's mean, if not one
     dataset: np.ndarray | None = None  # the number of each row's dataset, if the task has several
     loss_tag: str = "train/NLL"
+    in_order: bool = False  # an epoch's rows come shuffled already, in an order that matters
+
+    def shuffled_rows(self, epoch: int, seed: int) -> np.ndarray:
+        """An epoch's rows in the order of training. It depends on the seed alone, never on the hardware."""
+        rows = self.rows(epoch)
+        return rows if self.in_order else np.random.default_rng([seed, epoch]).permutation(rows)
 
     @property
     def has_own_loss(self) -> bool:
-        return not getattr(self.loss, "__module__", "").startswith("robustqa.")
+        return is_plugin(self.loss)
+
+
+def is_plugin(thing: object) -> bool:
+    """Whether this comes from a file of the user's, and not from the package or the script that is running."""
+    return getattr(thing, "__module__", "").partition(".")[0] not in ("robustqa", "__main__")
 
 
 def with_own_loss(task: Task, reference: str, model: PreTrainedModel, seed: int) -> Task:
@@ -66,27 +80,23 @@ class TrainSettings:
     epoch_eval: bool = True
     patience: int | None = None
     seed: int = 42
+    hold: float = 0.0  # the share of the steps between the warm-up and the decay
+    head_lr: float | None = None
+    beta2: float = 0.999
 
     def rate(self, step: int, total: int) -> float:
-        """The learning rate of a step, counted from 0."""
+        """The learning rate of a step, counted from 0. It rises, holds, and then decays to 0."""
         rising = round(self.warmup * total)
-        name = "constant_with_warmup" if self.decay == "constant" else self.decay
-        # A schedule belongs to an optimiser. With one of its own, it has no state to resume.
-        schedule = get_scheduler(name, torch.optim.SGD([torch.zeros(0)]), rising, max(total, rising + 1))
-        # The library's warm-up would waste its first step on a rate of 0, so it is read one step ahead.
-        return self.lr * schedule.lr_lambdas[0](step + 1 if step < rising else step)
+        falling_from = rising + round(self.hold * total)
+        if step < rising:
+            return self.lr * ((step + 1) / rising)
+        if step < falling_from or self.decay == "constant":
+            return self.lr
+        if self.decay == "linear":
+            return self.lr * ((total - step) / (total - falling_from))
+        return self.lr * (0.5 * (1 + math.cos(math.pi * ((step - falling_from) / (total - falling_from)))))
 
-    def batches(self, task: Task) -> Iterator[tuple[np.ndarray, bool]]:
-        """Each step's rows, and whether it ends an epoch. They depend on the seed alone, never on the hardware."""
-        return islice(self._all_batches(task), self.max_steps)
-
-    def _all_batches(self, task: Task) -> Iterator[tuple[np.ndarray, bool]]:
-        for number in range(self.num_epochs):
-            epoch = self.epoch(task, number)
-            yield from ((rows, at == len(epoch)) for at, rows in enumerate(epoch, 1))
-
-    def epoch(self, task: Task, number: int) -> list[np.ndarray]:
-        """The rows of each step in one epoch."""
-        size = self.batch_size * self.accumulation
-        rows = np.random.default_rng([self.seed, number]).permutation(task.rows(number))
-        return [rows[low : low + size] for low in range(0, len(rows), size)]
+    def record(self) -> dict[str, Any]:
+        """The settings as a run stores them. Those that stored runs lack are left out while they have their default."""
+        unused = [name for name in ("hold", "head_lr", "beta2") if getattr(self, name) == getattr(TrainSettings, name)]
+        return {name: value for name, value in asdict(self).items() if name not in unused}

@@ -18,7 +18,7 @@ from transformers import PreTrainedModel
 from robustqa.data.batches import Batch, pair_batch, transfer
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
-from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows
+from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows, with_whole_answers
 from robustqa.errors import UserError
 from robustqa.models.forward import MASKED, in_groups, span_logits
 from robustqa.models.hardware import Hardware
@@ -27,7 +27,7 @@ from robustqa.models.packing import packs
 from robustqa.models.sources import find_model
 from robustqa.storage import file_digest
 from robustqa.training import views
-from robustqa.training.qa import span_cross_entropy
+from robustqa.training.losses import span_cross_entropy
 from robustqa.training.task import Task
 
 
@@ -143,7 +143,7 @@ def with_xtune(
 ) -> Task:
     """The QA task on `examples`, with each row paired. In stage 2, row n + i trains on a view of window i."""
     encoder, settings = PairTokenizer(tokenizer), loss.settings
-    windows = make_windows(examples, encoder, limits)
+    windows = with_whole_answers(make_windows(examples, encoder, limits), examples)
     spans, count = label_windows(windows, examples), len(windows)
     original = viewer = views.unchanged(windows)
     if settings.xtune == "paraphrase":
