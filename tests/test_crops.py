@@ -77,13 +77,13 @@ def test_sizes_follow_each_other_over_the_epochs_and_each_epoch_has_every_questi
     assert (task.lengths[second] - task.lengths[first]).tolist() == [5] * 6
 
 
-@pytest.mark.parametrize("device_layout", [packing._exact, packing._rounded])  # the second is a GPU's
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
 @pytest.mark.parametrize("family", ["distilbert", "roberta"])
-def test_packed_crops_with_gaps_give_the_logits_of_padded_ones(tmp_path, monkeypatch, family, device_layout):
+def test_packed_crops_with_gaps_give_the_logits_of_padded_ones(tmp_path, monkeypatch, family, as_on_a_gpu):
     recipe = recipe_of(tiny.save_model(tmp_path, family), tiny.examples(8), crops=rq.CropSettings([6], 0.9))
     batch, plain = recipe.task.collate(np.arange(8), 0), AutoModelForQuestionAnswering.from_pretrained(tmp_path)
-    if device_layout is packing._rounded:
-        monkeypatch.setattr(packing, "_exact", lambda *both, exact=packing._exact: rounded(monkeypatch, exact, *both))
+    if as_on_a_gpu:
+        monkeypatch.setattr(packing, "stock_blocks", lambda model: [])
         monkeypatch.setattr(packing, "attend_row_by_row", packing.attend_at_once)
 
     def padded_logits(inputs):
@@ -95,11 +95,6 @@ def test_packed_crops_with_gaps_give_the_logits_of_padded_ones(tmp_path, monkeyp
     without_gaps = {name: values for name, values in batch.inputs.items() if name != "position_ids"}
     assert not torch.allclose(packed, padded_logits(without_gaps), atol=1e-3)
     assert batch.inputs["position_ids"].max() < 384 + packing.first_position(plain)
-
-
-def rounded(monkeypatch, exact, lengths, width):
-    monkeypatch.setattr(packing, "_exact", exact)
-    return packing._rounded(lengths, width)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

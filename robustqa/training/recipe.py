@@ -63,7 +63,7 @@ class Recipe:
     def edit_blocks(
         self, reinitialise_top: int = 0, freeze_bottom: int | None = None, seed: int = 42, dropout: float | None = None
     ) -> None:
-        """Draw the model's top blocks afresh, stop training its embeddings and its bottom blocks, and set its dropout."""
+        """Draw the model's top blocks afresh, freeze its embeddings and its bottom blocks, and set its dropout."""
         if dropout is not None:
             set_dropout(self.loaded.model, dropout)
         reinitialise(self.loaded.model, reinitialise_top, seed)
@@ -105,13 +105,15 @@ class Recipe:
         choices = {**self.choices, role: reference and plugin_digest(reference)}
         return replace(self, choices=choices, labels=replace(self.labels, method=method))
 
-    def for_tensorboard(self, evaluator: Evaluator, train_dir: Path, val_dir: Path, save_dir: Path) -> "Recipe":
+    def for_tensorboard(
+        self, evaluator: Evaluator, train_dir: str | Path, val_dir: str | Path, save_dir: str | Path
+    ) -> "Recipe":
         """Name the data in TensorBoard, and start a fine-tune's curve from its parent's score."""
         dev, parent = self.data["val"], self.parent
-        section = section_of(val_dir, (item.dataset for item in dev), evaluator.decoding.decoder)
+        section = section_of(Path(val_dir), (item.dataset for item in dev), evaluator.decoding.decoder)
 
         def parent_scores() -> Any:
-            places = [place for place in (parent.run, *save_dir.glob("*/")) if place]
+            places = [place for place in (parent.run, *Path(save_dir).glob("*/")) if place]
             found = evaluator.for_model(parent).find(places, dev, lambda saved: saved.digest == wanted)
             if not found and not section.startswith("indomain"):  # those questions are too many to answer for this
                 found = evaluator.evaluate(parent, dev, cache_dir("parents"))
@@ -119,16 +121,16 @@ class Recipe:
 
         wanted = evaluator.system(parent).digest
         has_start = self.stage == "qa" and not self.loaded.fresh
-        labels = replace(self.labels, data=train_dir.absolute().name, section=section)
+        labels = replace(self.labels, data=Path(train_dir).absolute().name, section=section)
         return replace(self, labels=replace(labels, parent_scores=parent_scores if has_start else None))
 
     def open_run(
         self,
-        save_dir: Path,
+        save_dir: str | Path,
         name: str,
         settings: TrainSettings,
         method: Mapping[str, Any],
-        files: Iterable[Path],
+        files: Iterable[str | Path],
         **details: Any,
     ) -> AbstractContextManager[Run]:
         """Hold the unfinished run of this recipe, these `settings` and these flags of its `method`, or else a new one.
@@ -142,7 +144,8 @@ class Recipe:
             **{choice: _on_record(value) for choice, value in self.choices.items()},
         }
         details["data_sizes"] = {part: len(items) for part, items in self.data.items()}
-        return open_run(save_dir, name, self.parent, self.hardware, identity, files, self.teachers, **details)
+        paths = [Path(file) for file in files]
+        return open_run(Path(save_dir), name, self.parent, self.hardware, identity, paths, self.teachers, **details)
 
     @cached_property
     def model(self) -> PreTrainedModel:

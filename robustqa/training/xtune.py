@@ -35,7 +35,7 @@ from robustqa.training.task import Task
 class XTuneSettings:
     xtune: str  # the view: noise, paraphrase or codeswitch
     xtune_teacher: str | None = None  # the run of stage 1, which makes this stage 2
-    word_list: Path | None = None
+    word_list: str | Path | None = None
     r1: float = 5.0
     r2: float = 5.0
     embedding_noise: float = 0.01  # the standard deviation
@@ -44,7 +44,7 @@ class XTuneSettings:
     def identity(self) -> dict[str, Any]:
         """With the teacher and the word list known by their content."""
         teacher = self.xtune_teacher and find_model(self.xtune_teacher).digest
-        words = self.word_list and file_digest(self.word_list)
+        words = self.word_list and file_digest(Path(self.word_list))
         known = {name: value for name, value in vars(self).items() if name != "seed"}
         return known | {"xtune_teacher": teacher, "word_list": words}
 
@@ -149,7 +149,8 @@ def with_xtune(
     if settings.xtune == "paraphrase":
         viewer = views.paraphrased(windows, examples, variants, encoder, limits)
     elif settings.word_list:
-        viewer = views.code_switched(windows, examples, views.read_word_list(settings.word_list), encoder, limits)
+        words = views.read_word_list(Path(settings.word_list))
+        viewer = views.code_switched(windows, examples, words, encoder, limits)
 
     def rows(epoch: int) -> np.ndarray:
         chosen = task.rows(epoch)
