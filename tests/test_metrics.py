@@ -20,6 +20,8 @@ def question(id_, *golds, dataset="d"):
         ("the", ["a"], 1, 1),
         ("", [], 1, 1),
         ("Oslo", [], 0, 0),
+        ("The.", [], 1, 1),
+        ("", ["the", "Oslo"], 0, 0),
     ],
 )
 def test_f1_and_exact_match(prediction, golds, f1, em):

@@ -1,15 +1,13 @@
 """Which language's rules score a file's answers."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
 from robustqa.data._settings import ReadSettings
 from robustqa.data.records import Example
-
-log = logging.getLogger(__name__)
+from robustqa.errors import UserError
 
 _IN_NAME = re.compile(r"^xquad\.([a-z]{2})$|-context-([a-z]{2})-question-[a-z]{2}$")
 # The scripts in which spaces do not mark the units of an answer. Japanese is first, as it has Chinese characters too.
@@ -22,24 +20,52 @@ _SCRIPTS = {
     "my": re.compile("[\u1000-\u109f]"),
     "km": re.compile("[\u1780-\u17ff]"),
 }
+# The codes of countries, and other guesses, for the languages that have rules of their own.
+_MISTAKEN = {"jp": "ja", "kr": "ko", "cn": "zh", "ch": "zh", "kh": "km", "mm": "my", "vn": "vi", "sp": "es", "ge": "de"}
+RARE = 1 / 20  # any English dataset has a few foreign names among its answers, and they do not change its rules
 
 
-def language_of(dataset: str, settings: ReadSettings) -> str | None:
-    """None stands for SQuAD's rules. The names of XQuAD's and MLQA's files give their language."""
-    named = None if settings.squad_rules else _IN_NAME.search(dataset)
-    return settings.language or (named[named.lastindex or 0] if named else None)
+def with_languages(dataset: str, examples: list[Example], settings: ReadSettings) -> list[Example]:
+    """Each question with the language whose rules score it. None stands for SQuAD's rules.
+
+    Those rules take an answer with no spaces for one word, and so give a near miss no credit. So the answers' script
+    decides, unless the settings do, or the name of one of XQuAD's or MLQA's files.
+    """
+    if settings.squad_rules:
+        return examples
+    languages = _by_script(examples)
+    if settings.language:
+        languages = _as_told(dataset, languages, settings.language)
+    elif named := _IN_NAME.search(dataset):
+        languages = [named[1] or named[2]] * len(examples)
+    pairs = zip(examples, languages, strict=True)
+    return [replace(example, language=language) if language else example for example, language in pairs]
 
 
-def warn_if_unspaced(path: Path, examples: Sequence[Example]) -> None:
-    """SQuAD's rules take an answer with no spaces for one word, and so give a near miss no credit."""
-    labelled = [(example.question, example.answers[0].text) for example in examples if example.answers]
-    found = Counter(_script(question + answer) for question, answer in labelled if _script(answer))
-    if found.total() > len(labelled) / 5:
-        log.warning(
-            f"{path}: {found.total():,} of {len(labelled):,} answers are in a script that SQuAD's rules cannot cut "
-            f"into words, so F1 will be too low. Add --language {found.most_common(1)[0][0]}, "
-            "or --squad-rules to keep those rules."
-        )
+def _by_script(examples: Sequence[Example]) -> list[str | None]:
+    answers = [example.answers[0].text for example in examples if example.answers]
+    if sum(_script(answer) is not None for answer in answers) <= RARE * len(answers):
+        return [None] * len(examples)
+    # A number, or a name in Chinese characters, does not show the language. The text around it does.
+    found = [_script(_text_of(example)) for example in examples]
+    counts = Counter(filter(None, found))
+    usual = counts.most_common(1)[0][0]
+    return [usual if code and counts[code] < 0.1 * counts.total() else code for code in found]
+
+
+def _as_told(dataset: str, found: list[str | None], told: str) -> list[str | None]:
+    """The user's language for the whole file, unless the script that was `found` shows that it is another."""
+    usual = Counter(found).most_common(1)[0][0] if found else None
+    fits = usual in (None, told) or (usual, told) == ("zh", "ja")  # short Japanese texts can be without kana
+    if right := _MISTAKEN.get(told) if fits else usual:
+        raise UserError(f"--language {told} does not fit the answers of {dataset}. Write {right}, or leave it out.")
+    if told in _SCRIPTS and usual is None:
+        return found  # the flag is meant for the command's other files, as when the in-domain ones are in English
+    return [told] * len(found)
+
+
+def _text_of(example: Example) -> str:
+    return (example.answers[0].text if example.answers else "") + example.question + example.context[:200]
 
 
 def _script(text: str) -> str | None:

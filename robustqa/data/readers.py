@@ -13,7 +13,7 @@ from robustqa import storage
 from robustqa.data import _binary_tables, limits
 from robustqa.data._columns import Columns, Entry, Record
 from robustqa.data._documents import FILE_NAME, Documents
-from robustqa.data._languages import language_of, warn_if_unspaced
+from robustqa.data._languages import with_languages
 from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data.answers import gold_answers
 from robustqa.data.fields import Malformed, as_text, shown
@@ -90,16 +90,12 @@ def read_datasets(
 ) -> list[Example]:
     """The named files' questions, in order. Scoring and submitting need `unique_ids`; training does not.
 
-    The names of XQuAD's and MLQA's files give their language, unless `language` or the `settings` do.
+    The answers' script chooses the rules of the score, unless `language`, the `settings` or a file's name does.
     """
-    examples = []
+    examples, settings = [], replace(settings, language=language) if language else settings
     for path in find_datasets(folder, names):
         found = one_per_id(path, read_file(path, settings)) if unique_ids else read_file(path, settings)
-        if spoken := language or language_of(dataset_name(path), settings):
-            found = [replace(example, language=spoken) for example in found]
-        elif unique_ids and not settings.squad_rules:
-            warn_if_unspaced(path, found)
-        examples += found
+        examples += with_languages(dataset_name(path), found, settings)
     return examples
 
 

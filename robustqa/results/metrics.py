@@ -1,4 +1,4 @@
-"""SQuAD's exact match and F1, as the course's scorer computes them, or a language's own where it is given."""
+"""SQuAD's exact match and F1, as its scorer computes them, or by a language's own rules."""
 
 import logging
 from collections import Counter, defaultdict
@@ -56,19 +56,20 @@ def _overlap(predicted: list[str], gold: list[str]) -> float:
     return 2 * shared / (len(predicted) + len(gold))
 
 
+def _counted(golds: Sequence[str], language: str | None) -> list[str]:
+    """As in SQuAD 2.0's scorer, a gold answer such as "the" does not count, and with none the empty one is right."""
+    return [gold for gold in golds if normalised(gold, language)] or [""]
+
+
 def f1(prediction: str, golds: Sequence[str], language: str | None = None) -> float:
-    """Word overlap with the closest gold answer, from 0 to 1. With no golds, only an empty answer is right."""
-    if not golds:
-        return float(prediction == "")
+    """Word overlap with the closest gold answer, from 0 to 1."""
     predicted = words(prediction, language)
-    return max(_overlap(predicted, words(gold, language)) for gold in golds)
+    return max(_overlap(predicted, words(gold, language)) for gold in _counted(golds, language))
 
 
 def exact_match(prediction: str, golds: Sequence[str], language: str | None = None) -> float:
     """1 if a gold answer has the same words, apart from case, punctuation and articles; otherwise 0."""
-    if not golds:
-        return float(prediction == "")
-    return float(normalised(prediction, language) in (normalised(gold, language) for gold in golds))
+    return float(normalised(prediction, language) in (normalised(gold, language) for gold in _counted(golds, language)))
 
 
 def marks(example: Example, answer: str) -> tuple[float, float]:
@@ -88,7 +89,9 @@ def score(examples: Sequence[Example], answers: Mapping[tuple[str, str], str]) -
         pairs = [pair for example, pair in found if holds(example)]
         return _mean(pairs) if pairs else None
 
-    rules = {example.dataset: rules_name(example.language) for example in labelled}
+    rules: dict[str, str] = {}
+    for dataset, language in dict.fromkeys((example.dataset, example.language) for example in labelled):
+        rules[dataset] = f"{rules[dataset]} and {rules_name(language)}" if dataset in rules else rules_name(language)
     scores = Scores(_mean([pair for _, pair in found]), _by_dataset(found), rules=rules)
     if unanswerable := mean_where(lambda example: not example.answers):
         never = _mean([marks(example, "") for example in labelled])
