@@ -4,6 +4,8 @@ from runs import eval_f1
 
 from robustqa.data.readers import read_datasets
 from robustqa.data.records import Answer, Example
+from robustqa.errors import UserError
+from robustqa.inference.reader import Reader
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
 from robustqa.results.metrics import exact_match, f1
 
@@ -45,15 +47,44 @@ def test_korean_spacing_costs_the_exact_match_but_no_f1():
         ("zh", "南方港口", "MLQA's rules for zh"),
     ],
 )
-def test_a_warning_names_the_language_and_a_score_its_rules(script, tmp_path, language, text, rules):
+def test_the_answers_script_chooses_the_rules_and_the_score_names_them(script, tmp_path, language, text, rules):
     tiny.write_dataset(tmp_path / "d.json", [Example("q", "?", text, (Answer(text[:3], 0),))])
     (tmp_path / "a.csv").write_text(f"Id,Predicted\nq,{text}\n", encoding="utf-8")
     command = ["submit.py", tmp_path / "a.csv", "--eval-dir", tmp_path, "--eval-datasets", "d"]
-    plain, told = script(*command), script(*command, "--language", language)
-    assert (
-        eval_f1(plain.stdout) == 0 and "by SQuAD's rules" in plain.stdout and f"--language {language}" in plain.stderr
-    )
-    assert eval_f1(told.stdout) == 85.71 and f"by {rules}" in told.stdout and "--language" not in told.stderr
+    for done in (script(*command), script(*command, "--language", language.upper())):
+        assert eval_f1(done.stdout) == 85.71 and f"by {rules}" in done.stdout
+
+
+def languages_of(folder, passages, **settings):
+    """Each passage's answer is its first two characters."""
+    asked = [Example(str(number), "?", text, (Answer(text[:2], 0),)) for number, text in enumerate(passages)]
+    tiny.write_dataset(folder / "d.json", asked)
+    return [example.language for example in read_datasets(folder, ["d"], **settings)]
+
+
+def test_each_language_of_a_mixed_file_has_its_rules_but_a_stray_name_changes_none(tmp_path):
+    mixed = ["北京很大", "12个港口", "東京の港", "แมวดำ", "Al lives here"]
+    assert languages_of(tmp_path, mixed) == ["zh", "zh", "ja", "th", None]
+    assert set(languages_of(tmp_path, ["東京 is Tokyo", *["Al lives here"] * 30])) == {None}
+    assert set(languages_of(tmp_path, ["東京都", *["南の港へ"] * 30])) == {"ja"}
+    assert languages_of(tmp_path, ["Al lives here"], language="ja") == [None]
+    assert languages_of(tmp_path, ["Al wohnt hier"], language="de") == ["de"]
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "right"),
+    [
+        ("jp", "南の港へ", "ja"),
+        ("zh", "南の港へ", "ja"),
+        ("kr", "큰다리에", "ko"),
+        ("ch", "南方港口", "zh"),
+        ("en", "แมวดำ", "th"),
+        ("vn", "xe đạp", "vi"),
+    ],
+)
+def test_a_code_that_does_not_fit_is_refused_with_the_right_one(tmp_path, code, text, right):
+    with pytest.raises(UserError, match=rf"{code}\b.* {right},"):
+        languages_of(tmp_path, [text], language=code)
 
 
 def test_a_flag_scores_xquad_by_squads_rules(script, tmp_path):
@@ -65,15 +96,44 @@ def test_a_flag_scores_xquad_by_squads_rules(script, tmp_path):
     assert eval_f1(done.stdout) == 0 and "by SQuAD's rules" in done.stdout and "--language" not in done.stderr
 
 
-def test_the_language_comes_from_the_flag_or_the_files_name(script, tiny_qa, tmp_path):
-    names = ["xquad.zh", "test-context-zh-question-zh", "xquad-asr-natural"]
+def test_a_files_name_gives_its_language_and_an_evaluation_keeps_it(script, tiny_qa, tmp_path):
+    names = ["xquad.de", "test-context-es-question-en", "xquad-asr-natural"]
     for name in names:
-        tiny.write_dataset(tmp_path / f"{name}.json", [Example("q", "哪里", "北京大学", (Answer("北京", 0),))])
-    assert [example.language for example in read_datasets(tmp_path, names)] == ["zh", "zh", None]
+        tiny.write_dataset(tmp_path / f"{name}.json", tiny.examples(1))
+    flags = ["--eval-dir", tmp_path, "--eval-datasets", ",".join(names)]
+    script("train.py", "--do-eval", "--model", tiny_qa, "--save-dir", tmp_path, *flags)
+    kept = read_evaluation(next(iter(saved_evaluations(tmp_path)))).examples
+    assert [example.language for example in kept] == ["de", "es", None]
 
-    (tmp_path / "a.csv").write_text("Id,Predicted\nq,北京大学\n", encoding="utf-8")
-    flags = ["--eval-dir", tmp_path, "--eval-datasets", names[2]]
-    assert eval_f1(script("submit.py", tmp_path / "a.csv", *flags).stdout) == 0
-    assert eval_f1(script("submit.py", tmp_path / "a.csv", *flags, "--language", "zh").stdout) == 66.67
-    script("train.py", "--do-eval", "--model", tiny_qa, "--save-dir", tmp_path, *flags, "--language", "ZH")
-    assert read_evaluation(next(iter(saved_evaluations(tmp_path)))).examples[0].language == "zh"
+
+FOREIGN = [
+    Example("th", "แมวสีอะไร", "แมวตัวนั้นสีดำ, 2024.", (Answer("สีดำ", 10),), "foreign"),
+    Example("ru", "Where?", "Инес живёт в Осло.", (Answer("Осло", 13),), "foreign"),
+    Example("zh", "她住在哪里", "Ines lives in Oslo.", (Answer("Oslo", 14),), "foreign"),
+]
+
+
+@pytest.mark.parametrize("example", FOREIGN, ids=lambda example: example.id)
+def test_a_reader_refuses_text_that_its_vocabulary_cannot_read(tiny_qa, tmp_path, example):
+    reader = Reader(tiny_qa)
+    with pytest.raises(UserError, match=r"100%.*xlm-roberta"):
+        reader.answer(example.question, example.context)
+    with pytest.raises(UserError, match="1 of the 1 texts of foreign"):
+        reader.write_answers([(item, {}) for item in [*tiny.examples(40), example]], tmp_path / "out.csv")
+    assert not list(tmp_path.iterdir())
+    assert reader.answer("Who is 张三?", "The market is busy. 张三 lives in a café in Oslo. 🦉🦉").text
+
+
+@pytest.mark.parametrize("command", ["evaluate", "adapt", "tag"])
+def test_scripts_refuse_unreadable_text_before_any_work(refusal, tiny_qa, tmp_path, command):
+    tiny.write_dataset(tmp_path / "data" / "foreign", FOREIGN)
+    (tmp_path / "data" / "tagged").write_text("Инес B-PER\nживёт O\n\n", encoding="utf-8")
+    save = ["--save-dir", tmp_path / "save"]
+    questions = ["--model", tiny_qa, "--eval-dir", tmp_path / "data", "--eval-datasets", "foreign"]
+    tagging = ["--task", "ner", "--model", tiny.save_tagger(tmp_path / "tagger"), "--eval-datasets", "tagged"]
+    commands = {
+        "evaluate": ["train.py", "--do-eval", *questions],
+        "adapt": ["adapt.py", *questions],
+        "tag": ["train.py", "--do-eval", *questions, *tagging],
+    }
+    assert "xlm-roberta" in refusal(*commands[command], *save) and not (tmp_path / "save").exists()

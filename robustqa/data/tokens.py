@@ -60,7 +60,7 @@ class PairTokenizer:
     """A tokenizer that never truncates or pads, and that reads a "[SEP]" in a user's text as text."""
 
     def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -76,13 +76,13 @@ class PairTokenizer:
     def template(self) -> Template:
         probe = self._probe
         first, second = ([i for i, text in enumerate(probe.sequence_ids) if text == side] for side in (0, 1))
-        typed = "token_type_ids" in self._tokenizer.model_input_names
+        typed = "token_type_ids" in self.tokenizer.model_input_names
         template = Template(
             before=probe.ids[: first[0]],
             between=probe.ids[first[-1] + 1 : second[0]],
             after=probe.ids[second[-1] + 1 :],
             second_type=probe.type_ids[second[0]] if typed else None,
-            pad=self._tokenizer.pad_token_id or 0,
+            pad=self.tokenizer.pad_token_id or 0,
         )
         null_type, usual = (
             (probe.type_ids[-1], template.second_type) if template.null_is_last else (probe.type_ids[0], 0)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from robustqa.data.readability import check_readable
 from robustqa.data.readers import read_file
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
@@ -60,6 +61,7 @@ def _load(source: ModelSource, examples: Sequence[Example]) -> Loaded:
 
 
 def _windows(examples: Sequence[Example], loaded: Loaded, settings: WindowSettings, recompute: bool) -> Windows:
+    check_readable(loaded.tokenizer, examples)
     return make_windows(examples, PairTokenizer(loaded.tokenizer), settings, recompute=recompute)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from robustqa.data.readability import check_readable
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference import _bulk
@@ -90,6 +91,10 @@ class Reader:
         sources = [model.source for model in self._system.models]
         return unseen(examples, read_trained(source.run or source.folder for source in sources)).tolist()
 
+    def _check_readable(self, examples: Sequence[Example]) -> None:
+        for model in self._system.models:
+            check_readable(model.encoder.tokenizer, examples)
+
     @property
     def _fit(self) -> ConfidenceFit | None:
         return self._answering.confidence if self._answering.decoding == self._system.decoding else None
@@ -120,6 +125,7 @@ class Reader:
         examples = [Example(str(index), question, context) for index, (question, context) in enumerate(pairs)]
         if not examples:
             return []
+        self._check_readable(examples)
         spans = self._system.spans(examples, max(k, N_BEST), quiet=False)
         found = [spans.best(index, example.context, k) for index, example in enumerate(examples)]
         firsts = self._with_confidence([answers[0] for answers in found])
@@ -133,6 +139,7 @@ class Reader:
     ) -> list[Prediction]:
         """Answer what `read_rows` gave, and write it as CSV or JSON Lines. The same call resumes an interrupted one."""
         examples, out_file = [example for example, _ in rows], Path(out_file)
+        self._check_readable(examples)
 
         def answer(part: Sequence[Example]) -> list[Prediction]:
             return self._system.spans(part, N_BEST, quiet=True).answers(example.context for example in part)
@@ -149,6 +156,7 @@ class Reader:
 
         Both are kept in the system's folder, with the settings that they hold for.
         """
+        self._check_readable(examples)
         usable = [examples[at] for at in self._unseen(examples)]
         if not _calibration.are_enough(usable):
             raise UserError(

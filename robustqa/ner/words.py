@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from robustqa.data.batches import Batch, pad
+from robustqa.data.readability import check_readable
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import ranges
 from robustqa.errors import UserError
@@ -51,6 +52,7 @@ class WordRows:
 
 
 def make_rows(sentences: Sequence[Sentence], tokenizer: Any, max_length: int) -> WordRows:
+    check_readable(tokenizer, [sentence.example for sentence in sentences])
     encoder = PairTokenizer(tokenizer)
     template = encoder.template
     room = max_length - len(template.before) - len(template.after)
