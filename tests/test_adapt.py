@@ -210,3 +210,10 @@ def test_a_running_adaptation_notes_its_progress(adapt, monkeypatch, tmp_path):
     adapt("--method", "tent", "--batch-size", "5")
     assert [(note["step"], note["total"]) for note in noted] == [(1, 4), (2, 4), (3, 4)]
     assert not list(tmp_path.rglob("progress.json"))
+
+
+def test_eata_has_dropout_only_if_it_is_asked_for(run):
+    for dropout in (None, 0.3):
+        subject, batch = subject_and_batch(run, lr=0)
+        method = EATA(subject, dropout=dropout)
+        assert torch.equal(method(batch), method(batch)) == (dropout is None)

@@ -1,7 +1,12 @@
+import subprocess
+import sys
+
 import pytest
+import tiny
 import torch
 from runs import manifest, questions, training
 
+import robustqa as rq
 from robustqa.errors import UserError
 from robustqa.models.hardware import choose_hardware
 
@@ -33,3 +38,42 @@ def test_half_precision_follows_full_precision(script, data, tiny_qa, tmp_path, 
     assert half == pytest.approx(full, abs=0.05) and half != full and half[-1] < half[0] - 0.2
     result = script("adapt.py", "--model", tmp_path / "run-02", "--save-dir", tmp_path, *questions(data), *flags)
     assert "collapsed" not in result.stderr
+
+
+def test_compiling_without_a_compiler_is_refused_before_any_work(refusal, data, tiny_qa, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
+    assert "--compile" in refusal("train.py", *training(data, tiny_qa, tmp_path / "save", "--compile"))
+    assert not (tmp_path / "save").exists()
+
+
+def test_the_copy_that_adapts_is_compiled(script, data, tiny_qa, tmp_path, monkeypatch):
+    learning = []
+
+    def compile(function, **options):
+        def compiled(*given, **named):
+            learning.append(torch.is_grad_enabled() and "input_ids" in named)
+            return function(*given, **named)
+
+        return compiled
+
+    monkeypatch.setattr(torch, "compile", compile)
+    script("adapt.py", "--model", tiny_qa, "--save-dir", tmp_path, *questions(data, "test"), "--compile")
+    assert any(learning)
+
+
+def test_a_long_passage_goes_through_the_model_a_piece_at_a_time(tiny_qa):
+    reader, sizes = rq.Reader(tiny_qa, device="cpu"), []
+    reader.model.base_model.embeddings.register_forward_hook(
+        lambda _, given, states: sizes.append(states[..., 0].numel())
+    )
+    passage = " ".join(example.context for example in tiny.examples(144)) * 28
+    assert len(passage) > 250_000 and reader.answer("Who sells tea?", passage).text
+    assert sum(sizes) > 60_000 and max(sizes) <= choose_hardware("cpu").piece_tokens
+
+
+def test_tensorflow_is_not_imported_where_it_is_installed(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
+    code = "import pathlib, robustqa.training.board as b; b.Board(pathlib.Path('.')).hyperparameters({'lr': 1}, 'F1')"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert list(tmp_path.glob("events.*"))

@@ -45,9 +45,9 @@ def window_outputs(windows: Windows, logits: Logits) -> Outputs:
     return Outputs(windows.lengths, collate, span_logits, logits.scores, logits.tokens_of, logits.fill)
 
 
-def predict(model: PreTrainedModel, windows: Windows, hardware: Hardware, shards: Path | None = None) -> Logits:
+def predict(model: PreTrainedModel, windows: Windows, hardware: Hardware) -> Logits:
     logits = blank_logits(windows)
-    fill_outputs(model, window_outputs(windows, logits), hardware, shards)
+    fill_outputs(model, window_outputs(windows, logits), hardware, None)
     return logits
 
 
@@ -78,6 +78,18 @@ def fill_outputs(
             if shards and hardware.is_main and low + size < len(pieces):
                 write_arrays(shards / f"{digest(rows.tolist())}.safetensors", SHARD_VERSION, finished)
     return outputs.scores
+
+
+def gives_again(model: PreTrainedModel, outputs: Outputs, saved: Logits | np.ndarray, hardware: Hardware) -> bool:
+    """Whether the model gives these saved logits for the first few rows, but for rounding."""
+    scores = saved.scores if isinstance(saved, Logits) else saved
+    if scores.shape != outputs.scores.shape:
+        return False
+    first = np.arange(len(outputs.lengths))[:8]
+    for rows, padded in _run(model.eval(), outputs, [first], hardware, lambda tokens: None):
+        outputs.store(rows, padded)
+    now, then = outputs.scores[outputs.places(first)], scores[outputs.places(first)]
+    return bool(np.abs(now - then).mean() <= 0.1 * now.std())
 
 
 @torch.inference_mode()

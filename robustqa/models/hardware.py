@@ -1,5 +1,6 @@
 """Where and how a model runs: device, precision, the size of a piece of work, and the other processes."""
 
+import copy
 import ctypes
 import logging
 import os
@@ -17,7 +18,7 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, gather_object
 from transformers import PreTrainedModel
 
-from robustqa.errors import UserError, is_out_of_memory
+from robustqa.errors import UserError, first_line, is_out_of_memory
 from robustqa.models._families import try_half_precision
 from robustqa.models._kernels import has_bf16, keep_few_kernels
 from robustqa.models.dropout import use_cheap_dropout
@@ -61,6 +62,13 @@ class Hardware:
         if self.precision in HALF_PRECISIONS:
             with self.autocast():
                 try_half_precision(model)
+        return self._compiled(model)
+
+    def copy(self, model: PreTrainedModel) -> PreTrainedModel:
+        """A copy of a prepared model. A plain copy would no longer be compiled."""
+        return self._compiled(copy.deepcopy(model))
+
+    def _compiled(self, model: PreTrainedModel) -> PreTrainedModel:
         if self.compile:
             model.base_model.compile(dynamic=True)
         return model
@@ -126,7 +134,18 @@ def choose_hardware(
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         group = PartialState(cpu=kind == "cpu")
         hardware.device, hardware.rank, hardware.processes = group.device, group.process_index, group.num_processes
+    if compile:
+        _try_compiling(hardware.device)
     return hardware
+
+
+def _try_compiling(device: torch.device) -> None:
+    """torch compiles at a model's first batch, and only then would it find that the machine has no compiler."""
+    try:
+        torch.compile(lambda values: values + 1)(torch.zeros(2, device=device))
+    except Exception as error:  # each back end has errors of its own
+        cause = first_line(getattr(error, "inner_exception", error))
+        raise UserError(f"--compile does not work here ({cause}). Install a C++ compiler, or leave it out.") from error
 
 
 def _has_nvidia_card() -> bool:

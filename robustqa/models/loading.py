@@ -84,13 +84,7 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
         raise UserError(f"The tokenizer of {source.name} does not load: {first_line(error)}") from error
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UserError(f"{source.name} has no fast tokenizer, which character offsets need. Choose another model.")
-    if tokenizer.backend_tokenizer.get_vocab_size() < len(tokenizer.all_special_ids) + FEWEST_TOKENS:
-        if files.keys().isdisjoint(TOKENIZER_FILES):
-            raise source.lacks(TOKENIZER_FILES[0])
-        raise UserError(
-            f"The tokenizer.json of {source.name} holds only special tokens, as when the vocabulary was missing while "
-            "it was trained. Train it again."
-        )
+    check_not_made_up(source, tokenizer)
     if TOKENIZER_SETTINGS not in files and _loses_its_capitals(tokenizer):
         raise source.lacks(TOKENIZER_SETTINGS)
     if source.config.get("model_type") == "distilbert":
@@ -98,6 +92,18 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
         # them. The tokenizer saves what is in its `init_kwargs`.
         tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = ["input_ids", "attention_mask"]
     return tokenizer
+
+
+def check_not_made_up(source: ModelSource, tokenizer: Tokenizer) -> None:
+    """Without its vocabulary's file, a tokenizer loads with nothing but its special tokens."""
+    if len(tokenizer) >= len(set(tokenizer.all_special_ids)) + FEWEST_TOKENS:
+        return
+    if source.tokenizer_files.keys().isdisjoint(TOKENIZER_FILES):
+        raise source.lacks(TOKENIZER_FILES[0])
+    raise UserError(
+        f"The tokenizer.json of {source.name} holds only special tokens, as when the vocabulary was missing while it "
+        "was trained. Train it again."
+    )
 
 
 def _loses_its_capitals(tokenizer: Tokenizer) -> bool:

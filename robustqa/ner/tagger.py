@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from torch import Tensor
@@ -45,6 +44,6 @@ def word_outputs(model: PreTrainedModel, rows: WordRows) -> Outputs:
     )
 
 
-def tag(model: PreTrainedModel, rows: WordRows, hardware: Hardware, shards: Path | None = None) -> np.ndarray:
+def tag(model: PreTrainedModel, rows: WordRows, hardware: Hardware) -> np.ndarray:
     """Each word's logits."""
-    return fill_outputs(model, word_outputs(model, rows), hardware, shards)
+    return fill_outputs(model, word_outputs(model, rows), hardware, None)

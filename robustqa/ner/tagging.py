@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from robustqa import outputs
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.ner.conll import Sentence, conll_text, entities, kinds
@@ -146,5 +147,5 @@ def publish_tagging(tagging: Tagging, save_dir: Path, sub_file: str = "") -> Non
     tagging.log_scores()
     if sub_file:
         path = save_dir / f"{'validation' if tagging.scores else 'test'}_{sub_file}"
-        write_text(path, tagging.text)
+        outputs.write({path: tagging.text.encode()}, "--sub-file")
         log.info(f"Wrote {path}")

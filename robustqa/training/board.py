@@ -1,15 +1,21 @@
 """TensorBoard, such that a resumed run shows no step twice."""
 
 import os
+import sys
 import textwrap
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.summary.writer.record_writer import RecordWriter
-from torch.utils.tensorboard import summary
+# TensorBoard imports TensorFlow wherever that is installed, as on Colab, unless it finds a module of this name. That
+# would cost every job several seconds and half a gigabyte. The imports below must therefore come after this line.
+sys.modules.setdefault("tensorboard.compat.notf", ModuleType("tensorboard.compat.notf"))
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog  # noqa: E402
+from tensorboard.summary.writer.record_writer import RecordWriter  # noqa: E402
+from torch.utils.tensorboard import summary  # noqa: E402
 
 EVENT_FILES = "events.out.tfevents.*"
 

@@ -58,6 +58,13 @@ class AdaptedModel(nn.Module):
         """`null_class` for each of the distributions that count. XLNet's [CLS] is at each row's own end."""
         return self.null_class if self.tags else batch.null.repeat_interleave(2)
 
+    def use_dropout(self, rate: float) -> None:
+        """From now on every pass, and so every prediction, has this dropout throughout the model."""
+        for module in self.model.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = rate
+        self.model.train(rate > 0)
+
     def descend(self, loss: Tensor) -> None:
         self.measures["loss"] = loss.detach()
         self.optimizer.zero_grad()

@@ -33,10 +33,12 @@ class EATA:
     subject: AdaptedModel
     threshold: float = math.log(1000) / 2 - 1
     beta: float = 5e-4
+    dropout: float | None = None  # the PCL paper runs EATA with it, as it does Tent
 
     def __post_init__(self) -> None:
         self.fisher = fisher_information(self.subject)
         self.source = [parameter.detach().clone() for parameter in self.subject.trainable]
+        self.subject.use_dropout(self.dropout or 0.0)
 
     def __call__(self, batch: Batch) -> Tensor:
         logits = self.subject.logits(batch)

@@ -45,4 +45,5 @@ def _all_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     options = defaults | dict(given)
     if missing := [option for option, value in options.items() if value is inspect.Parameter.empty]:
         raise UserError(f"--method {name} needs a value for {missing[0]}. Write it as FILE.py:NAME({missing[0]}=1).")
-    return options
+    # A result is known by these. So one that is not in use is left out, and stored results stay the same system.
+    return {option: value for option, value in options.items() if value is not None or name not in METHODS}

@@ -1,6 +1,5 @@
 """One pass over unlabelled samples, with the weights carried from batch to batch."""
 
-import copy
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -103,7 +102,9 @@ class Stream:
 
     def _run_segment(self, batches: list[np.ndarray], saved: dict[str, np.ndarray] | None) -> None:
         at, settings = self._at, self.settings
-        subject = AdaptedModel(copy.deepcopy(self.source), settings.lr, settings.parameters, self.hardware.scaler())
+        subject = AdaptedModel(
+            self.hardware.copy(self.source), settings.lr, settings.parameters, self.hardware.scaler()
+        )
         subject.calibration = lambda: self._calibration_batches(batches)
         with self.hardware.autocast():
             method = find_method(settings.method)(subject, **settings.options)

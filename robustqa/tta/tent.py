@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from robustqa.data.batches import Batch
 from robustqa.tta.adapted_model import AdaptedModel, entropy
@@ -14,10 +14,7 @@ class Tent:
     dropout: float = 0.0  # the PCL paper runs Tent at 0.1, for the prediction too
 
     def __post_init__(self) -> None:
-        for module in self.subject.model.modules():
-            if isinstance(module, nn.Dropout):
-                module.p = self.dropout
-        self.subject.model.train(self.dropout > 0)
+        self.subject.use_dropout(self.dropout)
 
     def __call__(self, batch: Batch) -> Tensor:
         logits = self.subject.logits(batch)
