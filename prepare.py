@@ -6,7 +6,7 @@ python prepare.py --download mrqa xquad      without the course's archive
 python prepare.py manuals.csv --split        your own questions, as train, dev and test
 python prepare.py reviews.xlsx --split --fields context=review,answer=span      with columns of other names
 
-No file of yours is ever replaced.
+No file is replaced unless you add --overwrite.
 """
 
 import shlex

@@ -73,7 +73,10 @@ def test_a_named_column_wins_over_one_with_the_usual_name(tmp_path, caplog):
     ("content", "note"),
     [
         ("question,context,by,truth\nWho?,Ines rows.,Bo,Ines\n", "line 2: no question has .* --fields answer=truth"),
-        ('{"question": "Who?", "context": "Ines", "gold": {"t": "Ines"}}', "no question has .* --fields answer=gold"),
+        (
+            '{"question": "Who?", "context": "Ines", "gold": {"t": "Ines"}}',
+            "no question has .* --fields answer=gold.t ",
+        ),
         ('{"input": {"question": "Who?", "context": "Ines"}, "output": "Ines"}', "--fields answer=output"),
         ('{"context": "Ines", "qas": [{"question": "Who?"}], "gold": ["Ines"]}', "--fields answer=gold"),
         ("question,context,answer,answer 2\nWho?,Ines rows.,Ines,Bo\n", "line 2: nothing is read from .*`answer 2`"),

@@ -9,6 +9,7 @@ from dataclasses import replace
 import pytest
 import tiny
 
+from robustqa import outputs
 from robustqa.data import limits
 from robustqa.data.archives import is_archive, unpack
 from robustqa.data.readers import read_datasets
@@ -111,6 +112,14 @@ def test_a_users_file_is_neither_replaced_nor_hidden(refusal, tmp_path, mine):
     (tmp_path / "D" / mine).write_bytes(b"mine")
     assert "already there" in refusal("prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D")
     assert contents(tmp_path / "D") == {mine: b"mine"}
+
+
+def test_overwrite_replaces_a_file_in_the_way(script, tmp_path, monkeypatch):
+    monkeypatch.setenv(outputs.OVERWRITE, "1")
+    (tmp_path / "D/oodomain_val").mkdir(parents=True)
+    (tmp_path / "D/oodomain_val/race").write_bytes(b"mine")
+    script("prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D")
+    assert contents(tmp_path / "D") == {"oodomain_train/race": GOOD, "oodomain_val/race": GOOD}
 
 
 @both_kinds

@@ -12,7 +12,7 @@ import pytest
 from test_prepare import GOOD, contents, make_zip
 from test_readers import SHARED
 
-from robustqa.data import downloads, limits, public
+from robustqa.data import limits, public
 from robustqa.data.readers import read_file
 
 
@@ -40,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(downloads, "PAUSES", (0, 0))
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.requests, server.ranges = {}, [], [], True
         server.flags = ["--mirror", f"http://127.0.0.1:{server.server_port}/", "--data-dir", tmp_path / "D"]
@@ -123,10 +123,10 @@ def test_the_zipped_collections_get_a_folder_each(script, server, publish, tmp_p
 
 
 def test_a_broken_download_resumes_within_a_run_and_in_the_next(script, refusal, server, xquad, tmp_path):
-    server.faults = ["cut", 503, "cut"]
+    server.faults = ["cut", 503, 429, "cut"]
     assert "Run the same command to resume" in refusal(*xquad)
     script(*xquad)
-    assert server.requests == [None, "bytes=20-", "bytes=20-", "bytes=40-"]
+    assert server.requests == [None, "bytes=20-", "bytes=20-", "bytes=20-", "bytes=40-"]
     assert contents(tmp_path / "D") == {"xquad/xquad.en.json": GOOD}
 
 

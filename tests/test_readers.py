@@ -290,7 +290,7 @@ def test_an_answer_as_people_type_it_takes_the_passages_spelling(saved, context,
 
 
 def test_an_answer_that_is_not_in_its_passage_is_kept_for_scoring_only(saved, caplog):
-    [example] = read_file(saved(squad([ROWS[0] | {"answer": "Oslo"}])))
+    [example, _] = read_file(saved(squad([ROWS[0] | {"answer": "Oslo"}, ROWS[1]])))
     assert example.answers == (Answer("Oslo", None),) and not example.trainable
     assert "not trained on): 1" in caplog.text
 
@@ -361,7 +361,7 @@ def test_questions_without_ids_get_ids_that_ignore_their_order(saved):
         ("Question,Document,Answer\nWho?,Ines rows.,Ines\n", "`Document`.* --fields .* --documents"),
         ('[{"body": "Ines rows.", "qas": [{"ask": "Who?"}]}]', "only the keys `ask`.* --fields"),
         ('{"question": "Who?", "body": "Ines rows."}', "context is missing.* --fields"),
-        (json.dumps({"train": ROWS, "test": ROWS}), "under `train`, `test`.* --fields question=train.question"),
+        (json.dumps({"train": ROWS, "test": ROWS}), "under `train`, `test`.* --fields question=train"),
         ('{"question": ["who", "rows"], "context": ["Ines", "rows", "."]}', "lists of words"),
         ('{"question": ["who", "rows"], "context": ["Ines", "rows"]}', "lists of words"),
         ('{"question": "Who rows?", "context": ["Ines", "rows"]}', "lists of words"),

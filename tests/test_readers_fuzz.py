@@ -112,6 +112,7 @@ def test_what_is_written_is_read_back(path, before, answer, question, id_):
 
 @given(st.dictionaries(st.text("ab01-", min_size=1), st.just("") | cells, min_size=1, max_size=4))
 def test_any_answers_survive_the_leaderboard_file(path, answers):
+    path.unlink(missing_ok=True)
     leaderboard.write_submission(path, answers)
     assert dict(list(csv.reader(io.StringIO(path.read_bytes().decode(), newline="")))[1:]) == answers
     found = leaderboard.check_submission(path, [Example(id_, "Who?", "Oslo") for id_ in answers]).answers

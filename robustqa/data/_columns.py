@@ -1,6 +1,5 @@
 """Which of a record's columns holds which field, by --fields or else by its name, and which columns go unused."""
 
-import shlex
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,14 +11,15 @@ Record = dict[str, Any]
 Wanted = tuple[tuple[str, str], ...]  # --fields, as pairs of our name and the column
 
 FIELDS = ("question", "context", "document", "id", "qid", "variant_of")
-LABELS = ("answers", "answer_start", "is_impossible", "detected_answers")
-# What SQuAD, MRQA, NoiseQA, Haystack, Label Studio, pandas and our own writer add. It is not worth a warning.
+LABELS = ("answers", "answer_start", "answer_end", "is_impossible", "detected_answers")
+# What SQuAD, MRQA, NoiseQA, Haystack, Label Studio, Prodigy, pandas and our own writer add. It is not worth a warning.
 _BOOKKEEPING = {
-    *("title", "version", "plausible_answers", "answer_end", "subset", "context_tokens", "question_tokens"),
-    *("original_question", "context_text", "start_position", "end_position"),
+    *("title", "version", "plausible_answers", "subset", "context_tokens", "question_tokens"),
+    *("original_question", "context_text", "input_hash", "task_hash", "view_id", "session_id", "annotator_id"),
     *("document_id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time"),
     *("index", "index_level_0", "unnamed_0", "column_1", "format_version", "about"),
 }
+_OTHER_OFFSETS = {"start_position", "end_position"}  # nor are these, beside answers that were read
 
 
 class Entry(NamedTuple):
@@ -34,12 +34,13 @@ class Columns:
     """Finds the fields in one file's records, and keeps what the user should be told about them."""
 
     def __init__(self, settings: ReadSettings) -> None:
-        self.wanted: Wanted = tuple((field_name(name), column) for name, column in settings.fields.items())
+        given = {field_name(name): column for name, column in settings.fields.items()}
+        self.marker = given.pop("no_answer", None)
+        self.wanted: Wanted = tuple(given.items())
         self.names_documents = settings.documents is not None
         self.missing = dict(self.wanted)  # what --fields names, until a record has it
-        self.unused: dict[str, str] = {}  # for each column, the first place where it holds something
+        self.unused: dict[str, tuple[str, Any]] = {}  # for each column, its first value that is not blank, and where
         self.notes: list[str] = []  # about anything else that is left out, each with its place
-        self._likely_answer: str | None = None
 
     def sources(self, keys: Iterable[str], wanted: Wanted, enclosed: bool = False) -> dict[str, tuple[str, ...]]:
         """For each field, its key, followed by any keys below that. An `enclosed` record has its passage already."""
@@ -55,13 +56,11 @@ class Columns:
         used = {path[0] for path in sources.values()}
         return fields, [key for key in record if key not in used]
 
-    def leave_out(self, record: Record, keys: Iterable[str], place: str, context: object = None) -> None:
+    def leave_out(self, record: Record, keys: Iterable[str], place: str) -> None:
         for key in keys:
             value = record[key]
             if key not in self.unused and spelling(key) not in _BOOKKEEPING and value not in (None, "", [], {}):
-                self.unused[key] = place
-                if isinstance(value, str) and isinstance(context, str) and value.casefold() in context.casefold():
-                    self._likely_answer = self._likely_answer or key
+                self.unused[key] = place, value
 
     def about_missing(self) -> list[str]:
         others = f" Its unused columns: {listed(self.unused)}." if self.unused else ""
@@ -70,18 +69,14 @@ class Columns:
             for column in self.missing.values()
         ]
 
-    def about_unused(self, labelled: bool) -> list[str]:
-        if not self.unused:
+    def about_unused(self, labelled: bool, hint: str) -> list[str]:
+        names = [key for key in self.unused if not (labelled and spelling(key) in _OTHER_OFFSETS)]
+        if not names:
             return []
-        first, place = next(iter(self.unused.items()))
-        which = f"{'the column' if len(self.unused) == 1 else 'the columns'} {listed(self.unused)}"
+        place, which = self.unused[names[0]][0], f"the column{'s' if len(names) > 1 else ''} {listed(names)}"
         if labelled:
             return [f"{place}: nothing is read from {which}. If one holds the ids or answers, name it with --fields."]
-        remedy = shlex.quote(f"answer={(self._likely_answer or first)[:60]}")
-        return [
-            f"{place}: no question has an answer, and nothing is read from {which}. "
-            f"If one holds the answers, name it, as in --fields {remedy}."
-        ]
+        return [f"{place}: no question has an answer, and nothing is read from {which}.{hint}"]
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
@@ -102,10 +97,13 @@ def _sources(keys: tuple[str, ...], wanted: Wanted, enclosed: bool, documents: b
     # `text` is the passage if there is no other, and the answer if it has an offset beside it.
     if "text" in usual and not (enclosed or "context" in found or "document" in found):
         found["context"] = usual["text"]
-    elif "text" in usual and "answer_start" in found:
+    elif "text" in usual and "answer_start" in found and usual["text"] != found.get("context"):
         found.setdefault("answers", usual["text"])
     if "annotation_id" in usual and "label" in usual:  # Label Studio's usual name for marked spans
         found.setdefault("answers", usual["label"])
+    if "answers" not in found and not ("answer_start" in found and "answer_end" in found):
+        # One offset alone marks no answer, so its column goes unused.
+        found = {name: path for name, path in found.items() if name not in ("answer_start", "answer_end")}
     return found
 
 

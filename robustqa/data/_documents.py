@@ -5,11 +5,12 @@ import re
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from robustqa.data._binary_tables import is_parquet, is_workbook
 from robustqa.data._columns import Record, listed
 from robustqa.data._tables import find_header, lines_of
+from robustqa.data.arrow_rows import is_arrow
 from robustqa.data.fields import Malformed, as_text, field_name, shown
 from robustqa.data.text import decoded, read_bytes, read_text
+from robustqa.data.workbooks import is_workbook
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ def read_corpus(path: str | Path) -> dict[Path, list[str]]:
 
 def _plain_lines(path: Path) -> list[str]:
     data = read_bytes(path)
-    text = "" if is_workbook(data) or is_parquet(data) else decoded(path, data)
+    text = "" if is_workbook(data) or is_arrow(data) else decoded(path, data)
     is_table = find_header(lines_of(text), lambda cells: len(cells) > 1 and "question" in map(field_name, cells[:10]))
     if not text or JSON_RECORDS.match(text) or (is_table and is_table.line == 1):
         raise UserError(

@@ -9,14 +9,25 @@ from typing import Any
 from robustqa.data.fields import field_name
 from robustqa.errors import UserError
 
-_FIELDS = ("question", "context", "answer", "answer_start", "id", "is_impossible", "document")
+_FIELDS = (
+    "question",
+    "context",
+    "answer",
+    "answer_start",
+    "answer_end",
+    "id",
+    "is_impossible",
+    "document",
+    "no_answer",
+)
 
 
 @dataclass(frozen=True)
 class ReadSettings:
     """Each setting means what the flag of its name does."""
 
-    fields: Mapping[str, str] = field(default_factory=dict)  # the column of a field, as in {"context": "review"}
+    # The column of a field, as in {"context": "review"}. `no_answer` instead gives the text that stands for none.
+    fields: Mapping[str, str] = field(default_factory=dict)
     documents: str | Path | None = None  # the folder of the passages that rows name
     empty_is_unanswerable: bool = False
     language: str | None = None

@@ -4,66 +4,120 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any
+from itertools import chain, islice, repeat
+from typing import Any, NamedTuple
 
+from robustqa.data.cell_formats import Formatted
 from robustqa.data.fields import Malformed, as_flag, as_offset, as_text, named, shown
 from robustqa.data.records import Answer
 
-_Claim = tuple[str, int | None]  # an answer's text, and where the file says that it starts
-_CANDIDATES = 50  # occurrences tried on each side, which keeps a repetitive passage cheap
+_CANDIDATES = 10_000  # occurrences tried on each side, which keeps a repetitive passage cheap
 _LOOSE_WORDS = 100  # the longest answer that is sought with any spacing, for the same reason
 _TYPED_CHARS = 2000  # and the longest that is sought in any case
 _STOPS, _QUOTES = " .,;:!?…。", "'‘’ʼ`´\"“”„«»"
 _ALIKE = {mark: f"[{marks}]" for marks in (_QUOTES, "-‐‑–—−") for mark in marks} | {"…": r"(?:…|\.\.\.)"}
+# Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese put no spaces between words. Korean adds particles.
+_UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1100-\u11ff\u1780-\u17ff\u2e80-\ud7ff\uf900-\ufaff\uff66-\uffdc\U00020000-\U0003ffff]"
+)
+_INSIDE_NUMBER = re.compile(r"(?<=\d)[.,:]\d|(?<=\d[.,:])\d")
 
 
-def gold_answers(fields: dict[str, Any], context: str, faults: Counter[str]) -> tuple[Answer, ...] | None:
-    """A row's answers, with true offsets. Those that had to be repaired or dropped are counted in `faults`."""
+class _Claim(NamedTuple):
+    text: str
+    start: int | None  # as the file says
+    is_span: bool = False  # the file gave only offsets, and the text is what stands between them
+
+
+def gold_answers(
+    fields: dict[str, Any], context: str, faults: Counter[str], spans: Counter[bool]
+) -> tuple[Answer, ...] | None:
+    """A row's answers, with true offsets.
+
+    Repairs are counted in `faults`. Answers that had only offsets are counted in `spans`, by whether they cut a word.
+    """
     if as_flag(fields.get("is_impossible"), "is_impossible"):
         return ()
-    listed = fields.get("answers", fields.get("text") if "answer_start" in fields else None)
-    claims = list(_claims(listed, fields.get("answer_start"), context))
+    claims = list(_claims(fields.get("answers"), fields.get("answer_start"), fields.get("answer_end"), context))
     if detected := list(_mrqa_claims(fields.get("detected_answers"), context)):
-        known = {text for text, _ in detected}
-        claims = detected + [claim for claim in claims if claim[0] not in known]
+        known = {claim.text for claim in detected}
+        claims = detected + [claim for claim in claims if claim.text not in known]
     answers = []
-    for text, claimed in claims:
+    for text, claimed, is_span in claims:
         if text.strip():
-            answer = locate(context, text, claimed)
+            answer = _locate(context, text, claimed)
             # MRQA's other answers are other wordings, which its scorer takes as they are.
-            is_doubtful = answer.start is None or (answer.start != claimed and _is_inside_word(context, answer))
-            typed = _as_typed(context, text, claimed or 0) if is_doubtful and not detected else None
-            answer = typed or answer
-            if answer.start is None:
-                faults["dropped"] += 1
-            elif typed or (claimed is not None and answer.start != claimed):
+            typed = _as_typed(context, text, claimed or 0) if answer.start is None and not detected else None
+            if typed or (claimed is not None and answer.start not in (claimed, None)):
                 faults["repaired"] += 1
-            answers.append(answer)
+            if is_span:
+                spans[is_inside_word(context, answer)] += 1
+            answers.append(typed or answer)
     return tuple(answers) or None
 
 
-def _claims(value: Any, start: Any, context: str) -> Iterator[_Claim]:
+def _claims(value: Any, start: Any, end: Any, context: str) -> Iterator[_Claim]:
     if isinstance(value, dict):
         fields = named(value)
-        text = fields.get("text", fields.get("answers"))
-        first, end = fields.get("answer_start", start), fields.get("end", fields.get("answer_end"))
-        if text is None and type(first) is type(end) is int:  # a span that was exported without its text
-            text = context[first:end]
-        elif value and "text" not in fields and "answers" not in fields:
+        if value and not ({"text", "answers"} & set(fields) or {"answer_start", "answer_end"} <= set(fields)):
             raise Malformed(
                 f"an answer has the keys {shown(list(value))}. Give it `text` and `answer_start`, "
                 "or name the key of its text with --fields answer=ANSWERS.KEY."
             )
-        yield from _claims(text, first, context)
-    elif isinstance(value, list):
-        starts = start if isinstance(start, list) else [start]
-        for index, item in enumerate(value):
-            yield from _claims(item, starts[index] if index < len(starts) else None, context)
-    elif value is not None:
-        if isinstance(start, list):
-            start = start[0] if start else None
-        yield as_text(value, "answer"), as_offset(start)
+        text = fields.get("text", fields.get("answers"))
+        yield from _claims(text, fields.get("answer_start", start), fields.get("answer_end", end), context)
+    elif isinstance(value, list) and start is None and _is_span(value, context):
+        yield from _span(value[0], value[1], context)
+    elif isinstance(value, list) and value:
+        for item, first, last in zip(value, _padded(start), _padded(end), strict=False):
+            if isinstance(item, list) and _starts_with_offsets(item):
+                yield from _span(item[0], item[1], context)
+            else:
+                yield from _claims(item, first, last, context)
+    elif value in (None, "", []):
+        for first, last in zip(start if isinstance(start, list) else [start], _padded(end), strict=False):
+            yield from _span(first, last, context)
+    elif isinstance(value, Formatted):
+        spellings = (text for text in value.spellings(context) if _as_typed(context, text, 0))
+        yield _Claim(next(spellings, str(value)), as_offset(next(_padded(start))))
+    else:
+        text, first, last = as_text(value, "answer"), as_offset(next(_padded(start))), next(_padded(end))
+        # Label Studio writes each line break of a marked text as a backslash and an n.
+        if type(last) is int and "\\n" in text and re.sub(r"[\r\n]", r"\\n", context[first:last]) == text:
+            text = context[first:last]
+        yield _Claim(text, first)
+
+
+def _padded(offsets: Any) -> Iterator[Any]:
+    """An offset for each answer, for as long as there are any."""
+    return chain(offsets if isinstance(offsets, list) else [offsets], repeat(None))
+
+
+def _starts_with_offsets(value: list[Any]) -> bool:
+    """As annotation tools write a span: [29, 42], or with its label, [29, 42, "ANSWER"]."""
+    return [type(item) for item in value] in ([int, int], [int, int, str])
+
+
+def _is_span(value: list[Any], context: str) -> bool:
+    """In a plain list, [3, 7] may also be two answers. It is, if the passage has them or has no such span."""
+    if not _starts_with_offsets(value) or not 0 <= value[0] < value[1] <= len(context):
+        return False
+    return any(_locate(context, str(item), None).start is None for item in value) and not _cuts_word(
+        context, *value[:2]
+    )
+
+
+def _span(start: Any, end: Any, context: str) -> Iterator[_Claim]:
+    """The text between two offsets, of which the end is exclusive. Blank or equal ones say that there is none."""
+    first, last = as_offset(start), as_offset(end, "answer_end")
+    if first is None or last is None or first == last:
+        return
+    if not first < last <= len(context):
+        raise Malformed(
+            f"the answer's offsets {first} and {last} mark no part of a passage of {len(context):,} characters. "
+            "Give its first character and the one after its last, counted from 0, or give its text."
+        )
+    yield _Claim(context[first:last], first, is_span=True)
 
 
 def _mrqa_claims(detected: Any, context: str) -> Iterator[_Claim]:
@@ -78,7 +132,7 @@ def _mrqa_claims(detected: Any, context: str) -> Iterator[_Claim]:
                 start, end = map(as_offset, (span["start"], span["end"]) if isinstance(span, dict) else span)
                 found = "" if start is None or end is None else context[start : end + 1]
                 fits = found == text or not text or (found and _letters(found) == _letters(text))
-                yield found if fits else text, start
+                yield _Claim(found if fits else text, start)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise Malformed("detected_answers is not MRQA's. Give each a `text` and `char_spans`, as pairs.") from None
 
@@ -87,16 +141,19 @@ def _letters(text: str) -> str:
     return re.sub(r"\b(?:a|an|the)\b|[\W_]", "", text.lower())
 
 
-def locate(context: str, text: str, claimed: int | None) -> Answer:
-    """The answer where it is claimed to be, or else at the nearest place where it really stands."""
+def _locate(context: str, text: str, claimed: int | None) -> Answer:
+    """The answer where it is claimed to be, or else at the nearest place where it stands as whole words."""
     for start in _meanings(context, claimed):
         if context[start : start + len(text)] == text:
             return Answer(text, start)
     near = _past_carriage_returns(context, min(claimed or 0, len(context)))
     for form in _forms(context, text):
-        starts = [*islice(_before(context, form, near), _CANDIDATES), *islice(_after(context, form, near), _CANDIDATES)]
+        starts = []
+        for side in (_before(context, form, near), _after(context, form, near)):
+            whole = (at for at in islice(side, _CANDIDATES) if not _cuts_word(context, at, at + len(form)))
+            starts += islice(whole, 1)
         if starts:
-            return Answer(form, min((_cuts_word(context, at, at + len(form)), abs(at - near), at) for at in starts)[2])
+            return Answer(form, min(starts, key=lambda at: abs(at - near)))
     return Answer(text, None)
 
 
@@ -117,14 +174,14 @@ def _as_typed(context: str, text: str, near: int) -> Answer | None:
             pattern = r"\s+".join(
                 "".join(_ALIKE.get(mark) or re.escape(mark) for mark in word) for word in form.split()
             )
-            matches = islice(re.finditer(pattern, context, case), 2 * _CANDIDATES)
+            matches = islice(re.finditer(pattern, context, case), _CANDIDATES)
             found = [Answer(match[0], match.start()) for match in matches]
-            if whole := [answer for answer in found if not _is_inside_word(context, answer)]:
+            if whole := [answer for answer in found if not is_inside_word(context, answer)]:
                 return min(whole, key=lambda answer: abs((answer.start or 0) - near))
     return None
 
 
-def _is_inside_word(context: str, answer: Answer) -> bool:
+def is_inside_word(context: str, answer: Answer) -> bool:
     return answer.start is not None and _cuts_word(context, answer.start, answer.start + len(answer.text))
 
 
@@ -159,6 +216,12 @@ def _before(context: str, text: str, start: int) -> Iterator[int]:
 
 
 def _cuts_word(context: str, start: int, end: int) -> bool:
-    """`art` inside `party` is a last resort. Scripts written without spaces have no such edges."""
-    edges = (context[edge - 1 : edge + 1] for edge in (start, end) if 0 < edge < len(context))
-    return any(pair.isalnum() and max(pair) < "\u0e00" for pair in edges)
+    """Whether either edge lies inside a word or a number, as with `art` in `party` or `5` in `2.5`."""
+    for edge in (start, end):
+        if 0 < edge < len(context):
+            pair = context[edge - 1 : edge + 1]
+            # The categories are those of letters, numbers and marks. An accent or a vowel sign is a mark.
+            is_word = all(unicodedata.category(letter)[0] in "LNM" for letter in pair) and not _UNSPACED.search(pair)
+            if is_word or _INSIDE_NUMBER.match(context, edge):
+                return True
+    return False

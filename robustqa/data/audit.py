@@ -15,14 +15,15 @@ from robustqa.columns import aligned
 from robustqa.data._layout import DEV, SPLITS, TARGET_SPLITS, TEST, TRAIN
 from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data._wordings import LARGE_GAP, repeated_share, wording
+from robustqa.data.arrow_rows import first_part
 from robustqa.data.fields import shown
-from robustqa.data.readers import _refuse_missing, dataset_name, inspect_file
+from robustqa.data.readers import dataset_name, inspect_file, refuse_missing
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_DATA_SUFFIXES = ("", ".json", ".jsonl", ".gz", ".csv", ".tsv", ".xlsx", ".parquet")
-_NOT_DATA = re.compile(r"^(readme|licen[cs]e|copying|notice)\b|\.tar\.gz$", re.IGNORECASE)
+_DATA_SUFFIXES = ("", ".json", ".jsonl", ".gz", ".csv", ".tsv", ".xlsx", ".parquet", ".arrow")
+_NOT_DATA = re.compile(r"^(readme|licen[cs]e|copying|notice)\b|\.tar\.gz$|^dataset_dict\.json$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Audit:
 
 def audit_data(source: str | Path, dataset: str | None = None, settings: ReadSettings = USUAL) -> None:
     """Log the audit of a file, of every question file in a folder, or of the `dataset` that was split into one."""
-    source = Path(source)
+    source = first_part(Path(source))
     root = source if source.is_dir() else source.parent
     if dataset:
         parts = [source / split / f"{dataset}.json" for split in TARGET_SPLITS]
@@ -83,7 +84,7 @@ def _repeated_wordings(audits: Sequence[Audit]) -> Iterator[str]:
         shares = {part: repeated_share(wordings, trained) for part, wordings in parts.items() if wordings}
         line = f"{name}: " + " and ".join(f"{share:.0%} of {part}" for part, share in shares.items())
         if len(shares) == 2 and shares["dev"] - shares["test"] >= LARGE_GAP:
-            yield f"{line}. So dev flatters a fine-tune: see the scores on new wordings, and --choose-on new-wordings"
+            yield f"{line}. So dev flatters a fine-tune: judge it with train.py --folds 5, which keeps wordings apart"
         elif shares:
             yield line
 
@@ -91,6 +92,9 @@ def _repeated_wordings(audits: Sequence[Audit]) -> Iterator[str]:
 def _audit_folder(folder: Path, settings: ReadSettings) -> tuple[list[Audit], list[Path], list[tuple[Path, UserError]]]:
     """The question files, the files of other kinds, and those that look like data but cannot be read."""
     found = [path for depth in (1, 2, 3) for path in folder.glob("/".join(["[!.]*"] * depth)) if path.is_file()]
+    # A folder from save_to_disk is read through its first part alone.
+    first_parts = {parent: first_part(parent) for parent in {path.parent for path in found}}
+    found = [path for path in found if first_parts[path.parent] in (path, path.parent)]
     audits, others, errors = [], [], []
     for path in tqdm(sorted(found, key=_stage), "Reading", unit="file", leave=False, disable=None):
         suffix = path.suffix.lower()
@@ -115,9 +119,11 @@ def audit_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False) 
     """If a file is audited `alone`, --fields is meant for it, and must fit."""
     reading = inspect_file(path, settings)
     if alone:
-        _refuse_missing(reading)
-    for note in [*reading.missing, *reading.notes]:
+        refuse_missing(reading)
+    for note in filter(None, [*reading.missing, *reading.notes, reading.unfit]):
         log.warning(note)
+    if reading.sample:
+        log.info(reading.sample)
     examples = reading.examples
     passages = [len(context.split()) for context in {example.context for example in examples}]
     answers = [len(example.answers[0].text.split()) for example in examples if example.answers]
@@ -135,7 +141,7 @@ def audit_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False) 
         "blank texts": reading.faults["blank questions"] + reading.faults["blank passages"],
     }
     lost = ((example, gold) for example in examples for gold in example.answers or () if gold.start is None)
-    for example, gold in islice(lost, 1):
+    for example, gold in islice(lost, 0 if reading.unfit else 1):
         log.warning(
             f"{path}: {figures['dropped offsets']:,} answer(s) are not in their passage, so they are scored but not "
             f"trained on. The first is {shown(gold.text)}, of the id {example.id[:100]!r}: copy it from the passage."

@@ -3,14 +3,15 @@
 import hashlib
 import http.client
 import logging
-import time
 import urllib.error
 import urllib.request
 from pathlib import Path
 from ssl import SSLError
+from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 from tqdm import tqdm
 
 from robustqa import storage
@@ -19,7 +20,7 @@ from robustqa.errors import UserError, first_line
 
 log = logging.getLogger(__name__)
 
-PAUSES = (1.0, 4.0, 15.0)  # seconds before each further try
+_BROKEN = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError, SSLError)
 _TIMEOUT = 30
 _CHUNK = 2**16
 
@@ -38,12 +39,18 @@ def fetch(url: str, md5: str | None = None) -> Path:
     folder = storage.cache_dir("downloads")
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{md5 or storage.digest(url)}-{url.rpartition('/')[2]}"
-    partial = path.with_name(path.name + storage.SCRATCH_SUFFIX)
+    partial = path.with_name(f"{path.name}.partial")
     with FileLock(f"{path}.lock"):
         if path.exists() and _matches(path, md5):
             return path
         log.info(f"Downloading {url}")
-        _download(url, partial)
+        try:
+            _append(url, partial)
+        except _BROKEN as error:
+            cause = first_line(error).removeprefix("<urlopen error ").removesuffix(">")
+            raise UserError(
+                f"{url} could not be fetched ({cause}). Run the same command to resume, or use --mirror."
+            ) from None
         if not _matches(partial, md5):
             partial.unlink()
             raise UserError(f"{url} does not have the published md5, {md5}. Try again, or use another --mirror.")
@@ -58,30 +65,28 @@ def _matches(path: Path, md5: str | None) -> bool:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
 
 
-def _download(url: str, partial: Path) -> None:
-    for pause in (*PAUSES, None):
-        try:
-            return _append(url, partial)
-        except urllib.error.HTTPError as error:
-            error.close()
-            cause = f"HTTP {error.code}"
-            if error.code == 416:  # what we hold is no beginning of the server's file
-                partial.unlink(missing_ok=True)
-            elif error.code < 500 and error.code not in (408, 429):
-                raise UserError(f"{url} is not available ({cause}). Name another address with --mirror.") from None
-        except (ValueError, http.client.InvalidURL) as error:
-            raise UserError(f"{url} is not a valid address ({first_line(error)}). Check --mirror.") from None
-        except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError, SSLError) as error:
-            cause = str(error.reason) if isinstance(error, urllib.error.URLError) else first_line(error)
-        if pause is not None:
-            time.sleep(pause)
-    raise UserError(f"{url} could not be fetched ({cause}). Run the same command to resume, or use --mirror.")
+def _open(url: str, partial: Path, held: int) -> Any:
+    """The server's reply from byte `held` on. A fault that another try cannot mend is a UserError."""
+    try:
+        request = urllib.request.Request(url, headers={"Range": f"bytes={held}-"} if held else {})
+        return urllib.request.urlopen(request, timeout=_TIMEOUT)
+    except urllib.error.HTTPError as error:
+        error.close()
+        if error.code == 416:  # what we hold is no beginning of the server's file
+            partial.unlink(missing_ok=True)
+        elif error.code < 500 and error.code not in (408, 429):
+            raise UserError(f"{url} is not available (HTTP {error.code}). Name another with --mirror.") from None
+        raise
+    except (ValueError, http.client.InvalidURL) as error:
+        raise UserError(f"{url} is not a valid address ({first_line(error)}). Check --mirror.") from None
 
 
+@retry(
+    retry=retry_if_exception_type(_BROKEN), stop=stop_after_attempt(4), wait=wait_exponential(exp_base=4), reraise=True
+)
 def _append(url: str, partial: Path) -> None:
     held = partial.stat().st_size if partial.exists() else 0
-    request = urllib.request.Request(url, headers={"Range": f"bytes={held}-"} if held else {})
-    with urllib.request.urlopen(request, timeout=_TIMEOUT) as response:
+    with _open(url, partial, held) as response:
         if response.status != 206:  # this server sends only whole files
             held = 0
         total = None if response.length is None else held + response.length

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NoReturn
 
-Row = tuple[str, dict[str, Any]]  # a question's place in its file, and its fields under our names
+from robustqa.data.cell_formats import Formatted
 
 _ALIASES = {
     "question": ("questions", "query", "question_text"),
@@ -14,7 +14,8 @@ _ALIASES = {
     "document": ("doc", "document_name", "file", "file_name", "filename"),
     "id": ("ids", "question_id"),
     "answers": ("answer", "answer_text", "answers_text", "answer_texts", "gold_answer"),
-    "answer_start": ("answer_starts", "answers_answer_start", "answer_answer_start", "start"),
+    "answer_start": ("answer_starts", "answers_answer_start", "answer_answer_start", "start", "start_offset"),
+    "answer_end": ("answer_ends", "answers_answer_end", "answer_answer_end", "end", "end_offset"),
 }
 _NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in aliases}
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -53,7 +54,7 @@ def shown(value: object) -> str:
 def as_text(value: object, name: str) -> str:
     """Half a surrogate pair, which no tokenizer or UTF-8 file takes, becomes U+FFFD: no offset moves."""
     if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        return str(value) if value.isascii() else _SURROGATE.sub("\ufffd", value)
     if type(value) is int:
         return str(value)
     if are_words(value):
@@ -88,9 +89,11 @@ def refuse_words(place: str = "") -> NoReturn:
     )
 
 
-def as_offset(value: object) -> int | None:
+def as_offset(value: object, name: str = "answer_start") -> int | None:
     """Negative and blank offsets are the usual ways to say that there is none."""
-    if isinstance(value, str):
+    if isinstance(value, Formatted):
+        value = value.value
+    elif isinstance(value, str):
         if value.strip().lower() in ("", "-", "na", "n/a", "#n/a", "nan", "none", "null"):
             return None
         if number := re.fullmatch(r"'?([-+]?\d{1,3}(?:[,.'\s]?\d{3}){0,5})(?:[.,]0{1,2})?", value.strip()):
@@ -104,7 +107,7 @@ def as_offset(value: object) -> int | None:
     if value is None:
         return None
     if type(value) is not int:
-        raise Malformed(f"answer_start is {shown(value)}. Give a whole number of characters, or leave it out.")
+        raise Malformed(f"{name} is {shown(value)}. Give a whole number of characters, or leave it out.")
     return value if value >= 0 else None
 
 

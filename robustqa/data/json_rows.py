@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from robustqa import storage
-from robustqa.data import _label_studio, limits
+from robustqa.data import limits
 from robustqa.data._columns import Columns, Entry, Record, Wanted, listed
-from robustqa.data.fields import Malformed, are_words, refuse_words, shown, spelling
+from robustqa.data.fields import Malformed, are_words, field_name, refuse_words, shown, spelling
 from robustqa.data.writer import FORMAT_VERSION
 
 
@@ -58,7 +58,9 @@ def with_numbers(value: Any) -> Any:
         return {key: with_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
         return [with_numbers(item) for item in value]
-    return float(value) if isinstance(value, _Fraction) else value
+    if isinstance(value, str):
+        return float(value) if isinstance(value, _Fraction) else str(value)
+    return value
 
 
 def json_entries(path: Path, values: Iterable[tuple[str, Any]], columns: Columns) -> Iterator[Entry]:
@@ -97,8 +99,8 @@ class _Walk:
             return
         if not isinstance(value, dict):
             raise Malformed(f"{place}: found {shown(value)} where an object belongs. Write it as SQuAD JSON.")
-        if _label_studio.is_task(value):
-            value, above = _label_studio.flattened(value, place), above._replace(wanted=_below("data", above.wanted))
+        if isinstance(value.get("data"), dict) and ("annotations" in value or "completions" in value):
+            value, above = _label_studio_record(value, place), above._replace(wanted=_below("data", above.wanted))
         enclosed = "context" in above.fields
         own, spare = self.columns.read(value, above.wanted, enclosed)
         fields = above.fields | own
@@ -117,7 +119,7 @@ class _Walk:
         elif isinstance(question, list):
             yield from self._inside(value, key, own, spare, place, above)
         else:
-            self.columns.leave_out(value, spare, place, context)
+            self.columns.leave_out(value, spare, place)
             yield Entry(place, fields, above.columns | value)
 
     def _without_question(
@@ -135,15 +137,18 @@ class _Walk:
                     yield from self.entries(record[key], _within(place, key), inner)
             self.columns.leave_out(record, [key for key in spare if not isinstance(record[key], dict)], place)
         elif keys:
+            key = next((key for key in keys if isinstance(record[key], list)), keys[0])
             raise Malformed(
                 f"{place}: there are questions under {listed(keys)}. "
-                f"Choose one, as in --fields question={' '.join(keys[0].split())[:40]}.question."
+                f"Choose one, as --fields question={' '.join(key.split())[:40]} does."
             )
         elif list(record) != ["header"] and not (list(own) == ["context"] and not spare and "paragraphs[" in place):
             # Neither MRQA's first line, nor a SQuAD paragraph that nobody asked about.
+            remedy = "Write a record for each question, with the keys `question`, `context` and `answer`."
+            if any(_has_text(record[key]) for key in spare):
+                remedy = "If one holds the questions, name it with --fields question=KEY,context=KEY,answer=KEY."
             raise Malformed(
-                f"{place}: no question here, only the keys {listed(record) or 'of an empty object'}. "
-                "Say which is which with --fields question=KEY,context=KEY,answer=KEY."
+                f"{place}: no question here, only the keys {listed(record) or 'of an empty object'}. {remedy}"
             )
 
     def _holds_question(self, value: Any, wanted: Wanted) -> bool:
@@ -182,6 +187,15 @@ class _Walk:
             yield from self.entries(item, at, _Above(fields | its, columns | shown_as, wanted))
 
 
+def _has_text(value: Any) -> bool:
+    """Whether --fields could lead to a question in this value. It cannot pick one out of [29, 42, "Who?"]."""
+    if isinstance(value, dict):
+        return any(map(_has_text, value.values()))
+    if isinstance(value, list):
+        return bool(value) and _has_text(value[0])
+    return isinstance(value, str) and not (value.isascii() and re.fullmatch(r"[\w.-]*", value))  # not just an id
+
+
 def _within(place: str, key: str) -> str:
     return f"{place}{'.' if ',' in place or '[' in place else ', '}{key if key.isidentifier() else shown(key)}"
 
@@ -217,3 +231,29 @@ def _column_entries(record: Record, fields: Record, place: str) -> Iterator[Entr
 
     for key in questions if isinstance(questions, dict) else range(len(questions)):
         yield Entry(f"{place}, entry {shown(key)}", entry(fields, key), entry(record, key))
+
+
+def _label_studio_record(task: Record, place: str) -> Record:
+    """A task of its full export, with a column for each control of its form. A model's `predictions` are no labels."""
+    marked: dict[str, list[Any]] = {}
+    try:
+        for annotation in task.get("annotations") or task.get("completions") or ():
+            if annotation.get("was_cancelled"):
+                continue
+            marked.setdefault("answer", [])
+            for result in annotation["result"]:
+                value, name = result.get("value") or {}, str(result.get("from_name", "relation"))
+                if "start" in value:  # a marked span, whatever its control is called
+                    marked["answer"].append(value)
+                else:
+                    marked.setdefault(name, []).extend(value.get("text") or value.get("choices") or [value])
+    except (AttributeError, KeyError, TypeError):
+        raise Malformed(f"{place}: the annotations are not Label Studio's. Export the project again as JSON.") from None
+    record = {"id": task.get("id"), **task["data"]}
+    for name, values in marked.items():
+        if field_name(name) == "answers":
+            if values or not record.get("answer"):
+                record["answer"] = values if name == "answer" else [*marked["answer"], *values]
+        else:  # such as a question that was typed into the form
+            record[name] = values[0] if len(values) == 1 else values
+    return record

@@ -3,30 +3,35 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from robustqa import storage
-from robustqa.data import _binary_tables, limits
+from robustqa.data import label_checks, limits
 from robustqa.data._columns import Columns, Entry, Record
 from robustqa.data._documents import FILE_NAME, Documents
 from robustqa.data._languages import with_languages
 from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data.answers import gold_answers
+from robustqa.data.arrow_rows import FIRST_PART, arrow_values, first_part, is_arrow
 from robustqa.data.fields import Malformed, as_text, shown
 from robustqa.data.json_rows import json_entries, json_values, with_numbers
 from robustqa.data.records import Example
 from robustqa.data.table_rows import table_entries
 from robustqa.data.text import decoded, opening, read_bytes, within_memory
+from robustqa.data.workbooks import is_workbook, open_sheets, workbook_entries
 from robustqa.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt|conll|xlsx|parquet))+$", re.IGNORECASE)
+_EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt|conll|xlsx|parquet|arrow))+$", re.IGNORECASE)
 _JSON_START = re.compile(r'\{|\[\s*([\[\]{"]|$)')
+_VERDICTS = ("accept", "reject", "ignore")  # Prodigy keeps these under `answer`
+_TRIAL_ROWS = 100  # read again, to try a hint before it is given
 _FAULTS = {
     "repaired": "answers repaired, with the passage's spelling or with offsets moved to where the text stands",
     "dropped": "answers not in their passage (scored, but not trained on)",
@@ -43,14 +48,18 @@ class Reading:
     faults: Counter[str]
     notes: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)  # a note for each column that --fields names in vain
+    unfit: str | None = None  # why its labels can be neither trained on nor scored
+    sample: str | None = None  # if it gives only offsets, an answer by which the user can check them
 
 
 def dataset_name(path: Path) -> str:
-    return _EXTENSIONS.sub("", path.name)
+    return path.absolute().parent.name if FIRST_PART.fullmatch(path.name) else _EXTENSIONS.sub("", path.name)
 
 
 def visible_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    """A folder from save_to_disk counts as one file."""
+    paths = (first_part(path) for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(path for path in paths if path.is_file())
 
 
 def find_dataset(folder: Path, name: str) -> Path:
@@ -101,9 +110,7 @@ def read_datasets(
 
 def read_file(path: Path, settings: ReadSettings = USUAL) -> list[Example]:
     """A file's questions in its own order, with warnings for all that was mended or left out."""
-    reading = inspect_file(path, settings)
-    _warn(path, reading)
-    return reading.examples
+    return accepted(path, inspect_file(path, settings))
 
 
 def read_rows(path: str | Path, settings: ReadSettings = USUAL) -> list[tuple[Example, dict[str, Any]]]:
@@ -116,11 +123,21 @@ def read_rows(path: str | Path, settings: ReadSettings = USUAL) -> list[tuple[Ex
 
 
 def inspect_file(path: Path, settings: ReadSettings = USUAL) -> Reading:
-    """`read_file`, with the faults and notes returned instead of logged."""
+    """`read_file`, with the faults and notes returned instead of logged, and no refusal of unfit labels."""
     return _read(path, settings, None)
 
 
-def _refuse_missing(reading: Reading) -> None:
+def accepted(path: Path, reading: Reading) -> list[Example]:
+    """The questions, if their labels can be trained on and scored."""
+    if reading.unfit:
+        raise UserError(reading.unfit)
+    _warn(path, reading)
+    if reading.sample:
+        log.info(reading.sample)
+    return reading.examples
+
+
+def refuse_missing(reading: Reading) -> None:
     """Among several files, --fields may be meant for another. With one file, a column that it lacks is a mistake."""
     if reading.missing:
         raise UserError(reading.missing[0])
@@ -133,57 +150,142 @@ def _warn(path: Path, reading: Reading, kinds: Sequence[str] = tuple(_FAULTS)) -
         log.warning(note)
 
 
+@dataclass
+class _Questions:
+    """What one pass over a file's entries finds."""
+
+    examples: list[Example] = field(default_factory=list)
+    faults: Counter[str] = field(default_factory=Counter)
+    spans: Counter[bool] = field(default_factory=Counter)  # answers that had only offsets, by whether they cut a word
+    empty: dict[int, str] = field(default_factory=dict)  # the place of each question whose answer is there, but empty
+    absent: list[str] = field(default_factory=list)  # and of each that has no key for one
+
+
 def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Reading:
     """Given a list of `rows`, it keeps every column there. No column then goes unused, and labels do not matter."""
-    examples: list[Example] = []
-    faults: Counter[str] = Counter()
-    passages: dict[str, str] = {}
-    empty: dict[int, str] = {}  # the place of each question whose answer is there, but empty
-    absent: list[str] = []  # and of each that has no key for one
-    columns, dataset = Columns(settings), as_text(dataset_name(path), "name")
+    path, columns = first_part(path), Columns(settings)
+    dataset = as_text(dataset_name(path), "name")
     documents = Documents(Path(settings.documents)) if settings.documents else None
     try:
         with within_memory(path):
-            for place, fields, record in _entries(path, columns):
-                try:
-                    if documents:
-                        fields["context"] = documents.passage(fields)
-                    examples.append(_example(fields, dataset, passages, faults))
-                except Malformed as fault:
-                    raise Malformed(f"{place}: {fault}") from None
-                if rows is not None:
-                    rows.append(with_numbers(record))
-                if examples[-1].answers is None and "answers" in fields:
-                    empty[len(examples) - 1] = place
-                elif examples[-1].answers is None:
-                    absent.append(place)
+            entries = _open(path)
+            found = _questions(entries(columns), columns, dataset, documents, rows)
     except Malformed as fault:
         raise UserError(f"{path}, {fault}") from None
+    examples = found.examples
     if not examples:
         raise UserError(f"{path} holds no questions. Check the step that wrote it.")
 
-    labelled = len(empty) + len(absent) < len(examples)
+    def read_with(fields: dict[str, str]) -> list[Example]:
+        other = Columns(replace(settings, fields={**settings.fields, **fields}))
+        return _questions(islice(entries(other), _TRIAL_ROWS), other, dataset, documents).examples
+
+    labelled = len(found.empty) + len(found.absent) < len(examples)
     if labelled and settings.empty_is_unanswerable:
-        for index in empty:
+        for index in found.empty:
             examples[index] = replace(examples[index], answers=())
-    notes = [*columns.notes, *_about_file_names(passages)]
+    file_names = list(_about_file_names(examples))
+    notes, unfit, hint = [*columns.notes, *file_names], None, ""
     if rows is None:
-        notes += columns.about_unused(labelled)
-        notes += _about_labels(list(empty.values()), absent, len(examples), settings)
-    missing = [f"{path} {note}" for note in columns.about_missing()]
-    return Reading(examples, faults, [f"{path}, {note}" for note in notes], missing)
+        absent = label_checks.about_absent_answers(examples)
+        unused = {key: value for key, (_, value) in columns.unused.items()}
+        if (absent or not labelled) and (fields := label_checks.working_fields(unused, read_with)):
+            flag = label_checks.fields_flag({**settings.fields, **fields})
+            hint = f" With {flag} the answers are found in their passages."
+        absent = absent and (file_names[0] if file_names else absent + hint)
+        unfit = _about_marker(examples, settings) or absent or _about_spans(found)
+        notes += columns.about_unused(labelled, hint)
+        notes += _about_labels(list(found.empty.values()), found.absent, len(examples), settings)
+    return Reading(
+        examples,
+        found.faults,
+        notes=[f"{path}, {note}" for note in notes],
+        missing=[f"{path} {note}" for note in columns.about_missing()],
+        unfit=unfit and f"{path}, {unfit}",
+        sample=f"{path} gives its answers as offsets. {_sample(examples)}" if found.spans else None,
+    )
 
 
-def _entries(path: Path, columns: Columns) -> Iterator[Entry]:
+def _open(path: Path) -> Callable[[Columns], Iterator[Entry]]:
+    """A function that goes through the file's questions, as often as it is called."""
     data = read_bytes(path)
-    if _binary_tables.is_workbook(data):
-        return _binary_tables.workbook_entries(path, data, columns)
-    if _binary_tables.is_parquet(data):
-        return json_entries(path, _binary_tables.parquet_values(path, data), columns)
+    if is_workbook(data):
+        return partial(workbook_entries, open_sheets(path, data))
+    if is_arrow(data):
+        return lambda columns: json_entries(path, arrow_values(path, data), columns)
     text = decoded(path, data)
     if _JSON_START.match(opening(text)):
-        return json_entries(path, json_values(text), columns)
-    return table_entries(text, columns)
+        return lambda columns: json_entries(path, json_values(text), columns)
+    return partial(table_entries, text)
+
+
+def _questions(
+    entries: Iterator[Entry],
+    columns: Columns,
+    dataset: str,
+    documents: Documents | None,
+    rows: list[Record] | None = None,
+) -> _Questions:
+    found = _Questions()
+    passages: dict[str, str] = {}  # so that the questions on one passage share its text
+    for place, fields, record in _not_rejected(entries, columns) if rows is None else entries:
+        try:
+            if documents:
+                fields["context"] = documents.passage(fields)
+            example = _example(fields, dataset, passages, found, needs_labels=rows is None)
+        except Malformed as fault:
+            raise Malformed(f"{place}: {fault}") from None
+        if rows is not None:
+            rows.append(with_numbers(record))
+        if example.answers is None and ("answers" in fields or "answer_end" in fields):
+            found.empty[len(found.examples)] = place
+        elif example.answers is None:
+            found.absent.append(place)
+        found.examples.append(example)
+    found.examples = label_checks.from_ranges(found.examples, columns.marker, found.spans)
+    if columns.marker:
+        found.examples = [label_checks.without_marker(example, columns.marker) for example in found.examples]
+    found.faults += Counter(dropped=sum(gold.start is None for item in found.examples for gold in item.answers or ()))
+    return found
+
+
+def _not_rejected(entries: Iterator[Entry], columns: Columns) -> Iterator[Entry]:
+    """Once --fields names another column for the answers, `answer` may be the annotator's verdict on the row."""
+    may_judge = dict(columns.wanted).get("answers", "answer").lower() != "answer"
+    rejected = []
+    for entry in entries:
+        verdict = entry.columns.get("answer")
+        if may_judge and verdict in _VERDICTS:
+            columns.unused.pop("answer", None)
+            if verdict != "accept":
+                rejected.append(entry.place)
+                continue
+            if entry.fields.get("answers") == verdict:  # nothing was marked, so the row lacks the named column
+                entry.fields["answers"] = None
+        yield entry
+    if rejected:
+        columns.notes.append(f"{rejected[0]}: left out, as its annotator did not accept it ({len(rejected):,} in all).")
+
+
+def _about_marker(examples: list[Example], settings: ReadSettings) -> str | None:
+    if (marker := label_checks.undeclared_marker(examples)) is None:
+        return None
+    flag = label_checks.fields_flag({**settings.fields, "no_answer": " ".join(marker.split())[:100]})
+    return f'its answers: {shown(marker)} is a marker for "no answer", and no answer itself. Add {flag} to declare it.'
+
+
+def _about_spans(found: _Questions) -> str | None:
+    if found.spans[True] <= found.spans[False]:
+        return None
+    return (
+        f"its offsets: {found.spans[True]:,} of {found.spans.total():,} answers start or end inside a word. "
+        "Count characters from 0, not words, and end one past the answer's last character."
+    )
+
+
+def _sample(examples: list[Example]) -> str:
+    golds = ((item.question, gold.text) for item in examples for gold in item.answers or () if gold.start is not None)
+    return next((f"Check one: {question[:100]!r} has the answer {text[:300]!r}." for question, text in golds), "")
 
 
 def _about_labels(empty: list[str], absent: list[str], count: int, settings: ReadSettings) -> Iterator[str]:
@@ -197,39 +299,48 @@ def _about_labels(empty: list[str], absent: list[str], count: int, settings: Rea
         return
     if empty and not settings.empty_is_unanswerable:
         yield (
-            f"{empty[0]}: {len(empty):,} of {count:,} questions have an empty answer, so they are neither trained on "
-            "nor scored. If their passages do not answer them, add --empty-is-unanswerable."
+            f"{empty[0]}: {len(empty):,} of {count:,} questions have an empty answer, so they count as unlabelled: "
+            "they are not scored, and only --teacher trains on them. "
+            "If their passages do not answer them, add --empty-is-unanswerable."
         )
     if absent:
         yield (
             f"{absent[0]}: {len(absent):,} of {count:,} questions have no key for an answer, unlike the others, so "
-            "they are neither trained on nor scored. Add their answers, or `is_impossible`."
+            "they count as unlabelled and are not scored. Add their answers, or `is_impossible`."
         )
 
 
-def _about_file_names(passages: dict[str, str]) -> Iterator[str]:
-    if all(FILE_NAME.fullmatch(passage.strip()) for passage in passages):
-        first = shown(next(iter(passages)))
+def _about_file_names(examples: list[Example]) -> Iterator[str]:
+    if all(FILE_NAME.fullmatch(example.context.strip()) for example in examples):
+        first = shown(examples[0].context)
         yield f"its passages: they look like names of files, such as {first}. Give their folder as --documents."
 
 
-def _example(fields: dict[str, Any], dataset: str, passages: dict[str, str], faults: Counter[str]) -> Example:
+def _example(
+    fields: dict[str, Any], dataset: str, passages: dict[str, str], found: _Questions, needs_labels: bool
+) -> Example:
     raw = fields.get("context")
     if not isinstance(raw, str) or (context := passages.get(raw)) is None:
         context = _bounded(raw, "context", limits.MAX_PASSAGE_CHARS)
         context = passages.setdefault(context, context)
     question = _bounded(fields.get("question"), "question", limits.MAX_QUESTION_CHARS)
     if not question or question.isspace():
-        faults["blank questions"] += 1
+        found.faults["blank questions"] += 1
     if not context or context.isspace():
-        faults["blank passages"] += 1
+        found.faults["blank passages"] += 1
+    try:
+        answers = gold_answers(fields, context, found.faults, found.spans)
+    except Malformed:
+        if needs_labels:
+            raise
+        answers = None  # in a table that is only to be answered, `start` and `end` may well be dates
     # MRQA has both: its scorer and the course's files go by `qid`.
     given = _optional(fields, "qid") or _optional(fields, "id")
     return Example(
         id=given or storage.digest(_passage_digest(context), question),
         question=question,
         context=context,
-        answers=gold_answers(fields, context, faults),
+        answers=answers,
         dataset=dataset,
         variant_of=_optional(fields, "variant_of"),
     )

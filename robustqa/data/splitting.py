@@ -13,7 +13,8 @@ from robustqa import storage
 from robustqa.data._layout import TARGET_SPLITS
 from robustqa.data._settings import USUAL, ReadSettings
 from robustqa.data._wordings import wording
-from robustqa.data.readers import _refuse_missing, _warn, dataset_name, inspect_file, one_per_id
+from robustqa.data.arrow_rows import first_part
+from robustqa.data.readers import accepted, dataset_name, inspect_file, one_per_id, refuse_missing
 from robustqa.data.records import Example
 from robustqa.data.staging import staged
 from robustqa.data.writer import write_squad
@@ -33,16 +34,15 @@ def split_file(
     settings: ReadSettings = USUAL,
 ) -> str:
     """Write a user's file as train, dev and test under `folder`, and give the dataset's name."""
-    path = Path(path)
+    path = first_part(Path(path))
     name = dataset_name(path) if name is None else name
     if not re.fullmatch(r"\w([\w .()-]*[\w)])?", name) or dataset_name(Path(name)) != name:
         raise UserError(f"{name!r} cannot name a dataset. Give a --name of letters, digits, `-` and `_`.")
     if not 0 < sum(shares) < math.inf:
         raise UserError("--shares leaves nothing to write. Give the sizes of train, dev and test, such as 60 20 20.")
     reading = inspect_file(path, settings)
-    _refuse_missing(reading)
-    _warn(path, reading)
-    examples = [replace(example, dataset=name) for example in one_per_id(path, reading.examples)]
+    refuse_missing(reading)
+    examples = [replace(example, dataset=name) for example in one_per_id(path, accepted(path, reading))]
 
     # A passage without labels can neither teach nor choose a model, but it can still be answered.
     groups = by_passage(examples)

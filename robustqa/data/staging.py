@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from robustqa import storage
+from robustqa import outputs, storage
 from robustqa.data.readers import dataset_name, visible_files
 from robustqa.errors import UserError
 
@@ -33,7 +33,8 @@ def staged(folder: Path) -> Iterator[Path]:
 
 
 def _check_place(file: Path, target: Path, folder: Path) -> None:
-    obstacles = [target] if target.exists() or target.is_symlink() else []
+    """Even our own earlier split stays without --overwrite, since runs may have been trained on it."""
+    obstacles = [target] if (target.exists() and not target.is_file()) or target.is_symlink() else []
     obstacles += [parent for parent in target.parents if parent.is_file()]
     if target.parent.is_dir():  # `race` and `race.json` are one dataset, so either would hide the other
         obstacles += [
@@ -43,8 +44,13 @@ def _check_place(file: Path, target: Path, folder: Path) -> None:
         ]
     if obstacles:
         raise UserError(
-            f"{obstacles[0]} is already there, with other content, so nothing was written. "
+            f"{obstacles[0]} is already there, and in the way, so nothing was written. "
             "Move it away, or choose another --data-dir."
+        )
+    if target.exists() and not outputs.may_overwrite():
+        raise UserError(
+            f"{target} is already there, with other content, so nothing was written. "
+            "Choose another --data-dir, or add --overwrite."
         )
     if not target.resolve().is_relative_to(folder.resolve()):
         raise UserError(f"{target.parent} links to a place outside {folder}. Choose another --data-dir.")

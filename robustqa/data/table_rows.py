@@ -5,16 +5,20 @@ import csv
 import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from robustqa.data._columns import Columns, Entry, listed
 from robustqa.data._tables import HEADER_CHARS, SEPARATORS, Header, find_header, lines_of, rows_under
+from robustqa.data.cell_formats import Formatted
 from robustqa.data.fields import Malformed, field_name, refuse_words, shown, spelling
 from robustqa.data.text import opening
 
 _LITERAL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d+(?:\.\d*)?"""
-_NUMPY = re.compile(rf"({_LITERAL})(\s+(?=['\"\d-]))?|array\(|,\s*dtype=[^)]{{1,20}}\)|\)", re.DOTALL)
+_SPACED_ITEM = re.compile(rf"({_LITERAL})(\s+(?=['\"\d-]))?", re.DOTALL)
+_PRINTED_VALUE = re.compile(r"""\{\s*['"]|\[\s*([-\d'"{\]]|[\[(]\d|np\.)|array\(\[|np\.\w+\(""")
 _WORD_LIST = re.compile(r"""\[(['"]\S+['"],?\s+)++['"]\S+['"]\]""")
 
 
@@ -25,7 +29,7 @@ def table_entries(text: str, columns: Columns) -> Iterator[Entry]:
         cells = max((next(csv.reader([first], delimiter=separator)) for separator in SEPARATORS), key=len)
         raise Malformed(f"at its start: neither JSON nor a table {no_header(cells)}")
     quoted = header.separator != "\t" or _follows_quoting(text, header)
-    rows = ((f"line {line}", cells) for line, cells in _records(text, header, quoted))
+    rows = _without_stray_quotes(_records(text, header, quoted), header, columns)
     return entries_under(header.cells, f"line {header.line}", rows, columns)
 
 
@@ -71,11 +75,11 @@ def entries_under(
         if _WORD_LIST.fullmatch(context):
             refuse_words(place)
         for name, cell in fields.items():
-            if isinstance(cell, str) and name in ("answers", "answer_start", "detected_answers"):
+            if isinstance(cell, str) and name in ("answers", "answer_start", "answer_end", "detected_answers"):
                 fields[name] = _cell_value(cell, context, place)
             elif isinstance(cell, str) and name not in texts:
                 fields[name] = cell.strip()
-        columns.leave_out(record, spare, place, context)
+        columns.leave_out(record, spare, place)
         yield Entry(place, fields, record)
     if short:
         columns.notes.append(
@@ -109,29 +113,58 @@ def _records(text: str, header: Header, quoted: bool) -> Iterator[tuple[int, lis
 
 def _follows_quoting(text: str, header: Header) -> bool:
     """Spreadsheets quote TSV as they do CSV. Scripts just join with tabs, and then a quote is a letter like others."""
-    if all(len(cells) in (0, len(header.cells)) for _, cells in _records(text, header, False)):
-        try:
-            return all(len(cells) in (0, len(header.cells)) for _, cells in _records(text, header, True))
-        except Malformed:
-            return False
-    return True
+    widths = Counter(len(cells) for _, cells in _records(text, header, False))
+    if not set(widths) <= {0, len(header.cells)}:
+        return True
+    try:  # every line is a whole row, so quotes that join lines or cells were not meant as such
+        return Counter(len(cells) for _, cells in _records(text, header, True)) == widths
+    except Malformed:
+        return False
+
+
+def _without_stray_quotes(
+    rows: Iterable[tuple[int, list[str]]], header: Header, columns: Columns
+) -> Iterator[tuple[str, list[str]]]:
+    """Each row with its place. A cell whose lines are whole rows was opened by a quote that belongs to its text."""
+    asks = header.cells.index(columns.sources(header.cells, columns.wanted)["question"][0])
+    separator = re.compile(re.escape(header.separator) + "(?! )")  # in prose, a space follows a comma
+    for line, cells in rows:
+        if len(lines := header.separator.join(cells).split("\n")) > 1:
+            whole = [row for row in map(separator.split, lines) if len(row) == len(header.cells)]
+            if sum(row[asks].rstrip().endswith(("?", "\uff1f")) for row in whole) >= max(2, len(lines) / 2):
+                raise Malformed(
+                    f"line {line}: a quote is not closed on its line, so it takes in the next rows. "
+                    'Put the cell in quotes, and write each " inside it twice.'
+                )
+        yield f"line {line}", cells
 
 
 def _cell_value(cell: str, context: str, place: str) -> Any:
     """A cell's text, or the list or dictionary that JSON, Python or NumPy printed into it."""
-    cell = cell.strip()
-    if not re.match(r"""\{\s*['"]|\[\s*[-\d'"{\]]""", cell) or (cell in context and cell != "[]"):
+    if isinstance(cell, Formatted):
         return cell
-    try:
+    cell = cell.strip()
+    if not _PRINTED_VALUE.match(cell) or (cell in context and cell != "[]"):
+        return cell
+    with suppress(ValueError, RecursionError):
         return json.loads(cell, parse_float=str)
-    except (ValueError, RecursionError):
-        pass
     try:
         # NumPy prints ['a' 'b'], which Python would read as ['ab'].
-        source = _NUMPY.sub(lambda match: (match[1] or "") + ("," if match[2] else ""), cell)
+        source = _SPACED_ITEM.sub(lambda match: match[1] + ("," if match[2] else ""), cell)
         with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(source)
+            return _printed(ast.parse(source, mode="eval").body)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         raise Malformed(
             f"{place}: the cell {shown(cell)} is a broken list of answers. Write it as JSON, or as plain text."
         ) from None
+
+
+def _printed(node: Any) -> Any:
+    """The value that Python printed. Nothing is run: `array([29])` and `np.int64(29)` stand for their argument."""
+    if isinstance(node, ast.Call) and node.args:
+        return _printed(node.args[0])
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_printed(item) for item in node.elts]
+    if isinstance(node, ast.Dict):
+        return {_printed(key): _printed(item) for key, item in zip(node.keys, node.values, strict=True)}
+    return ast.literal_eval(node)

@@ -35,6 +35,7 @@ _NOT_DATA = {
     r"(?is)(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?<(!doctype html|html|head)\b": (
         "is an HTML page, not data. Download the file itself (on GitHub, its Raw link)"
     ),
+    r'(?s)\{.*?"features":\s*\{.*?"_type":': "only describes a saved dataset. Name the dataset's folder",
     r"version https://git-lfs": "is a Git LFS pointer, not data. Run `git lfs pull` in its repository",
 }
 
@@ -115,3 +116,15 @@ def within_memory(path: Path) -> Iterator[None]:
         yield
     except MemoryError:
         raise UserError(f"{path} does not fit in the memory that is free. Cut it into parts.") from None
+
+
+@contextmanager
+def damage_explained(path: Path, kind: str) -> Iterator[None]:
+    """On a damaged file, the libraries for workbooks and Parquet raise errors of almost any type."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(first_line(error).split())[:100]
+        raise UserError(f"{path} is a cut-off or damaged {kind} ({cause}). Save or download it again.") from None

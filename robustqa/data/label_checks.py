@@ -1,0 +1,117 @@
+"""What only all of a file's answers together can tell: that they are ranges, a marker, or no answers at all."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice, pairwise
+from typing import Any
+
+from robustqa.data.answers import is_inside_word
+from robustqa.data.fields import Malformed, shown
+from robustqa.data.records import Answer, Example
+
+_RANGE = re.compile(r"(\d{1,7}) ?[:–-] ?(\d{1,7})|\((\d{1,7}), ?(\d{1,7})\)")
+_MARKER = re.compile(r"\W*(no|cannot|not|un)\W?_?answer(able)?\W*|answer.?not.?found|#?n/a", re.IGNORECASE)
+_MOST_TRIALS = 20
+
+
+def from_ranges(examples: list[Example], marker: str | None, spans: Counter[bool]) -> list[Example]:
+    """If every answer is written as `29:42`, and most are no text of their passage, they are its offsets."""
+    answers = [answer for answer in _answers(examples) if not _is(marker, answer)]
+    if 2 * sum(answer.start is None for answer in answers) <= len(answers):
+        return examples
+    if not all(_RANGE.search(answer.text) and not _RANGE.sub("", answer.text).strip(" ,;|") for answer in answers):
+        return examples
+
+    def spanned(context: str, answer: Answer) -> Iterator[Answer]:
+        for groups in _RANGE.findall(answer.text):
+            start, end = map(int, filter(None, groups))
+            if start < end <= len(context):
+                spans[is_inside_word(context, found := Answer(context[start:end], start))] += 1
+                yield found
+
+    return [
+        replace(item, answers=tuple(new for old in item.answers for new in [*spanned(item.context, old)] or [old]))
+        if item.answers
+        else item
+        for item in examples
+    ]
+
+
+def without_marker(example: Example, marker: str) -> Example:
+    """A question whose only answer is the marker is unanswerable."""
+    answers = example.answers and tuple(answer for answer in example.answers if not _is(marker, answer))
+    return replace(example, answers=answers)
+
+
+def undeclared_marker(examples: Sequence[Example]) -> str | None:
+    """An answer that stands for "no answer": it says so, or it was added to every passage."""
+    passages = {example.context for example in examples}
+    for text, is_absent in dict.fromkeys((item.text.strip(), item.start is None) for item in _answers(examples)):
+        if _MARKER.fullmatch(text) and (is_absent or all(text in passage for passage in passages)):
+            return text
+        if len(passages) > 1 and len(text.split()) < 4 and all(item.rstrip().endswith(text) for item in passages):
+            # A real answer is part of a sentence, and a marker follows the last one.
+            after_stop = sum(item.rstrip().removesuffix(text).rstrip().endswith((".", "!", "?")) for item in passages)
+            if 2 * after_stop > len(passages) and not text.endswith("."):
+                return text
+    return None
+
+
+def about_absent_answers(examples: Sequence[Example]) -> str | None:
+    """Why the column that was read holds no answers. A verdict such as `accept` is in a passage now and then."""
+    answers = _answers(examples)
+    absent = [answer for answer in answers if answer.start is None]
+    are_verdicts = len(absent) > max(10, len(answers) / 2) and len({answer.text.lower() for answer in answers}) <= 4
+    if not absent or (len(absent) < len(answers) and not are_verdicts):
+        return None
+    return (
+        f"its answers: {len(absent):,} of {len(answers):,} are not in their passage, such as {shown(absent[0].text)}, "
+        "so it cannot be trained on or scored. An answer must be copied from its passage."
+    )
+
+
+def working_fields(unused: Mapping[str, Any], read_with: Callable[[dict[str, str]], list[Example]]) -> dict[str, str]:
+    """The --fields under which the most different answers stand in their passages. It is empty if none works."""
+    best, most = {}, 0
+    for fields in islice(_candidates(unused), _MOST_TRIALS):
+        with suppress(Malformed):
+            examples = read_with(fields)
+            found = [
+                answer.text
+                for example in examples
+                for answer in example.answers or ()
+                if answer.start is not None and not is_inside_word(example.context, answer)
+            ]
+            if 2 * len(found) > len(_answers(examples)) and len(set(found)) > most:
+                best, most = fields, len(set(found))
+    return best
+
+
+def fields_flag(fields: Mapping[str, str]) -> str:
+    return "--fields " + shlex.quote(",".join(f"{name}={column}" for name, column in fields.items()))
+
+
+def _candidates(unused: Mapping[str, Any]) -> Iterator[dict[str, str]]:
+    """Each column and each key inside it as the answer, and each two whole numbers side by side as its offsets."""
+    values = {}
+    for key, value in unused.items():
+        values[key] = value
+        if isinstance(inner := value[0] if isinstance(value, list) else value, dict):
+            values |= {f"{key}.{part}": item for part, item in inner.items()}
+    values = {key: value for key, value in values.items() if len(key) <= 60 and key.isprintable()}
+    numbers = [key for key, value in values.items() if isinstance(value, int | str) and str(value).isdecimal()]
+    yield from ({"answer": key} for key in values if key not in numbers)
+    yield from ({"answer_start": start, "answer_end": end} for start, end in pairwise(numbers))
+    yield from ({"answer": key} for key in numbers)
+
+
+def _answers(examples: Sequence[Example]) -> list[Answer]:
+    return [answer for example in examples for answer in example.answers or ()]
+
+
+def _is(marker: str | None, answer: Answer) -> bool:
+    return marker is not None and answer.text.strip().casefold() == marker.strip().casefold()
