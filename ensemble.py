@@ -3,7 +3,8 @@
     python ensemble.py --runs save/baseline-01 save/eda-01 --save-dir save/vote --eval-dir datasets/oodomain_val
     python ensemble.py --runs save/baseline-01 save/eda-01 --save-dir save/vote --sub-file vote.csv
 
-Members may differ in tokenizer and windows. Each one's logits are saved with it, so a second ensemble runs no model.
+Members may differ in their tokenizers, and each keeps the windows that it was trained with. Each one's logits are
+saved with it, so a second ensemble runs no model.
 """
 
 import args
@@ -15,7 +16,8 @@ def main() -> None:
     flags = args.ensemble(__doc__)
     examples = util.questions_to_answer(flags)
 
-    members = rq.load_members(flags.runs, examples, util.evaluator(flags), flags.save_dir)
+    members = rq.load_members(flags.runs, examples, util.evaluator(flags), flags.save_dir, own_windows=True)
+    members = rq.distinct(members)
     util.publish(rq.vote(members), flags.save_dir, flags.sub_file, members, flags.eval_dir)
 
 

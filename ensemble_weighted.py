@@ -29,16 +29,17 @@ def dev_questions(flags: Namespace, examples: list[rq.Example]) -> list[rq.Examp
 
 
 def by_logits(flags: Namespace, examples: list[rq.Example]) -> None:
-    evaluator, weights, dev = util.evaluator(flags), flags.weights, None
+    evaluator, names, weights, dev = util.evaluator(flags), flags.runs, flags.weights, None
     if not weights:
         dev = dev_questions(flags, examples)
-        members = rq.load_members(flags.runs, dev, evaluator, flags.save_dir)
-        weights = rq.rank_weights([member.f1_on(flags.choose_on) for member in members])
-    shares = rq.shares_of(weights, len(flags.runs))
+        evaluator = evaluator.for_questions(dev)  # so that the test set is answered under dev's rule
+        members = rq.distinct(rq.load_members(names, dev, evaluator, flags.save_dir))
+        names, weights = [member.name for member in members], rq.rank_weights(rq.comparable_f1s(members))
+    shares = rq.shares_of(weights, len(names))
     if dev is not examples:
         if dev:  # members that do not fit together are refused here, before they answer the test set
             rq.average_logits(members, weights)
-        members = rq.load_members(flags.runs, examples, evaluator, flags.save_dir)
+        members = rq.load_members(names, examples, evaluator, flags.save_dir)
 
     remarks = [f"{member}, weight {share:.2f}" for member, share in zip(members, shares, strict=True)]
     if dev:
@@ -47,11 +48,13 @@ def by_logits(flags: Namespace, examples: list[rq.Example]) -> None:
 
 
 def per_dataset(flags: Namespace, examples: list[rq.Example]) -> None:
-    evaluator, dev = util.evaluator(flags), dev_questions(flags, examples)
-    selection = rq.choose_per_dataset(rq.load_members(flags.runs, dev, evaluator, flags.save_dir), flags.choose_on)
+    dev = dev_questions(flags, examples)
+    evaluator = util.evaluator(flags).for_questions(dev)
+    members = rq.distinct(rq.load_members(flags.runs, dev, evaluator, flags.save_dir))
+    selection = rq.choose_per_dataset(members)
     remarks = []
     for dataset, shares in selection.weights.items():
-        team = [f"{share:.2f} {name}" for name, share in zip(flags.runs, shares, strict=True) if share]
+        team = [f"{share:.2f} {member.name}" for member, share in zip(members, shares, strict=True) if share]
         remarks.append(f"{dataset}: {' + '.join(team)}")
 
     asked, known = ({(item.key, item.question, item.context) for item in part} for part in (examples, dev))
@@ -63,8 +66,6 @@ def per_dataset(flags: Namespace, examples: list[rq.Example]) -> None:
         )
     else:
         result = selection.evaluate(examples, evaluator, flags.save_dir)
-        if result.scores and (seen := len(asked & known)):
-            remarks.append(f"{seen:,} of these questions helped choose the weights, so the score is optimistic.")
     util.publish(result, flags.save_dir, flags.sub_file, remarks, flags.eval_dir)
 
 
@@ -72,7 +73,9 @@ def soup(flags: Namespace, examples: list[rq.Example]) -> None:
     evaluator, sources = util.evaluator(flags), [rq.find_model(name) for name in flags.runs]
     if flags.with_parent:
         sources.append(rq.parent_of(sources[0]))
-    shares = rq.shares_of(flags.weights or [1.0] * len(sources), len(sources))
+    digests = [source.digest for source in sources]
+    equal = [float(digest not in digests[:at]) for at, digest in enumerate(digests)]  # identical weights count once
+    shares = rq.shares_of(flags.weights or equal, len(sources))
     model = rq.make_soup(sources, shares, flags.save_dir, evaluator.hardware)
 
     remarks = [f"Member {source.name}, weight {share:.2f}" for source, share in zip(sources, shares, strict=True)]

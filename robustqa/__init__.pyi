@@ -26,6 +26,8 @@ from .inference.combine import rank_weights as rank_weights
 from .inference.combine import shares_of as shares_of
 from .inference.combine import vote as vote
 from .inference.evaluate import Evaluator as Evaluator
+from .inference.members import comparable_f1s as comparable_f1s
+from .inference.members import distinct as distinct
 from .inference.members import load_members as load_members
 from .inference.members import read_dev_questions as read_dev_questions
 from .inference.reader import Reader as Reader

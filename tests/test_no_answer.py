@@ -16,10 +16,12 @@ from robustqa.inference.combine import average_logits, vote
 from robustqa.inference.members import Member
 from robustqa.inference.selection import choose_per_dataset
 from robustqa.results import _calibration, metrics
+from robustqa.results._answering_file import Answering, read_answering
+from robustqa.results.comparisons import suitable_limit
 from robustqa.results.decode import Decoding, Prediction, decode
-from robustqa.results.evaluations import System, from_logits, read_evaluation, saved_evaluations
+from robustqa.results.evaluations import Seen, System, from_logits, read_evaluation, saved_evaluations
 from robustqa.results.logits import Logits
-from robustqa.training._answering import answer_lengths, suitable_limit
+from robustqa.training._answering import answer_lengths
 from robustqa.training.losses import any_span_loss
 
 WINDOWS = ["--max-length", 24, "--overlap", 6]  # so that most passages have several
@@ -101,6 +103,27 @@ def test_the_threshold_is_the_best_one_and_is_scored_without_the_passages_that_c
     assert _calibration.fit_threshold(asked(40, lambda _: True), spans) is None
 
 
+def test_a_fitted_threshold_that_loses_cross_validated_is_not_kept():
+    # 0 is right for all but the question with a gap of 2.5. A threshold that gains it loses another when held out.
+    gaps = [*range(-18, 0), 2.5, 3, *range(10, 30)]
+    examples = asked(40, lambda number: number < 19)
+    spans = decode(logits_of(*([(gap, 0)] for gap in gaps)), 40, Decoding(null_threshold=0.0))
+    fit = _calibration.fit_threshold(examples, spans)
+    assert (fit.f1, fit.cross_validated_f1, fit.f1_at_zero, fit.threshold) == (100, 95, 97.5, 0)
+
+
+def test_a_system_and_its_ensembles_score_cross_validated_on_the_questions_that_fitted_the_threshold():
+    examples, logits = asked(40, lambda n: n < 20 or n == 30), logits_of(*([(n, 0)] for n in range(40)))
+    fit = _calibration.fit_threshold(examples, decode(logits, 40, Decoding(null_threshold=0.0)))
+    decoding = Decoding(null_threshold=fit.threshold)
+    in_sample = from_logits(System("model", {}, []), examples, decoding, logits)
+    alone = Member("alone", in_sample.having_seen(Seen(threshold_shifts=fit.shifts(examples, decoding))))
+    systems = [alone.evaluation, vote([alone]), average_logits([alone], [1]), choose_per_dataset([alone]).held_out]
+    systems.append(alone.on(examples[::-1]).evaluation)
+    assert in_sample.scores.overall.f1 == 97.5 and [found.shown.overall.f1 for found in systems] == [95] * 5
+    assert not fit.shifts(examples, Decoding(null_threshold=3.0))
+
+
 def test_the_calibration_error_and_the_count_at_an_accuracy():
     confidences, right = np.array([0.95, 0.95, 0.85, 0.65, 0.65, 0.15]), np.array([1, 1, 1, 1, 0, 0])
     assert _calibration.calibration_error(confidences, right) == pytest.approx((0.1 + 0.15 + 0.3 + 0.15) / 6)
@@ -158,7 +181,7 @@ def train(script, model, train_dir, val_dir, save_dir, *more):
 def notes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("notes")
     write(folder / "train" / "notes", half_unanswerable(36))
-    write(folder / "val" / "notes", half_unanswerable(42, 30))  # six of them are trained on
+    write(folder / "val" / "notes", half_unanswerable(36, 36))
     return folder
 
 
@@ -184,7 +207,7 @@ def test_a_run_learns_by_itself_to_give_no_answer(script, tiny_qa, tmp_path, los
     assert texts(newest(run)) == ["Lima", ""] and len(newest(run).logits.example) > 2
 
 
-def test_a_run_remembers_a_threshold_that_no_trained_question_helped_to_fit(script, run, notes, tmp_path):
+def test_a_run_remembers_its_threshold_and_shows_the_cross_validated_score(script, run, notes, tmp_path):
     kept = json.loads((run / "checkpoint" / "answering.json").read_text())
     assert kept["threshold_fit"]["questions"] == kept["confidence"]["questions"] == 36
     assert manifest(run)["decoding"] == {"decoder": "exact", "max_answer_length": 30}  # as the fingerprint always was
@@ -196,18 +219,34 @@ def test_a_run_remembers_a_threshold_that_no_trained_question_helped_to_fit(scri
     done, own = evaluate()
     assert own.decoding.null_threshold == kept["threshold_fit"]["threshold"] and "" in texts(own)
     assert eval_f1(done.stdout) == pytest.approx(manifest(run)["results"]["best_score"], abs=0.005)
-    assert "never answering  F1  33.33" in done.stdout and "optimistic" in done.stdout
-    done, always = evaluate("--no-abstain")
-    assert "" not in texts(always) and "14 question(s) have no answer" in done.stderr
+    assert "never answering  F1  33.33" in done.stdout
+    fit = kept["threshold_fit"]
+    assert own.shown.overall.f1 == pytest.approx(max(fit["cross_validated_f1"], fit["f1_at_zero"]))
+    assert "" not in texts(evaluate("--no-abstain")[1])
+    assert "accuracy" not in (run / "log_train.txt").read_text()
     assert set(texts(evaluate("--null-threshold", -99)[1])) == {""}
 
 
-def test_a_model_that_remembers_nothing_abstains_only_when_asked(script, tiny_qa, notes, tmp_path):
+def test_any_model_abstains_on_labels_with_unanswerable_questions(script, tiny_qa, notes, data, tmp_path):
     flags = ["--do-eval", "--model", tiny_qa, "--save-dir", tmp_path, *dev(notes)]
     script("train.py", *flags)
-    assert newest(tmp_path).decoding == Decoding()
-    assert "Reusing" in script("train.py", *flags, "--abstain").stdout
     assert newest(tmp_path).decoding == Decoding(null_threshold=0.0)
+    assert "Reusing" in script("train.py", *flags, "--no-abstain").stdout
+    assert newest(tmp_path).decoding == Decoding()
+    script("train.py", *flags, "--eval-dir", data / "val", "--eval-datasets", "towns")
+    assert newest(tmp_path).decoding == Decoding()
+
+
+def test_a_child_keeps_its_parent_s_limit_and_abstains_unless_all_its_dev_questions_have_answers(script, tmp_path):
+    parent = tiny.save_model(tmp_path / "parent")
+    Answering(Decoding("exact", 70, 1.5)).save(parent)
+    write(tmp_path / "train" / "notes", tiny.examples(4))
+    write(tmp_path / "mixed" / "notes", half_unanswerable(6, 10))
+    write(tmp_path / "answerable" / "notes", tiny.examples(4, skip=20))
+    for name, threshold in (("mixed", 1.5), ("answerable", None)):
+        done, child = train(script, parent, tmp_path / "train", tmp_path / name, tmp_path / name, "--max-steps", 1)
+        assert read_answering(child / "checkpoint" / "answering.json").decoding == Decoding("exact", 70, threshold)
+        assert ("--abstain" in done.stdout) == (threshold is None)
 
 
 def pairs(evaluation):

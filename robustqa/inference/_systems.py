@@ -118,7 +118,7 @@ class Loader:
                 f"adapt.py, or name the model that it starts from, {system.sources[0]['name']}."
             )
         shares, members = self._shares(system, folder), []
-        own = [Decoding.from_record(saved) for saved in system.settings.get("decodings", ())]
+        own = [Decoding(**saved) for saved in system.settings.get("decodings", ())]
         for number, described in enumerate(system.sources):
             if shares is None or shares[number]:
                 member, place = _find_member(described, folder)

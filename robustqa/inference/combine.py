@@ -1,7 +1,8 @@
 """The two ensembles: a vote by confidence, and a weighted mean of logits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from robustqa.errors import UserError
 from robustqa.inference.members import Member
 from robustqa.models._answering import common_decoding, unusual_limit
 from robustqa.results import _rules
+from robustqa.results._evaluation_files import Key
 from robustqa.results.decode import Spans
-from robustqa.results.evaluations import Evaluation, System, from_logits
+from robustqa.results.evaluations import Evaluation, Seen, System, from_logits
 from robustqa.results.logits import Logits
 
 
@@ -22,7 +24,7 @@ def vote(members: Sequence[Member]) -> Evaluation:
     decoding = common_decoding([member.evaluation.decoding for member in members])
     best = _surest([member.evaluation.spans for member in members])
     system = ensemble_system("vote", decoding.record(), members)
-    return Evaluation(system, members[0].evaluation.examples, decoding, best, None)
+    return Evaluation(system, members[0].evaluation.examples, decoding, best, None, seen=Seen(trained_on_by(members)))
 
 
 def _surest(spans: Sequence[Spans]) -> Spans:
@@ -40,7 +42,16 @@ def average_logits(members: Sequence[Member], weights: Sequence[float]) -> Evalu
     shares = shares_of(weights, len(members))
     decoding = common_decoding([member.evaluation.decoding for member in members], shares)
     system = ensemble_system("weighted", {"weights": shares}, members)
-    return from_logits(system, members[0].evaluation.examples, decoding, _mean_logits(aligned_logits(members), shares))
+    examples = members[0].evaluation.examples
+    # The threshold is the mean of the members', and so is each question's cross-validated one.
+    shifts = np.dot(shares, [member.evaluation.seen.shifts_of(examples) for member in members]).tolist()
+    shifted = {example.key: shift for example, shift in zip(examples, shifts, strict=True) if shift}
+    mean = from_logits(system, examples, decoding, _mean_logits(aligned_logits(members), shares))
+    return mean.having_seen(Seen(trained_on_by(compress(members, shares)), shifted))
+
+
+def trained_on_by(members: Iterable[Member]) -> frozenset[Key]:
+    return frozenset(key for member in members for key in member.evaluation.seen.trained_on)
 
 
 def _mean_logits(logits: Sequence[Logits], shares: Sequence[float]) -> Logits:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,9 +20,11 @@ from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations
+from robustqa.results._trained_on import are_trained_on, read_trained
 from robustqa.results._work import has_saved_work, working_in
+from robustqa.results.comparisons import has_unanswerable
 from robustqa.results.decode import Decoding
-from robustqa.results.evaluations import System
+from robustqa.results.evaluations import Evaluation, Seen, System
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)
@@ -39,6 +42,13 @@ def model_system(source: ModelSource, windows: WindowSettings, precision: str) -
     return System("model", settings, [described], source.public_checkpoint)
 
 
+def seen_by(source: ModelSource, examples: Sequence[Example], decoding: Decoding) -> Seen:
+    trained = are_trained_on(examples, read_trained([source.run or source.folder]))
+    fit = answering_of(source).threshold_fit
+    keys = frozenset(example.key for example in compress(examples, trained))
+    return Seen(keys, fit.shifts(examples, decoding) if fit else {})
+
+
 @dataclass(frozen=True)
 class Evaluator:
     """It takes the items of its `kind` of task as `examples`, and gives that kind's results."""
@@ -49,6 +59,7 @@ class Evaluator:
     recompute: bool = False
     kind: TaskKind = QUESTIONS
     decoding_changes: Mapping[str, Any] = field(default_factory=dict)  # for `Decoding.changed`, over what a run has
+    model: ModelSource | None = None  # after `for_model`
 
     @property
     def _stated(self) -> dict[str, Any]:
@@ -64,7 +75,13 @@ class Evaluator:
 
     def for_model(self, source: ModelSource) -> "Evaluator":
         """With the longest answer and the threshold that the model remembers, unless the user gave others."""
-        return self._remembering(answering_of(source).decoding)
+        return replace(self._remembering(answering_of(source).decoding), model=source)
+
+    def for_questions(self, examples: Items) -> "Evaluator":
+        """It abstains if the labels say that some of these questions have no answer, unless the user said not to."""
+        if self.kind is not QUESTIONS or not has_unanswerable(examples):
+            return self
+        return replace(self, decoding_changes={"abstain": True, **self.decoding_changes})
 
     def system(self, source: ModelSource) -> System:
         return model_system(source, window_settings(source, self.window_changes), self.hardware.precision)
@@ -83,24 +100,24 @@ class Evaluator:
     def windows(self, source: ModelSource, loaded: Loaded, examples: Items) -> Rows:
         return self.kind.rows(examples, loaded, self.window_settings(source, loaded), self.recompute)
 
-    def evaluate(self, source: ModelSource, examples: Items, save_dir: Path) -> Result:
+    def evaluate(self, source: ModelSource, examples: Items, save_dir: str | Path) -> Result:
         """The model's evaluation: one saved earlier, or else a new one, which is saved in `save_dir`."""
-        system, ours = self.system(source), self.for_model(source)
-        fit = answering_of(source).threshold_fit
-        if fit and fit.was_on(self.kind.examples(examples), ours.decoding):
+        save_dir, ours = Path(save_dir), self.for_questions(examples).for_model(source)
+        system, fit = ours.system(source), answering_of(source).threshold_fit
+        if fit and fit.threshold == ours.decoding.null_threshold:
             log.info(fit)
         places = [save_dir, source.run] if source.run else [save_dir]
         if found := ours.find(places, examples, lambda saved: saved.digest == system.digest):
             return replace(found, system=system)
 
-        loaded, rows = self.load(source, examples)
+        loaded, rows = ours.load(source, examples)
         work = self.kind.work(examples, loaded, rows, ours.decoding)
 
         def predict(scratch: Path) -> dict[str, Any]:
             fill_outputs(loaded.model, work.outputs, self.hardware, scratch)
             return {}
 
-        return self._complete(work, predict, system, examples, save_dir)
+        return ours._complete(work, predict, system, examples, save_dir)
 
     def _complete(
         self, work: Work, fill: Callable[[Path], dict[str, Any]], system: System, examples: Items, save_dir: Path
@@ -112,30 +129,36 @@ class Evaluator:
             notes = fill(scratch)
         if not resumed:
             notes |= timing(start, len(work.item), self.hardware)
-        return self.keep(work.result(system, notes), save_dir)
+        return self.keep(self._held_out(work.result(system, notes)), save_dir)
 
-    def find(self, places: Iterable[Path], examples: Items, accept: Callable[[System], bool]) -> Result | None:
+    def _held_out(self, result: Result) -> Result:
+        """Without the credit for questions that the model has trained on, or that have fitted its threshold."""
+        if self.model and isinstance(result, Evaluation):
+            return result.having_seen(seen_by(self.model, result.examples, result.decoding))
+        return result
+
+    def find(self, places: Iterable[str | Path], examples: Items, accept: Callable[[System], bool]) -> Result | None:
         """The newest saved evaluation of these items by a system that `accept`s."""
         if self.recompute:
             return None
         found = None
         if self.hardware.is_main:
-            found = find_saved(places, self.kind.examples(examples), accept, self.kind.read_result)
+            found = find_saved(map(Path, places), self.kind.examples(examples), accept, self.kind.read_result)
         found = self.hardware.share(found)
-        return found and found.applied_to(examples, self.decoding)
+        return found and self._held_out(found.applied_to(examples, self.decoding))
 
-    def scratch(self, system: System, examples: Sequence[Example], save_dir: Path) -> Path:
+    def scratch(self, system: System, examples: Sequence[Example], save_dir: str | Path) -> Path:
         """Where this work keeps its progress until `keep`."""
         key = digest(system.digest, evaluations.questions_digest(examples), [example.key for example in examples])
-        return save_dir / evaluations.EVALUATIONS / f".progress-{key}"
+        return Path(save_dir, evaluations.EVALUATIONS, f".progress-{key}")
 
-    def keep(self, evaluation: Result, save_dir: Path) -> Result:
+    def keep(self, evaluation: Result, save_dir: str | Path) -> Result:
         if self.hardware.is_main:
-            evaluation = replace(evaluation, folder=self.kind.save(evaluation, save_dir))
+            evaluation = replace(evaluation, folder=self.kind.save(evaluation, Path(save_dir)))
             self.drop_scratch(evaluation.system, evaluation.examples, save_dir)
         return evaluation
 
-    def drop_scratch(self, system: System, examples: Sequence[Example], save_dir: Path) -> None:
+    def drop_scratch(self, system: System, examples: Sequence[Example], save_dir: str | Path) -> None:
         shutil.rmtree(self.scratch(system, examples, save_dir), ignore_errors=True)
 
 

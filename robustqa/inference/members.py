@@ -4,17 +4,19 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from robustqa.data._settings import USUAL, ReadSettings
-from robustqa.data._wordings import mark_familiar
 from robustqa.data.readers import read_datasets
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator, find_saved
+from robustqa.models._answering import answering_of
 from robustqa.models.sources import ModelSource, _find_again, find_model
 from robustqa.results import evaluations
+from robustqa.results.comparisons import held_out_from_all
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import Evaluation, System, saved_evaluations
 from robustqa.results.runs import CHECKPOINT, MANIFEST
@@ -29,10 +31,12 @@ class Member:
 
     @property
     def f1(self) -> float:
-        return self.f1_on("all")
+        return self.evaluation.shown.overall.f1 if self.evaluation.shown else 0.0
 
-    def f1_on(self, choose_on: str | None) -> float:
-        return self.evaluation.scores.to_choose_by(choose_on).f1 if self.evaluation.scores else 0.0
+    def is_like(self, other: "Member") -> bool:
+        """Whether both are one system under two names, as two runs are that have kept identical weights."""
+        ours, theirs = self.evaluation, other.evaluation
+        return _stands_for(ours.system, theirs.system) and ours.decoding == theirs.decoding
 
     def on(self, examples: Sequence[Example]) -> "Member":
         """With some of its questions only."""
@@ -43,11 +47,46 @@ class Member:
 
 
 def load_members(
-    names: Sequence[str], examples: Sequence[Example], evaluator: Evaluator, save_dir: Path
+    names: Sequence[str],
+    examples: Sequence[Example],
+    evaluator: Evaluator,
+    save_dir: str | Path,
+    own_windows: bool = False,
 ) -> list[Member]:
-    """Each name is a run, a model, an evaluation folder, or the --save-dir of any script that wrote one."""
+    """Each name is a run, a model, an evaluation folder, or the --save-dir of any script that wrote one.
+
+    With `own_windows`, the evaluator's windows serve only the models that remember none.
+    """
     sources = {name: _model_of(name) for name in names}  # a wrong name should fail before any model has run
-    return [_load(name, sources[name], examples, examples, evaluator, save_dir) for name in names]
+    evaluator, members = evaluator.for_questions(examples), []
+    for name in names:
+        source, ours = sources[name], evaluator
+        if own_windows and source and (windows := answering_of(source).windows):
+            if any(windows.get(flag) != value for flag, value in evaluator.window_changes.items()):
+                log.info(f"{name} keeps the windows that it was trained with.")
+            ours = replace(evaluator, window_changes={})
+        members.append(_load(name, source, examples, examples, ours, Path(save_dir)))
+    return members
+
+
+def distinct(members: Sequence[Member]) -> list[Member]:
+    """Each system once, under the first of its names."""
+    kept: list[Member] = []
+    for member in members:
+        if first := next(filter(member.is_like, kept), None):
+            log.info(f"{member.name} is the same system as {first.name}, so it counts once.")
+        else:
+            kept.append(member)
+    return kept
+
+
+def comparable_f1s(members: Sequence[Member]) -> list[float]:
+    """Each one's F1 on the questions that none has trained on. One that has trained on all has proved nothing."""
+    found = [member.evaluation for member in members]
+    examples = found[0].examples
+    kept = list(compress(examples, held_out_from_all(examples, [one.trained_on for one in found])))
+    scores = [None if one.trained_on and not one.held_out else one.scores_on(kept) for one in found]
+    return [score.overall.f1 if score else 0.0 for score in scores]
 
 
 def load_for(
@@ -60,15 +99,14 @@ def load_for(
 
 def read_dev_questions(
     names: Sequence[str],
-    folder: Path | None,
+    folder: str | Path | None,
     datasets: Sequence[str],
     language: str | None = None,
     settings: ReadSettings = USUAL,
 ) -> list[Example]:
     """The labelled questions to weigh members on: those in `folder`, or without one those that all have answered."""
     if folder:
-        dev = read_datasets(folder, datasets, unique_ids=True, language=language, settings=settings)
-        dev = mark_familiar(dev, folder, settings)
+        dev = read_datasets(Path(folder), datasets, unique_ids=True, language=language, settings=settings)
     else:
         dev = questions_all_answered(names)
     if evaluations.split_of(dev) != "validation":
@@ -109,7 +147,7 @@ def _load(
                 f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."
             )
         source = _find_again(system.sources[0], path, "Put it back, or name it in --runs instead.")
-        evaluator = replace(evaluator, window_changes=system.settings["windows"])
+        evaluator = replace(evaluator, window_changes=system.settings["windows"], model=source)
     else:
         system, home, evaluator = evaluator.system(source), source.run, evaluator.for_model(source)
         for folder, header in saved_evaluations(home).items() if home else ():

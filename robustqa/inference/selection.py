@@ -10,16 +10,18 @@ import numpy as np
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.inference.combine import aligned_logits, ensemble_system
+from robustqa.inference.combine import aligned_logits, ensemble_system, trained_on_by
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.members import Member, load_for
 from robustqa.models._answering import common_decoding, on_threshold
 from robustqa.results._calibration import FOLDS, folds
+from robustqa.results._trained_on import are_trained_on, hashes
+from robustqa.results.comparisons import held_out_from_all
 from robustqa.results.decode import Decoding, decode
-from robustqa.results.evaluations import Evaluation, from_logits
+from robustqa.results.evaluations import Evaluation, Seen, from_logits
 from robustqa.results.intervals import interval
 from robustqa.results.logits import Logits, joined
-from robustqa.results.metrics import NEW_WORDINGS, marks
+from robustqa.results.metrics import marks
 
 FEW_PASSAGES = 50  # with fewer, one passage can decide between members that are about as good
 ROUNDS = 3  # of adding a member, so a weight is a half, a third or two thirds; finer ones would fit the noise
@@ -61,10 +63,13 @@ class Selection:
             parts.append(_mean(logits, np.array([list(used.values())] * len(numbers))))
             order.append(numbers)
         mean = joined(parts, list(map(len, order))).select(np.argsort(np.concatenate(order)))
-        return from_logits(self.held_out.system, examples, self.held_out.decoding, mean)
+        # The questions that chose the weights are no more held out than those that a member has trained on.
+        chose = are_trained_on(examples, hashes(self.held_out.examples))
+        seen = trained_on_by(members.values()) | {example.key for example in compress(examples, chose)}
+        return from_logits(self.held_out.system, examples, self.held_out.decoding, mean).having_seen(Seen(seen))
 
 
-def choose_per_dataset(members: Sequence[Member], choose_on: str | None = None) -> Selection:
+def choose_per_dataset(members: Sequence[Member]) -> Selection:
     """Greedy selection with replacement (Caruana et al., 2004), within each dataset, on the members' dev answers."""
     decoding = common_decoding([member.evaluation.decoding for member in members])
     examples, logits = members[0].evaluation.examples, _comparable(members, decoding)
@@ -100,7 +105,7 @@ def choose_per_dataset(members: Sequence[Member], choose_on: str | None = None) 
 
     datasets = np.array([example.dataset for example in examples])
     labelled = np.array([example.answers is not None for example in examples])
-    counted = labelled & ~np.array([example.familiar and choose_on == NEW_WORDINGS for example in examples])
+    counted = held_out_from_all(examples, [member.evaluation.trained_on for member in members])
     fold, each, tuned, weights = folds(examples), np.zeros((len(examples), len(members))), np.zeros(len(examples)), {}
     for name in dict.fromkeys(datasets.tolist()):
         ours = datasets == name
@@ -111,13 +116,17 @@ def choose_per_dataset(members: Sequence[Member], choose_on: str | None = None) 
             weights[name], tuned[ours] = shares(team), f1s(team)[ours]
     system = ensemble_system("weighted", {"weights_by_dataset": weights, "folds": FOLDS}, members)
     held_out = from_logits(system, examples, decoding, _mean(logits, each), {"cross_validated": True})
-    return Selection(weights, held_out, 100 * float(tuned[labelled].mean()))
+    used = compress(members, each.any(axis=0))
+    return Selection(weights, held_out.having_seen(Seen(trained_on_by(used))), 100 * float(tuned[labelled].mean()))
 
 
 def _comparable(members: Sequence[Member], common: Decoding) -> list[Logits]:
     """The members' logits, each of which abstains at the `common` threshold as it does at its own."""
-    logits = zip(aligned_logits(members), members, strict=True)
-    return [on_threshold(found, member.evaluation.decoding, common) for found, member in logits]
+    found = []
+    for logits, member in zip(aligned_logits(members), members, strict=True):
+        own = member.evaluation
+        found.append(on_threshold(logits, own.decoding, common).with_null_lowered(own.seen.shifts_of(own.examples)))
+    return found
 
 
 def _mean(logits: Sequence[Logits], shares: np.ndarray) -> Logits:

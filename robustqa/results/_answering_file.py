@@ -5,10 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from robustqa.data.records import Example
-from robustqa.errors import UserError
-from robustqa.results._evaluation_files import Decoding
-from robustqa.results.evaluations import questions_digest
-from robustqa.storage import read_versioned, write_versioned
+from robustqa.results._evaluation_files import Decoding, Key, read_typed
+from robustqa.storage import digest, write_versioned
 
 ANSWERING, ANSWERING_VERSION = "answering.json", 1
 ACCURACY = 0.8  # a fit counts how many questions can be answered with it
@@ -16,23 +14,28 @@ ACCURACY = 0.8  # a fit counts how many questions can be answered with it
 
 @dataclass(frozen=True)
 class ThresholdFit:
-    threshold: float
+    threshold: float  # the fitted one if it wins cross-validated, and otherwise 0
     questions: int
-    f1: float  # on the questions that chose it, which is too high
+    f1: float  # of the fitted one on the questions that chose it, which is too high
     cross_validated_f1: float
     f1_at_zero: float
     never_answering_f1: float
-    digest: str  # of the questions
+    held_out: dict[str, float] = field(
+        default_factory=dict
+    )  # by each passage's digest, the threshold fitted without it
 
-    def was_on(self, examples: Sequence[Example], decoding: Decoding) -> bool:
-        """Whether a score of these questions under this decoding gains from the fit's having seen them."""
-        return decoding.null_threshold == self.threshold and questions_digest(examples) == self.digest
+    def shifts(self, examples: Sequence[Example], decoding: Decoding) -> dict[Key, float]:
+        """For each question whose passage helped to fit this decoding's threshold: what to add to undo that help."""
+        if decoding.null_threshold != self.threshold or not self.held_out:
+            return {}
+        found = ((example.key, self.held_out.get(digest(example.context))) for example in examples)
+        return {key: threshold - self.threshold for key, threshold in found if threshold is not None}
 
     def __str__(self) -> str:
         return (
-            f"The threshold for abstaining, {self.threshold:.2f}, was fitted on {self.questions:,} questions, so its "
-            f"{self.f1:.2f} F1 on them is optimistic. Cross-validated it scores {self.cross_validated_f1:.2f}, where a "
-            f"threshold of 0 scores {self.f1_at_zero:.2f} and never answering {self.never_answering_f1:.2f}."
+            f"The threshold for abstaining is {self.threshold:.2f}. On {self.questions:,} questions, a fitted one "
+            f"scores {self.cross_validated_f1:.2f} F1 cross-validated, a threshold of 0 scores {self.f1_at_zero:.2f}, "
+            f"and never answering {self.never_answering_f1:.2f}."
         )
 
 
@@ -66,15 +69,10 @@ class Answering:
         write_versioned(folder / ANSWERING, ANSWERING_VERSION, asdict(self))
 
 
+@dataclass(frozen=True)
+class _Stored(Answering):
+    decoding: Decoding = field()  # a file without it is damaged
+
+
 def read_answering(path: Path) -> Answering:
-    saved = read_versioned(path, ANSWERING_VERSION)
-    try:
-        return Answering(
-            Decoding.from_record(saved["decoding"]),
-            {name: int(value) for name, value in saved["windows"].items()},
-            saved["threshold_fit"] and ThresholdFit(**saved["threshold_fit"]),
-            saved["confidence"] and ConfidenceFit(**saved["confidence"]),
-            saved["system"],
-        )
-    except (KeyError, TypeError, ValueError, AttributeError):
-        raise UserError(f"{path} is damaged, or was not written by robustqa. Restore it or move it away.") from None
+    return Answering(**vars(read_typed(path, ANSWERING_VERSION, _Stored)))

@@ -10,8 +10,8 @@ from scipy.special import expit, logit
 from robustqa.data.records import Example
 from robustqa.results._answering_file import ACCURACY, ConfidenceFit, ThresholdFit
 from robustqa.results.decode import Prediction, Spans
-from robustqa.results.evaluations import questions_digest
 from robustqa.results.metrics import marks
+from robustqa.storage import digest
 
 FOLDS = 10
 FEWEST_QUESTIONS, FEWEST_PASSAGES = 30, 2  # for any fit
@@ -53,7 +53,7 @@ def held_out_thresholds(examples: Sequence[Example], gaps: np.ndarray, gains: np
 def fit_threshold(examples: Sequence[Example], spans: Spans, offered: Sequence[Example] = ()) -> ThresholdFit | None:
     """The threshold with the best F1, from `spans` that were decoded at a threshold of 0. None for too few questions.
 
-    If the examples are a part of those that were `offered`, the fit is known by the whole.
+    It has to beat 0 on passages that did not help to choose it. Otherwise it has fitted noise, and 0 stays.
     """
     unanswerable = sum(not example.answers for example in examples)
     if not are_enough(examples) or min(unanswerable, len(examples) - unanswerable) < FEWEST_OF_A_KIND:
@@ -66,16 +66,13 @@ def fit_threshold(examples: Sequence[Example], spans: Spans, offered: Sequence[E
     def f1_at(threshold: float | np.ndarray) -> float:
         return 100 * float(np.where(gaps > threshold, abstaining, answering).mean())
 
-    threshold = best_threshold(gaps, gains)
-    return ThresholdFit(
-        threshold,
-        len(examples),
-        f1=f1_at(threshold),
-        cross_validated_f1=f1_at(held_out_thresholds(examples, gaps, gains)),
-        f1_at_zero=f1_at(0.0),
-        never_answering_f1=100 * float(abstaining.mean()),
-        digest=questions_digest(offered or examples),
-    )
+    threshold, held_out = best_threshold(gaps, gains), held_out_thresholds(examples, gaps, gains)
+    never_answering = 100 * float(abstaining.mean())
+    fit = ThresholdFit(0.0, len(examples), f1_at(threshold), f1_at(held_out), f1_at(0.0), never_answering)
+    if fit.cross_validated_f1 <= fit.f1_at_zero:
+        return fit
+    passages = (digest(example.context) for example in examples)
+    return replace(fit, threshold=threshold, held_out=dict(zip(passages, held_out.tolist(), strict=True)))
 
 
 def _features(answers: Sequence[Prediction]) -> np.ndarray:

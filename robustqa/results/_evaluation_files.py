@@ -2,14 +2,30 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import msgspec
 
 from robustqa.data.records import Answer, Example
+from robustqa.errors import UserError
+from robustqa.results._recorded import parts_of
+from robustqa.results.metrics import Scores
 from robustqa.storage import digest, read_versioned
 
 EVALUATION_VERSION = 1
 EVALUATIONS = "evaluations"
 HEADER, QUESTIONS, ARRAYS = "evaluation.json", "questions.json", "arrays.safetensors"
+
+Key = tuple[str, str]  # a question's dataset and id
+T = TypeVar("T")
+
+
+def read_typed(path: Path, version: int, kind: type[T]) -> T:
+    """A stored file as a dataclass, so that a damaged field fails now and not where it is used."""
+    try:
+        return msgspec.convert(read_versioned(path, version), kind)
+    except msgspec.ValidationError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it or move it away.") from None
 
 
 @dataclass(frozen=True)
@@ -32,13 +48,6 @@ class Decoding:
     def record(self) -> dict[str, Any]:
         """As it is stored. Folders are named after this, so a field that is not in use is left out."""
         return {name: value for name, value in vars(self).items() if value is not None}
-
-    @classmethod
-    def from_record(cls, saved: dict[str, Any]) -> "Decoding":
-        threshold = saved.get("null_threshold")
-        return cls(
-            str(saved["decoder"]), int(saved["max_answer_length"]), None if threshold is None else float(threshold)
-        )
 
 
 @dataclass(frozen=True)
@@ -86,28 +95,44 @@ class Header:
     datasets: set[str]
     questions: str  # their digest
     system: System
-    decoding: Decoding  # the default, if the task decodes no spans
+    decoding: Decoding
     created: str
     command: tuple[str, ...]
     notes: dict[str, Any]
+    scores: Scores | None  # on all the questions that have a label
+    trained_on: int = 0  # how many of those the system or its ancestors have trained on, unless they are very few
+    held_out: Scores | None = None  # on the others, if there are both kinds
+    own: bool | None = None  # whether the run that holds it has the weights that made it; older files do not say
+
+    @property
+    def shown(self) -> Scores | None:
+        """The scores to show and to rank by."""
+        return self.held_out or self.scores
+
+    @property
+    def caveat(self) -> str:
+        """What a table should say beside those scores, if anything."""
+        if self.held_out and self.scores:
+            return f"without {self.trained_on:,} trained-on questions (F1 {self.scores.overall.f1:.2f} with them)"
+        return "trained on all of these questions" if self.trained_on else ""
+
+    def is_of(self, run: Path) -> bool:
+        """Whether the weights of the `run` that holds this evaluation have made it, and not another system."""
+        if self.own is not None:
+            return self.own
+        made_by = self.system.sources[0].get("run") if self.system.sources else None
+        if not made_by or self.system.kind not in ("model", "cross-validation"):
+            return False
+        # The folder may have been renamed since. Only --model can have named another model than the run's.
+        names_another = any(word.startswith("--model") for word in self.command) and "--do-train" not in self.command
+        return parts_of(made_by)[-1] == run.resolve().name or not names_another
 
 
 def parse_header(folder: Path) -> Header:
-    """Each field is given its type here, so that a damaged one fails now and not where it is used."""
-    saved = read_header(folder)
-    system, decoding = System(**saved["system"]), saved["decoding"]
-    sources = [{**source, "name": str(source["name"])} for source in system.sources]
-    return Header(
-        saved["task"],
-        saved["split"],
-        set(saved["datasets"]),
-        saved["questions"],
-        System(str(system.kind), dict(system.settings), sources, system.public_checkpoint, system.transductive),
-        Decoding.from_record(decoding) if saved["task"] == "qa" else Decoding(),
-        str(saved["created"]),
-        tuple(map(str, saved["command"])),
-        dict(saved["notes"]),
-    )
+    header = read_typed(folder / HEADER, EVALUATION_VERSION, Header)
+    if not all(isinstance(source.get("name"), str) and "digest" in source for source in header.system.sources):
+        raise UserError(f"{folder / HEADER} is damaged: it does not name its models. Restore it or move it away.")
+    return header if header.task == "qa" else replace(header, decoding=Decoding())  # a tagger decodes no spans
 
 
 def read_header(folder: Path) -> dict[str, Any]:
@@ -125,8 +150,15 @@ def read_answers(folder: Path) -> tuple[list[Example], list[Prediction]]:
             None if row["gold"] is None else tuple(Answer(*gold) for gold in row["gold"]),
             row["dataset"],
             language=row.get("language"),
-            familiar=row.get("familiar", False),
         )
         for row in content["questions"]
     ]
     return examples, [Prediction(**row["prediction"]) for row in content["questions"]]
+
+
+def read_trained_on(folder: Path) -> set[Key]:
+    """The questions that the shown score leaves out, or all of them if the system has trained on all."""
+    rows = (
+        read_versioned(folder / QUESTIONS, EVALUATION_VERSION)["questions"] if parse_header(folder).trained_on else []
+    )
+    return {(row["dataset"], row["id"]) for row in rows if row.get("trained_on")}

@@ -7,6 +7,7 @@ SAVE_DIR/evaluations/SPLIT-KEY/
 """
 
 import logging
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -26,6 +27,7 @@ from robustqa.results._evaluation_files import (
     EVALUATIONS,
     HEADER,
     QUESTIONS,
+    Key,
     System,
     parse_header,
     read_answers,
@@ -34,9 +36,11 @@ from robustqa.results._evaluation_files import (
 from robustqa.results.decode import Decoding, Prediction, Spans, decode
 from robustqa.results.logits import Logits
 from robustqa.results.runs import provenance
-from robustqa.storage import digest, read_arrays, write_arrays, write_versioned
+from robustqa.storage import digest, read_arrays, read_versioned, write_arrays, write_versioned
 
 log = logging.getLogger(__name__)
+
+NEGLIGIBLE = 0.02  # public splits share a few questions by chance, and a share up to this one counts as none
 
 
 def split_of(examples: Sequence[Example]) -> str:
@@ -51,6 +55,18 @@ def questions_digest(examples: Sequence[Example]) -> str:
 
 
 @dataclass(frozen=True)
+class Seen:
+    """What a system has learnt from the very questions that it answers, and so must not be credited with."""
+
+    trained_on: frozenset[Key] = frozenset()
+    # A question that helped to fit the threshold is answered at the one fitted without it, which is this much higher.
+    threshold_shifts: Mapping[Key, float] = field(default_factory=dict)
+
+    def shifts_of(self, examples: Sequence[Example]) -> np.ndarray:
+        return np.array([self.threshold_shifts.get(example.key, 0.0) for example in examples], np.float32)
+
+
+@dataclass(frozen=True)
 class Evaluation:
     system: System
     examples: Sequence[Example]
@@ -59,6 +75,7 @@ class Evaluation:
     logits: Logits | None  # a vote has none
     notes: dict[str, Any] = field(default_factory=dict)  # measurements on the way, such as the seconds taken
     folder: Path | None = None  # if it has just been saved
+    seen: Seen = field(default_factory=Seen)
 
     @cached_property
     def predictions(self) -> list[Prediction]:
@@ -66,15 +83,45 @@ class Evaluation:
 
     @cached_property
     def scores(self) -> metrics.Scores | None:
+        return self.scores_on(self.examples)
+
+    @cached_property
+    def trained_on(self) -> frozenset[Key]:
+        """The questions with a label that the system has trained on, unless their share is negligible."""
+        labelled = {example.key for example in self.examples if example.answers is not None}
+        keys = self.seen.trained_on & labelled
+        return keys if len(keys) > NEGLIGIBLE * len(labelled) else frozenset()
+
+    @cached_property
+    def held_out(self) -> metrics.Scores | None:
+        """The scores on the other questions, if there are both kinds."""
+        others = [example for example in self.examples if example.key not in self.trained_on]
+        return self.scores_on(others) if self.trained_on else None
+
+    @property
+    def shown(self) -> metrics.Scores | None:
+        """The scores to show and to rank by."""
+        return self.held_out or self.scores
+
+    def scores_on(self, examples: Sequence[Example]) -> metrics.Scores | None:
         answers = zip(self.examples, self.predictions, strict=True)
-        return metrics.score(self.examples, {example.key: answer.text for example, answer in answers})
+        return metrics.score(examples, {example.key: answer.text for example, answer in answers})
+
+    def having_seen(self, seen: Seen) -> "Evaluation":
+        """The same output, without the credit for what was `seen`."""
+        spans = self.spans
+        if self.logits is not None and self.decoding.null_threshold is not None:
+            null = self.logits.null_scores(len(self.examples)) - self.decoding.null_threshold
+            spans = replace(spans, null=null - seen.shifts_of(self.examples))
+        return replace(self, spans=spans, seen=seen)
 
     def applied_to(self, examples: Sequence[Example], decoding: Decoding) -> "Evaluation":
         """The same output for these questions, in their order, with their labels and under this decoder."""
         places = {example.key: index for index, example in enumerate(self.examples)}
         order = np.array([places[example.key] for example in examples], np.int64)
         if self.logits is not None:
-            return from_logits(self.system, examples, decoding, self.logits.select(order), self.notes)
+            seen = self.seen if decoding.null_threshold == self.decoding.null_threshold else Seen(self.seen.trained_on)
+            return from_logits(self.system, examples, decoding, self.logits.select(order), self.notes).having_seen(seen)
         if decoding != self.decoding:
             raise UserError(f"A vote keeps no logits, so it stays as decoded: {self.decoding}. Name its members.")
         return replace(self, examples=examples, spans=self.spans.select(order))
@@ -101,6 +148,7 @@ def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
     write_arrays(folder / ARRAYS, EVALUATION_VERSION, arrays | (vars(evaluation.logits) if evaluation.logits else {}))
 
     passages: dict[str, int] = {}
+    seen = evaluation.seen
     rows = [
         {
             "dataset": example.dataset,
@@ -111,11 +159,15 @@ def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
             "language": example.language,
             "prediction": prediction.record(),
         }
-        | ({"familiar": True} if example.familiar else {})
+        | ({"trained_on": True} if example.key in seen.trained_on else {})
+        | ({"threshold_shift": shift} if (shift := seen.threshold_shifts.get(example.key)) else {})
         for example, prediction in zip(examples, evaluation.predictions, strict=True)
     ]
     write_versioned(folder / QUESTIONS, EVALUATION_VERSION, {"passages": list(passages), "questions": rows}, None)
-    details = {"task": "qa", "decoding": decoding, "notes": evaluation.notes}
+    details: dict[str, Any] = {"task": "qa", "decoding": decoding, "notes": evaluation.notes}
+    if evaluation.trained_on:
+        held_out = evaluation.held_out and evaluation.held_out.record()
+        details |= {"trained_on": len(evaluation.trained_on), "held_out": held_out}
     write_header(folder, evaluation.system, examples, evaluation.scores, details)
     return folder
 
@@ -123,7 +175,9 @@ def save_evaluation(evaluation: Evaluation, save_dir: Path) -> Path:
 def write_header(
     folder: Path, system: System, examples: Sequence[Example], scores: metrics.Scores | None, details: Mapping[str, Any]
 ) -> None:
+    made_by = system.sources[0].get("run") if system.sources and system.kind in ("model", "cross-validation") else None
     header = {
+        "own": bool(made_by) and Path(str(made_by)).resolve() == folder.parent.parent.resolve(),
         "split": split_of(examples),
         "datasets": list(dict.fromkeys(example.dataset for example in examples)),
         "questions": questions_digest(examples),
@@ -138,7 +192,23 @@ def read_evaluation(folder: Path) -> Evaluation:
     arrays, _ = read_arrays(folder / ARRAYS, EVALUATION_VERSION)
     spans = Spans(arrays.pop("span_chars"), arrays.pop("span_scores"), arrays.pop("span_null", None))
     logits = Logits(**arrays) if arrays else None
-    return Evaluation(header.system, read_answers(folder)[0], header.decoding, spans, logits, header.notes)
+    rows = {
+        (row["dataset"], row["id"]): row for row in read_versioned(folder / QUESTIONS, EVALUATION_VERSION)["questions"]
+    }
+    seen = Seen(
+        frozenset(key for key, row in rows.items() if row.get("trained_on")),
+        {key: row["threshold_shift"] for key, row in rows.items() if "threshold_shift" in row},
+    )
+    return Evaluation(header.system, read_answers(folder)[0], header.decoding, spans, logits, header.notes, seen=seen)
+
+
+def retire_evaluations(run: Path, newest: Path) -> None:
+    """The run has new weights, which made `newest`. Its earlier validations go, and no other score is its own."""
+    for folder, header in saved_evaluations(run).items():
+        if folder != newest and header["notes"].get("in_training"):
+            shutil.rmtree(folder)
+        elif folder != newest:
+            write_versioned(folder / HEADER, EVALUATION_VERSION, header | {"own": False})
 
 
 def saved_evaluations(place: Path) -> dict[Path, dict[str, Any]]:
@@ -157,13 +227,17 @@ def log_caveats(system: System) -> None:
         log.info("This result is transductive: the system learnt from the unlabelled text that it was scored on.")
 
 
-def _warn_of_lost_answers(evaluation: Evaluation) -> None:
-    """Count the questions that no model could get right under this decoding."""
-    if evaluation.scores and (none := evaluation.scores.unanswerable) and not evaluation.decoding.abstains:
-        log.warning(f"{none.count:,} question(s) have no answer, but this system always gives one. Add --abstain.")
-    if evaluation.logits:
-        places = np.array([_shortest_gold(example) for example in evaluation.examples]).reshape(-1, 2)
-        _warn_of_long_answers(evaluation.logits.tokens_within(places), evaluation.decoding, "gold")
+def log_scores(evaluation: Evaluation, heading: str = "Eval") -> None:
+    """Its scores on all the questions, and then on those that it has not trained on."""
+    assert evaluation.scores is not None
+    metrics.log_scores(evaluation.scores, heading=heading)
+    if evaluation.held_out:
+        log.info(
+            f"Without the {len(evaluation.trained_on):,} questions that it has trained on: "
+            f"{evaluation.held_out.overall}. This is the score to go by."
+        )
+    elif evaluation.trained_on:
+        log.info("It has trained on all of these questions, so this score says nothing about new ones.")
 
 
 def _shortest_gold(example: Example) -> tuple[int, int]:
@@ -171,7 +245,7 @@ def _shortest_gold(example: Example) -> tuple[int, int]:
     return min(found, key=lambda place: place[1] - place[0], default=(0, 0))
 
 
-def _warn_of_long_answers(lengths: np.ndarray, decoding: Decoding, kind: str) -> None:
+def warn_of_long_answers(lengths: np.ndarray, decoding: Decoding, kind: str) -> None:
     if count := int((lengths > decoding.max_answer_length).sum()):
         log.warning(
             f"{count:,} of {np.count_nonzero(lengths):,} {kind} answers have more than {decoding.max_answer_length} "
@@ -190,18 +264,21 @@ def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
         empty = sum(not answer.text for answer in evaluation.predictions)
         rule = f"a threshold of {decoding.null_threshold:.2f}" if evaluation.logits else "its members' thresholds"
         log.info(f"At {rule}, {empty:,} of the answers are empty.")
+    if evaluation.seen.threshold_shifts:
+        log.info("The questions that fitted the threshold are answered at one that was fitted without their passage.")
     log_caveats(evaluation.system)
     if not LAUNCHER:  # a pipeline says so once, at its end
         _rules.log_notice(asdict(evaluation.system), split_of(evaluation.examples), keys)
     if evaluation.scores:
-        _warn_of_lost_answers(evaluation)
-        metrics.log_scores(evaluation.scores)
+        if evaluation.logits:
+            places = np.array([_shortest_gold(example) for example in evaluation.examples]).reshape(-1, 2)
+            warn_of_long_answers(evaluation.logits.tokens_within(places), decoding, "gold")
+        log_scores(evaluation)
     elif _rules.is_course_data(keys):
         log.info("These questions have no labels, so only the leaderboard can score them.")
     else:
         log.info("These questions have no labels, so they are not scored.")
     if sub_file:
         path = save_dir / f"{split_of(evaluation.examples)}_{sub_file}"
-        answers = zip(evaluation.examples, evaluation.predictions, strict=True)
-        leaderboard.write_submission(path, {example.id: answer.text for example, answer in answers})
+        leaderboard.write_answers(path, evaluation.examples, [answer.text for answer in evaluation.predictions])
         log.info(f"Wrote {path}")

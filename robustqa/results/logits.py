@@ -35,12 +35,12 @@ class Logits:
         np.minimum.at(lowest, self.example, self.scores[self.null_tokens].sum(axis=1))
         return np.where(np.isinf(lowest), -lowest, lowest)
 
-    def with_null_lowered(self, amount: float) -> "Logits":
-        """These abstain at any threshold as the original logits do at a threshold that is `amount` higher."""
-        if not amount:
+    def with_null_lowered(self, amount: float | np.ndarray) -> "Logits":
+        """These abstain as the original logits do at a threshold that is `amount` higher, for all or each question."""
+        if not np.any(amount):
             return self
         scores = self.scores.copy()
-        scores[self.null_tokens] -= amount / 2
+        scores[self.null_tokens] -= (amount[self.example, None] if isinstance(amount, np.ndarray) else amount) / 2
         return replace(self, scores=scores)
 
     def tokens_within(self, places: np.ndarray) -> np.ndarray:

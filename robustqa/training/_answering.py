@@ -3,41 +3,41 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
-from robustqa.data._layout import COURSE_INDOMAIN
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings
 from robustqa.inference.evaluate import Evaluator
+from robustqa.models._answering import answering_of
 from robustqa.models.loading import Tokenizer
 from robustqa.models.sources import ModelSource
 from robustqa.results._answering_file import Answering, ThresholdFit
 from robustqa.results._calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, fit_confidence, fit_threshold
-from robustqa.results._rules import COURSE_DATASETS
-from robustqa.results._trained_on import hashes, read_trained, unseen, write_trained
+from robustqa.results._trained_on import are_trained_on, hashes, read_trained, unseen, write_trained
+from robustqa.results.comparisons import has_unanswerable, own_answers, suitable_limit
 from robustqa.results.decode import Decoding
-from robustqa.results.evaluations import Evaluation, _warn_of_long_answers
+from robustqa.results.evaluations import Evaluation, Seen, warn_of_long_answers
 from robustqa.results.runs import CHECKPOINT
 
 log = logging.getLogger(__name__)
 
-COVERED = 0.99  # the share of the training answers that the limit leaves room for
-
 
 def answer_lengths(examples: Sequence[Example], tokenizer: Tokenizer) -> np.ndarray:
-    """In tokens. The course's datasets are left out: their limit is the course's 30."""
-    own = (example for example in examples if example.dataset not in (*COURSE_DATASETS, *COURSE_INDOMAIN))
-    texts = [f" {answer.text.strip()}" for example in own if (answer := example.training_answer)]
+    """In tokens."""
+    texts = [f" {text}" for text in own_answers(examples)]
     return PairTokenizer(tokenizer).tokenize(texts).counts if texts else np.zeros(0, np.int64)
 
 
-def suitable_limit(lengths: np.ndarray) -> int:
-    """Room for nearly all the answers, rounded up to a ten, and never less than the usual limit."""
-    needed = int(np.quantile(lengths, COVERED, method="higher")) if len(lengths) else 0
-    return max(Decoding().max_answer_length, -(-needed // 10) * 10)
+def inherit_answering(parent: ModelSource, run: Path) -> None:
+    """Let a run that has learnt no answers itself, as one of TAPT, answer as its parent does."""
+    write_trained(run, read_trained([parent.run or parent.folder]))
+    theirs = answering_of(parent)
+    if replace(theirs.decoding, decoder="exact") != Decoding():
+        replace(theirs, confidence=None).save(run / CHECKPOINT)
 
 
 @dataclass(frozen=True)
@@ -57,42 +57,50 @@ class AnswerFitter:
         evaluator: Evaluator,
         windows: WindowSettings,
         examples: Sequence[Example],
+        dev: Sequence[Example] = (),
     ) -> "AnswerFitter":
-        """The training questions decide whatever the user has left open."""
-        lengths = answer_lengths(examples, tokenizer)
-        has_unanswerable = any(example.answers == () for example in examples)
-        suitable = Decoding("exact", suitable_limit(lengths), 0.0 if has_unanswerable else None)
+        """The questions and the parent decide whatever the user has left open."""
+        inherited, lengths = answering_of(parent).decoding, answer_lengths(examples, tokenizer)
+        abstains = has_unanswerable([*examples, *dev]) or (inherited.abstains and not dev)
+        limit = max(suitable_limit(lengths), inherited.max_answer_length)
+        suitable = inherited.changed(abstain=abstains, max_answer_length=limit)
         decoding = evaluator._remembering(suitable).decoding
         if decoding.max_answer_length != Decoding().max_answer_length:
             log.info(f"Answers may have up to {decoding.max_answer_length} tokens, and the run remembers that.")
         if decoding.abstains:
             log.info("The run gives an empty answer where it finds none, and remembers that. --no-abstain stops it.")
-        _warn_of_long_answers(lengths, decoding, "training")
-        fits_threshold = decoding.abstains and "null_threshold" not in evaluator._stated
-        return cls(decoding, windows, fits_threshold, np.concatenate([hashes(examples), read_trained([parent.run])]))
-
-    def with_threshold(self, evaluation: Evaluation) -> tuple[Evaluation, ThresholdFit | None]:
-        """An evaluation under `decoding`, decoded again with the threshold that suits it best, if one can be fitted."""
-        if not self.fits_threshold:
-            return evaluation, None
-        dev = evaluation.examples
-        usable = unseen(dev, self.trained)
-        if fit := fit_threshold([dev[at] for at in usable], evaluation.spans.select(usable), dev):
-            log.info(fit)
-            evaluation = evaluation.applied_to(dev, replace(self.decoding, null_threshold=fit.threshold))
-        else:
+        elif inherited.abstains and "abstain" not in evaluator._stated:
             log.info(
-                f"The threshold for abstaining stays 0. Fitting it takes {FEWEST_QUESTIONS} validation questions that "
-                f"are not trained on, {FEWEST_OF_A_KIND} of them with an answer and {FEWEST_OF_A_KIND} with none."
+                f"{parent.name} abstains, but all the validation questions have an answer, so this run always gives "
+                "one. --abstain lets it go on abstaining."
             )
-        return evaluation, fit
+        warn_of_long_answers(lengths, decoding, "training")
+        fits_threshold = decoding.abstains and "null_threshold" not in evaluator._stated
+        trained = np.concatenate([hashes(examples), read_trained([parent.run or parent.folder])])
+        return cls(decoding, windows, fits_threshold, trained)
+
+    def fitted(self, evaluation: Evaluation) -> tuple[Evaluation, ThresholdFit | None]:
+        """The evaluation with the threshold that suits it, and without the credit for what it has seen."""
+        dev, fit = evaluation.examples, None
+        if self.fits_threshold:
+            usable = [dev[at] for at in unseen(dev, self.trained)]
+            at_zero = evaluation.applied_to(usable, replace(self.decoding, null_threshold=0.0)) if usable else None
+            fit = at_zero and fit_threshold(usable, at_zero.spans)
+            log.info(
+                fit
+                or f"The threshold for abstaining stays {self.decoding.null_threshold:g}. Fitting it takes "
+                f"{FEWEST_QUESTIONS} validation questions that are not trained on, {FEWEST_OF_A_KIND} of them with an "
+                f"answer and {FEWEST_OF_A_KIND} with none."
+            )
+        decoding = replace(self.decoding, null_threshold=fit.threshold) if fit else self.decoding
+        trained_on = frozenset(example.key for example in compress(dev, are_trained_on(dev, self.trained)))
+        seen = Seen(trained_on, fit.shifts(dev, decoding) if fit else {})
+        return replace(evaluation, decoding=decoding).having_seen(seen), fit
 
     def keep(self, evaluation: Evaluation, fit: ThresholdFit | None, run: Path) -> None:
         usable = unseen(evaluation.examples, self.trained)
         confidence = fit_confidence(
             [evaluation.examples[at] for at in usable], [evaluation.predictions[at] for at in usable]
         )
-        if confidence:
-            log.info(confidence)
         write_trained(run, self.trained)
         Answering(evaluation.decoding, asdict(self.windows), fit, confidence).save(run / CHECKPOINT)

@@ -34,7 +34,6 @@ def section_tags(section: str, scores: Scores) -> dict[str, float]:
     tags = {f"{section}_by_dataset/{name}_F1": score.f1 for name, score in scores.datasets.items()}
     if set(scores.datasets) < COURSE_DATASETS:
         return tags
-    tags |= {f"{section}/new_wordings_F1": scores.new_wordings.f1} if scores.new_wordings else {}
     return {f"{section}/F1": scores.overall.f1, f"{section}/EM": scores.overall.em, **tags}
 
 
@@ -66,6 +65,10 @@ def row_of_run(manifest: Mapping[str, Any], data: str, method: Iterable[str]) ->
     return row | {"parent": parent, "data": data, "method": " + ".join(method) or manifest.get("stage", "")}
 
 
+def _shown(result: Any) -> Scores:
+    return result.shown if isinstance(result, Evaluation) and result.shown else result.scores
+
+
 def show_result(result: Any, save_dir: Path, data_dir: Path | None, before: Any = None) -> None:
     """Put a finished system's scores on the board, with the `before` of an adapted one."""
     if not (result.scores and is_first_process()):
@@ -84,10 +87,10 @@ def show_result(result: Any, save_dir: Path, data_dir: Path | None, before: Any 
             earlier.unlink()
     board = Board(None)
     board._open(folder / f"events.out.tfevents.{int(time.time())}.{section}.scores")
-    tags, trained = section_tags(section, result.scores), manifest.get("results") or {}
+    tags, trained = section_tags(section, _shown(result)), manifest.get("results") or {}
     step = trained.get("best_step") or int(before is not None)
     if before is not None:
-        board.scalars(section_tags(section, before.scores), 0)
+        board.scalars(section_tags(section, _shown(before)), 0)
     if section != trained.get("section"):  # or else its training has drawn the curve
         board.scalars(tags, step)
     board.scalars(final_tags(tags), step)

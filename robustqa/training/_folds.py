@@ -9,18 +9,17 @@ from pathlib import Path
 from robustqa.data.records import Example
 from robustqa.data.splitting import into_folds
 from robustqa.errors import UserError
-from robustqa.inference.evaluate import Evaluator
-from robustqa.models._answering import answering_of, common_decoding
+from robustqa.inference.evaluate import Evaluator, window_settings
+from robustqa.models._answering import common_decoding
 from robustqa.models.loading import _load_error, save_model
 from robustqa.models.soup import average_weights
 from robustqa.models.sources import ModelSource, find_model
-from robustqa.results import evaluations, metrics
-from robustqa.results._answering_file import Answering
-from robustqa.results._calibration import fit_confidence, fit_threshold
-from robustqa.results._trained_on import read_trained, unseen, write_trained
+from robustqa.results import evaluations
+from robustqa.results._trained_on import read_trained, write_trained
 from robustqa.results.evaluations import Evaluation, System
 from robustqa.results.logits import joined
 from robustqa.results.runs import CHECKPOINT, Run, manifest_if_readable, numbered_runs
+from robustqa.training._answering import AnswerFitter
 from robustqa.training.loop import Progress
 from robustqa.training.recipe import Recipe
 from robustqa.training.task import TrainSettings
@@ -71,9 +70,8 @@ def cross_validate(
     save_model(mean.model, mean.tokenizer, run.checkpoint)
     write_trained(run.folder, read_trained(model.run for model in models))
     result = _held_out_answers(folds, models, evaluator, run.folder)
-    assert result.scores is not None
     log.info(f"Cross-validated, on the training questions: {evaluations.save_evaluation(result, run.folder)}")
-    metrics.log_scores(result.scores, heading="Cross-validated")
+    evaluations.log_scores(result, heading="Cross-validated")
     log.info(f"{run.folder} holds the mean of the {len(folds)} models' weights, which has seen every question.")
 
     results = [model.manifest["results"] for model in models]
@@ -105,23 +103,15 @@ def _held_out_answers(
     ]
     examples = [example for part in parts for example in part.examples]
     logits = joined([part.logits for part in parts], [len(part.examples) for part in parts])
+    source = ModelSource(str(run), run / CHECKPOINT, run)
+    system = System("cross-validation", {"folds": len(folds)}, [source.describe()], source.public_checkpoint)
     # Each fold has fitted a threshold on the very questions that it is scored on, so none of those is used.
     decoding = common_decoding([part.decoding for part in parts])
     fits_threshold = decoding.abstains and "null_threshold" not in evaluator._stated
     decoding = replace(decoding, null_threshold=0.0) if fits_threshold else decoding
-    source = ModelSource(str(run), run / CHECKPOINT, run)
-    system = System("cross-validation", {"folds": len(folds)}, [source.describe()], source.public_checkpoint)
-    result = evaluations.from_logits(system, examples, decoding, logits, {"cross_validated": True})
-
-    parent = source.manifest["parent"]["run"]
-    usable = unseen(examples, read_trained([parent and Path(parent)]))
-    if seen := len(examples) - len(usable):
-        log.warning(f"The parent has trained on {seen:,} of these questions, so the score below is optimistic.")
-    unseen_part = [examples[at] for at in usable]
-    threshold = fit_threshold(unseen_part, result.spans.select(usable)) if fits_threshold else None
-    kept = result.applied_to(examples, replace(decoding, null_threshold=threshold.threshold)) if threshold else result
-    confidence = fit_confidence(unseen_part, [kept.predictions[at] for at in usable])
-    for fit in filter(None, (threshold, confidence)):
-        log.info(fit)
-    Answering(kept.decoding, answering_of(models[0]).windows, threshold, confidence).save(run / CHECKPOINT)
+    parent = source.manifest["parent"]
+    by_parent = read_trained([Path(parent["run"] or parent["name"])])
+    fitter = AnswerFitter(decoding, window_settings(models[0], {}), fits_threshold, by_parent)
+    result, fit = fitter.fitted(evaluations.from_logits(system, examples, decoding, logits, {"cross_validated": True}))
+    fitter.keep(result, fit, run)  # the run has its own hashes already, and they stay
     return result

@@ -16,7 +16,7 @@ from robustqa.inference.reader import Reader
 from robustqa.models.hardware import Hardware
 from robustqa.models.sources import ModelSource
 from robustqa.progress import progress_bar
-from robustqa.results._trained_on import hashes
+from robustqa.results._trained_on import exact_hashes
 from robustqa.results.decode import N_BEST, Prediction, Spans
 from robustqa.storage import digest, read_arrays, write_arrays
 from robustqa.training.occurrences import window_targets
@@ -63,7 +63,7 @@ def _answers(
     with progress_bar("Asking the teacher", len(examples), "question") as bar:
         for low in range(0, len(examples), PART):
             part = examples[low : low + PART]
-            file = folder / f"{digest(system.identity(), hashes(part).tolist())}.safetensors"
+            file = folder / f"{digest(system.identity(), exact_hashes(part).tolist())}.safetensors"
             arrays = hardware.share(read_arrays(file, LESSONS_VERSION)[0] if file.exists() else None)
             if arrays is None:
                 found = system.spans(part, N_BEST, quiet=True)

@@ -191,7 +191,7 @@ def qa_recipe(
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
     decoding = {**evaluator.decoding.record(), **evaluator.decoding_changes}
     choices: dict[str, Any] = {"windows": windows, "decoding": decoding}
-    fitter = AnswerFitter.for_run(parent, loaded.tokenizer, evaluator, windows, examples)
+    fitter = AnswerFitter.for_run(parent, loaded.tokenizer, evaluator, windows, examples, dev)
     # For xTune, reworded questions are views of their originals, and not rows of their own.
     examples, variants = split_rewordings(examples) if xtune and xtune.xtune == "paraphrase" else (examples, [])
     sampler = one_variant_each(examples, seed) if one_variant else every_example(examples)

@@ -1,6 +1,5 @@
 """Score a question-answering model while it trains, and keep the best one."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,9 +36,8 @@ class Validator:
         logits = predict(model, self.windows, self.evaluator.hardware)
         decoding = (self.fitter or self.evaluator).decoding
         evaluation = evaluations.from_logits(System("model", {}, []), self.examples, decoding, logits)
-        evaluation, fit = self.fitter.with_threshold(evaluation) if self.fitter else (evaluation, None)
-        assert evaluation.scores is not None
-        metrics.log_scores(evaluation.scores)
+        evaluation, fit = self.fitter.fitted(evaluation) if self.fitter else (evaluation, None)
+        evaluations.log_scores(evaluation)
 
         def keep(run: Path) -> None:
             save_model(model, self.tokenizer, run / CHECKPOINT)
@@ -49,14 +47,13 @@ class Validator:
                 ModelSource(str(run), run / CHECKPOINT, run), self.settings, self.evaluator.hardware.precision
             )
             newest = evaluations.save_evaluation(replace(evaluation, system=system, notes={"in_training": True}), run)
-            for folder, header in evaluations.saved_evaluations(run).items():
-                if folder != newest and header["notes"].get("in_training"):
-                    shutil.rmtree(folder)
+            evaluations.retire_evaluations(run, newest)
 
         shown = samples(evaluation, self.samples)
         texts = {f"val/{number}_of_{len(shown)}": text for number, text in enumerate(shown, 1)}
-        f1 = evaluation.scores.overall.f1
-        return Validation(f1, score_tags(evaluation.scores), keep, texts, evaluation.scores)
+        scores = evaluation.shown
+        assert scores is not None
+        return Validation(scores.overall.f1, score_tags(scores), keep, texts, scores)
 
 
 def score_tags(scores: metrics.Scores) -> dict[str, float]:
