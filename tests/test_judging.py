@@ -75,23 +75,6 @@ def test_the_score_on_new_wordings_leaves_out_the_familiar():
     assert "new_wordings" not in rq.score(examples[2:], right).record()
 
 
-def test_a_pipeline_shows_new_wordings_and_chooses_on_them(pipeline, tiny_qa, tmp_path):
-    profile = tmp_path / "mine.toml"
-    profile.write_text(
-        f"format-version = 1\nmodel = '{tiny_qa}'\n[baseline.baseline]\nscript = 'evaluate'\n"
-        "[finetune.tuned]\nscript = 'train'\nmodel = '@baseline'\nlr = 3e-3\n"
-        "[submit.final]\nscript = 'ensemble_weighted'\n"
-    )
-    printed = pipeline("--profile", profile, "--choose-on", "new-wordings", only="3589", draws_page=True)[1]
-    save = tmp_path / "save"
-    assert "On new wordings alone, without 12 questions" in printed and "dev's new wordings" in printed
-    assert "Scores on new wordings" in (save / "report" / "index.html").read_text(encoding="utf-8")
-    results = json.loads((save / "tuned-01" / "manifest.json").read_text())["results"]
-    scores = next(header["scores"] for header in saved_evaluations(save / "tuned-01").values() if header["scores"])
-    assert results["best_score"] == scores["new_wordings"]["f1"] != scores["overall"]["f1"]
-    assert all("new-wordings" in header["command"] for header in saved_evaluations(save / "final").values())
-
-
 @pytest.mark.parametrize("seed", range(20))
 def test_folds_keep_passages_and_wordings_whole(seed):
     rng, count = random.Random(seed), 2 + seed % 4

@@ -21,15 +21,14 @@ def log_weights(evaluation: Path) -> None:
             log.info(f"  {dataset}: {' + '.join(team)}")
 
 
-def log_rival(chosen: str, cells: Mapping[str, Cell], progress: Progress, left_out: summary.Keys = ()) -> str | None:
+def log_rival(chosen: str, cells: Mapping[str, Cell], progress: Progress) -> str | None:
     """Name the best system that is ahead beyond noise, or else the best that is ahead at all."""
-    dev = "dev's new wordings" if left_out else "dev"
     finished = {name: cell for name, cell in cells.items() if summary.status_of(cell, progress) == "finished"}
     folders = {name: summary.evaluation_of(cell, progress) for name, cell in finished.items()}
     headers = {name: read_header(folder) for name, folder in folders.items()}
     ours = headers[chosen]
     f1 = {
-        name: summary.f1_without(left_out, [folders[name]]) if left_out else header["scores"]["overall"]["f1"]
+        name: header["scores"]["overall"]["f1"]
         for name, header in headers.items()
         if header["scores"]
         and (header["questions"], header["decoding"]["decoder"]) == (ours["questions"], ours["decoding"]["decoder"])
@@ -40,12 +39,12 @@ def log_rival(chosen: str, cells: Mapping[str, Cell], progress: Progress, left_o
         log.info(f"Not compared, because they are out of date or have not run: {', '.join(lacking)}.")
     higher = sorted((name for name in f1 if f1[name] > f1[chosen] + 1e-9), key=lambda name: -f1[name])
     if not higher:
-        log.info(f"No other system has a higher F1 on {dev}.")
+        log.info("No other system has a higher F1 on dev.")
         return None
-    leads = {name: summary.lead_of(folders[name], folders[chosen], left_out) for name in higher}
+    leads = {name: summary.lead_of(folders[name], folders[chosen]) for name in higher}
     name = next((name for name, (_, is_clear) in leads.items() if is_clear), higher[0])
     gain, is_clear = leads[name]
-    verdict = f"scored clearly higher on {dev}" if is_clear else f"is ahead on {dev}, but that may be noise"
+    verdict = "scored clearly higher on dev" if is_clear else "is ahead on dev, but that may be noise"
     caveat = " It is transductive." if headers[name]["system"]["transductive"] else ""
     log.info(f"`{name}` {verdict}: F1 {f1[name]:.2f}, a gain of {gain}.{caveat}")
     return name

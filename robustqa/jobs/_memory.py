@@ -28,7 +28,7 @@ _FOR_ALL_STEPS = (
 # A new value holds from the step that is given it, so that it never costs an earlier step's training.
 _FROM_A_STEP_ON = (
     *("max_steps", "indomain_questions", "adapt_test", "precision", "engine", "translation_models"),
-    *("decoder", "max_answer_length", "abstain", "choose_on"),
+    *("decoder", "max_answer_length", "abstain"),
 )
 # The steps that take each of the rest. robustqa run gives it to the last of them.
 _FOR_ONE_STEP = {

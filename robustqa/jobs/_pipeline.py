@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robustqa.data._layout import DEV, INDOMAIN_TRAIN, SAMPLE, TEST, TRAIN
+from robustqa.data._layout import INDOMAIN_TRAIN, SAMPLE, TEST, TRAIN
 from robustqa.data.archives import is_archive
 from robustqa.data.readers import dataset_name, inspect_file
 from robustqa.errors import UserError
@@ -24,7 +24,6 @@ from robustqa.jobs.runner import Progress
 from robustqa.models.sources import find_model
 from robustqa.results import _rules
 from robustqa.results.evaluations import read_answers, read_header, saved_evaluations
-from robustqa.results.metrics import NEW_WORDINGS
 
 log = logging.getLogger(__name__)
 
@@ -142,10 +141,6 @@ class Pipeline:
             flags["engine"] = "default" if is_local else given.engine
         if script == "train" and given.indomain_questions and flags.get("train-dir") == INDOMAIN_TRAIN:
             flags["train-questions"] = given.indomain_questions
-        # A training with a single evaluation has nothing to choose, and is not to run again for this flag.
-        picks_epoch = script == "train" and flags.get("val-dir", DEV) == DEV and not flags.get("no-epoch-eval")
-        if given.choose_on == NEW_WORDINGS and (script == "ensemble_weighted" or picks_epoch):
-            flags.setdefault("choose-on", NEW_WORDINGS)
         self.plan.device = given.device
         self.plan.settings = Settings(
             given.model or self.profile.model,
@@ -191,15 +186,12 @@ class Pipeline:
     def best(self, count: int, among: Sequence[str] | None = None) -> list[str]:
         """The candidates with the highest dev F1, best first. One that has yet to be trained could be the best."""
         among = self.candidates if among is None else among
-        left_out = self._left_out()
 
         def f1(name: str) -> float:
             if summary.status_of(self.cells[name], self.progress) != "finished":
                 self.settled = len(self.jobs) if self.settled is None else self.settled
                 return float("inf")
             folder = summary.evaluation_of(self.cells[name], self.progress)
-            if left_out:
-                return summary.f1_without(left_out, [folder])
             scores = read_header(folder)["scores"]
             return scores["overall"]["f1"] if scores else 0.0
 
@@ -306,7 +298,7 @@ class Pipeline:
         if name in self.reasons:
             log.info(self.reasons[name])
         _choice.log_weights(summary.evaluation_of(self.cells[name], self.progress))
-        if rival := _choice.log_rival(name, self.cells, self.progress, self._left_out()):
+        if rival := _choice.log_rival(name, self.cells, self.progress):
             job, everyone = self.cells[rival].job, [self.cells[candidate].job for candidate in self.candidates]
             is_plain = not {"weights", "per-dataset", "soup"} & {*job.flags} and not self.flags.add_runs
             is_weighted = job.script == "ensemble_weighted" and job.flags["runs"] == everyone and is_plain
@@ -320,13 +312,6 @@ class Pipeline:
             folder = self.progress.products[test].outputs[0].parent
             header = read_header(folder)
             _rules.log_notice(header["system"], header["split"], (item.key for item in read_answers(folder)[0]))
-
-    def _left_out(self) -> set[tuple[str, str]]:
-        """The dev questions that --choose-on gives no say."""
-        if self.flags.choose_on != NEW_WORDINGS:
-            return set()
-        cells = [cell for cell in self.cells.values() if summary.status_of(cell, self.progress) == "finished"]
-        return summary.familiar_in([summary.evaluation_of(cell, self.progress) for cell in cells])
 
     def _need(self, jobs: list[Job]) -> None:
         self.jobs += [job for job in jobs if job not in self.jobs]

@@ -16,7 +16,18 @@ from robustqa.jobs._code import as_written, find_code, is_code, readable
 from robustqa.jobs._commands import content_of
 from robustqa.jobs.flags import Parse, checked, script_defaults
 from robustqa.jobs.grid import ANSWERING, Entry, Settings, suggestion
-from robustqa.jobs.job import AUGMENTING, TRAINING, Cell, Job, _augmentation, _flat, _is_own, _reading_of, data_files
+from robustqa.jobs.job import (
+    AUGMENTING,
+    RETIRED,
+    TRAINING,
+    Cell,
+    Job,
+    _augmentation,
+    _flat,
+    _is_own,
+    _reading_of,
+    data_files,
+)
 from robustqa.models.sources import find_model
 from robustqa.plugins import load_plugin, plugin_digest
 from robustqa.results.evaluations import System, saved_evaluations
@@ -76,7 +87,7 @@ class Plan:
     def _flags_of(self, label: str) -> dict[str, Any]:
         """The entry's own flags, with what the settings add."""
         entry, settings = self.entries[label], self.settings
-        flags = dict(entry.flags)
+        flags = {flag: value for flag, value in entry.flags.items() if flag != RETIRED}
         method = _augmentation(flags) if entry.script in AUGMENTING else None
         if entry.script in (*TRAINING, "evaluate", "adapt") or (method == "word2vec" and "vectors" not in flags):
             flags.setdefault("model", settings.model)
@@ -94,7 +105,7 @@ class Plan:
                 _check_method(entry.script, flags)
         except UserError as error:
             raise UserError(f"{entry.place}: {error}") from None
-        return flags
+        return flags | ({RETIRED: entry.flags[RETIRED]} if RETIRED in entry.flags else {})
 
     def _seeds_of(self, label: str) -> Sequence[int | None]:
         """Its own seeds, or else those of the entries that it builds on. Each seed builds on the same seed."""
@@ -195,11 +206,22 @@ class Plan:
         return self._make(entry, job.script, job.flags | changes, job.home or job)
 
     def _make(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None = None) -> Job:
-        if flags.get("max-answer-length") == 30 and self.save_dir and not _is_own(script):
-            # This was once the default, and so no part of a key. What ran then is not to run again.
-            earlier = self._make(entry, script, {**flags, "max-answer-length": False}, home)
+        """The job of these flags, or the stored one that an earlier release knew by other flags."""
+        if _is_own(script) or not self.save_dir:
+            return self._keyed(entry, script, flags, home)
+        if flags.get("max-answer-length") == 30:  # this was once the default, and so no part of a key
+            earlier = self._keyed(entry, script, {**flags, "max-answer-length": False}, home)
             if ledger.is_from_fixed_limit(earlier.key, self.save_dir):
                 return earlier
+        if script in ("train", "ensemble_weighted"):
+            for value in (flags.get(RETIRED, False), False, "new-wordings"):
+                if ledger.has_begun(job := self._keyed(entry, script, {**flags, RETIRED: value}, home), self.save_dir):
+                    return job
+            if RETIRED in entry.flags:
+                raise UserError(f"{entry.place}: `{RETIRED}` is gone. Remove it: no finished job then runs again.")
+        return self._keyed(entry, script, {**flags, RETIRED: False}, home)
+
+    def _keyed(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None) -> Job:
         defaults, answers = self._defaults(script), script in ANSWERING[1:]
         hardware = self._hardware(script, flags)
         if answers:

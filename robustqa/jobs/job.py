@@ -10,6 +10,7 @@ from robustqa.data._settings import ReadSettings, settings_in
 from robustqa.data.readers import find_dataset
 
 TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")
+RETIRED = "choose-on"  # no script takes this flag any more, but stored jobs have it in their keys
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from robustqa.jobs import _upgrade
 from robustqa.jobs._code import as_written
 from robustqa.jobs._commands import Command, content_of
 from robustqa.jobs.flags import program, words
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, _is_own, data_files
+from robustqa.jobs.job import AUGMENTING, RETIRED, TRAINING, Job, _is_own, data_files
 from robustqa.results.evaluations import QUESTIONS, System, saved_evaluations
 from robustqa.results.runs import MANIFEST, manifest_if_readable, now, numbered_runs
 from robustqa.storage import digest, read_versioned, write_versioned
@@ -56,6 +56,10 @@ def name_of(job: Job, save_dir: Path) -> str:
 def read_entries(file: Path) -> dict[str, dict[str, Any]]:
     """What a job's file holds: an entry for each set of inputs that it has run on."""
     return read_versioned(file, _VERSION)["commands"] if file.exists() else {}
+
+
+def has_begun(job: Job, save_dir: Path) -> bool:
+    return any((save_dir / LEDGERS).glob(f"*-{job.key}.json"))
 
 
 def is_from_fixed_limit(key: str, save_dir: Path) -> bool:
@@ -128,7 +132,9 @@ class _Record:
     def _command(self, name: str, first: Sequence[str] = _FIRST) -> list[object]:
         job = self.job
         order = [*(flag for flag in first if flag in job.flags), *job.flags]
-        arguments = words({flag: self._located(flag, job.flags[flag]) for flag in order})
+        arguments = words(
+            {flag: self._located(flag, job.flags[flag]) for flag in order if flag != RETIRED or not first}
+        )
         if _is_own(job.script):
             return [Path(job.script).resolve(), *arguments, "--save-dir", self._place()]
         command = [f"{program(job.script)}.py", *_MODES.get(job.script, []), *arguments]

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -20,7 +20,6 @@ from robustqa.results.intervals import _bootstrap, _Ratios, paired_gain
 from robustqa.results.metrics import marks
 
 _MOST_DATASETS = 4  # that get a column each
-Keys = Collection[tuple[str, str]]  # of questions
 
 
 def status_of(cell: Cell, progress: Progress) -> str:
@@ -89,44 +88,7 @@ def score_table(grid: Grid, cells: Sequence[Cell], progress: Progress, marks_pub
         rows.append([row.get(column, "") for column in columns])
         remarks.append(", ".join(notes))
     lines = (f"{line}  {remark}".rstrip() for line, remark in zip(aligned(rows), remarks, strict=True))
-    return "\n".join([grid.title, *lines, *_on_new_wordings(found, grid.baseline)])
-
-
-def familiar_in(folders: Sequence[Path]) -> set[tuple[str, str]]:
-    """The questions that repeat a training wording. The newest evaluation has seen the data as it is now."""
-    newest = sorted(folders, key=lambda folder: read_header(folder)["created"])[-1:]
-    marked = [folder for folder in newest if (read_header(folder)["scores"] or {}).get("new_wordings")]
-    return {example.key for folder in marked for example in read_answers(folder)[0] if example.familiar}
-
-
-def f1_without(left_out: Keys, folders: Sequence[Path]) -> float:
-    return float(_paired_f1s(folders, folders, left_out)[0].mean())
-
-
-def _on_new_wordings(found: dict[str, dict[Path, dict[str, Any]]], baseline: str | None) -> list[str]:
-    """A second table, without the questions that repeat a training wording, if there are any."""
-    first = next(iter(found[baseline or ""].values()), None)
-    alike = {
-        label: [*headers]
-        for label, headers in found.items()
-        if first and headers and all(_is_like(header, first) for header in headers.values())
-    }
-    left_out = familiar_in([folder for folders in alike.values() for folder in folders])
-    if not left_out:
-        return []
-    rows = [["", "F1", "F1 gain (95% interval)"]]
-    for label, folders in alike.items():
-        after, before, examples = _paired_f1s(folders, alike[baseline or ""], left_out)
-        rows.append(
-            [label, f"{after.mean():.2f}", "baseline" if label == baseline else paired_gain(after, before, examples)]
-        )
-    title = f"On new wordings alone, without {len(left_out):,} questions that are worded like a training question"
-    return ["", title, *aligned(rows)]
-
-
-def _is_like(header: dict[str, Any], other: dict[str, Any]) -> bool:
-    same_decoder = header["decoding"].get("decoder") == other["decoding"].get("decoder")
-    return bool(header["scores"]) and header["questions"] == other["questions"] and same_decoder
+    return "\n".join([grid.title, *lines])
 
 
 def _means(seeds: Sequence[dict[str, Any]]) -> dict[str, str]:
@@ -149,25 +111,19 @@ def _gain(ours: dict[Path, dict[str, Any]], base: dict[Path, dict[str, Any]]) ->
     return paired_gain(*_paired_f1s([*ours], [*base]))
 
 
-def lead_of(ours: Path, base: Path, left_out: Keys = ()) -> tuple[str, bool]:
+def lead_of(ours: Path, base: Path) -> tuple[str, bool]:
     """One evaluation's gain over another on the same questions, and whether all of its interval is above 0."""
-    after, before, examples = _paired_f1s([ours], [base], left_out)
+    after, before, examples = _paired_f1s([ours], [base])
     (gain,) = _bootstrap([_Ratios.mean_of(after - before)], [(item.dataset, item.context) for item in examples])
     return paired_gain(after, before, examples), gain.overall.low > 0
 
 
-def _paired_f1s(
-    ours: Sequence[Path], base: Sequence[Path], left_out: Keys = ()
-) -> tuple[np.ndarray, np.ndarray, list[Example]]:
+def _paired_f1s(ours: Sequence[Path], base: Sequence[Path]) -> tuple[np.ndarray, np.ndarray, list[Example]]:
     """Each side's F1 on each labelled question, as a mean over its evaluations, and those questions."""
     f1s = {}
     for folder in [*ours, *base]:
         pairs = sorted(zip(*read_answers(folder), strict=True), key=lambda pair: pair[0].key)
-        pairs = [
-            (example, answer)
-            for example, answer in pairs
-            if example.answers is not None and example.key not in left_out
-        ]
+        pairs = [(example, answer) for example, answer in pairs if example.answers is not None]
         f1s[folder] = [marks(item, answer.text)[0] for item, answer in pairs]
     after, before = (100 * np.mean([f1s[folder] for folder in side], axis=0) for side in (ours, base))
     return after, before, [item for item, _ in pairs]
