@@ -115,8 +115,6 @@ def train(
     except KeyboardInterrupt:
         journal.save()
         raise
-    finally:
-        journal.board.close()
 
     if lost := _checkpoint_error(run, hardware):  # the state is deleted next, and only it can mend the checkpoint
         raise UserError(f"The checkpoint was lost in training. Repeat the command, which saves the last step. {lost}")
