@@ -44,7 +44,8 @@ class Adaptation:
         fisher_data: str | Path | None = None,
     ) -> None:
         fisher_data = Path(fisher_data) if fisher_data else None
-        evaluator, settings = evaluator.for_model(source), stream_settings(evaluator, flags, options)
+        settings = stream_settings(evaluator, flags, options)
+        evaluator = evaluator.for_questions(items).for_model(source)
         if evaluator.hardware.processes > 1:
             raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
         self._evaluator, self._source, self._items, self._settings = evaluator, source, items, settings
