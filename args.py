@@ -141,13 +141,23 @@ def _fields(text: str) -> dict[str, str]:
     return found
 
 
-def _reading(parser: Parser) -> None:
+def add_language(add: Callable[..., object]) -> None:
+    add(
+        "--language",
+        type=_language,
+        help="score by its rules: JSQuAD's for ja, KorQuAD's for ko, else MLQA's (default: by the answers' script)",
+    )
+    add("--squad-rules", action="store_true", help="score by SQuAD's rules in any language, as XQuAD's publishers do")
+
+
+def add_reading(parser: Parser) -> None:
     add = parser.group("how to read questions")
     add(
         "--fields",
         type=_fields,
         metavar="question=A,context=B,answer=C",
-        help="your columns or JSON keys; there are also id, answer_start, is_impossible and document",
+        help="your columns or JSON keys; there are also id, answer_start, answer_end, is_impossible and document, "
+        "and no_answer=TEXT names a marker that stands for no answer",
     )
     add("--documents", type=path, metavar="DIR", help="text files that rows name in a column `document`")
     add(
@@ -155,36 +165,51 @@ def _reading(parser: Parser) -> None:
         action="store_true",
         help="a blank answer or an empty list means that the passage has no answer, and not that the label is missing",
     )
+    add_language(add)
 
 
-def _eval_data(add: Callable[..., object]) -> None:
+def add_eval_data(add: Callable[..., object]) -> None:
     add("--eval-dir", type=path, default="datasets/oodomain_test", help="folder of the datasets to answer")
     add("--eval-datasets", type=names, default=TARGET_DOMAINS, help="files in it, separated by commas")
-    add(
-        "--language",
-        type=_language,
-        help="score by its rules: JSQuAD's for ja, KorQuAD's for ko, else MLQA's (default: as XQuAD's file names say)",
-    )
-    add("--squad-rules", action="store_true", help="score by SQuAD's rules in any language, as XQuAD's publishers do")
 
 
 def _task(add: Callable[..., object]) -> None:
     add("--task", choices=["qa", "ner"], default="qa", help="ner tags the words of CoNLL files")
 
 
-class _TrustCode(argparse.Action):
-    """It sets a variable, which reaches wherever a model is loaded, and the commands that this one starts."""
+class _SetVariable(argparse.Action):
+    """It sets the variable `const`, which reaches all of the package, and the commands that this one starts."""
 
     def __call__(self, *_: Any, **__: Any) -> None:
-        os.environ["ROBUSTQA_TRUST_CODE"] = "1"
+        os.environ[self.const] = "1"
 
 
-def _device(add: Callable[..., object]) -> None:
-    add("--trust-code", action=_TrustCode, nargs=0, help="run the --architecture code that came with someone's model")
+def add_overwrite(parser: Parser) -> None:
+    parser.add_argument(
+        "--overwrite",
+        action=_SetVariable,
+        const="ROBUSTQA_OVERWRITE",
+        nargs=0,
+        help="also replace files that this command did not write, or that were edited since",
+    )
+
+
+def add_trust_code(add: Callable[..., object]) -> None:
+    add(
+        "--trust-code",
+        action=_SetVariable,
+        const="ROBUSTQA_TRUST_CODE",
+        nargs=0,
+        help="run the --architecture code that came with someone's model",
+    )
+
+
+def add_device(add: Callable[..., object]) -> None:
+    add_trust_code(add)
     add("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
 
 
-def _precision(add: Callable[..., object]) -> None:
+def add_precision(add: Callable[..., object]) -> None:
     add(
         "--precision",
         choices=["auto", "fp32", "bf16", "fp16"],
@@ -197,7 +222,7 @@ def _decoder(add: Callable[..., object]) -> None:
     add("--decoder", choices=["exact", "starter"], default="exact", help="starter has the course's rules and defects")
 
 
-def _answers(parser: Parser) -> None:
+def add_answers(parser: Parser) -> None:
     group = parser.add_argument_group("answers (a run remembers its own settings)")
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
     add("--max-answer-length", type=positive, help="in tokens (default: 30, or more if a run's training answers are)")
@@ -210,10 +235,10 @@ def _answers(parser: Parser) -> None:
     )
 
 
-def _hardware(parser: Parser) -> None:
+def add_hardware(parser: Parser) -> None:
     add = parser.group("hardware")
-    _device(add)
-    _precision(add)
+    add_device(add)
+    add_precision(add)
     add("--piece-tokens", type=positive, help="the most tokens in one forward pass; it never changes the batch")
     add("--compile", action="store_true", help="use torch.compile, which pays off on long GPU runs")
 
@@ -225,16 +250,17 @@ def _windows(parser: Parser) -> None:
     add("--max-question-length", type=positive, help="longer questions are cut (default: 64)")
     _decoder(add)
     add("--recompute-features", action="store_true", help="ignore cached tokens and saved logits")
-    _answers(parser)
+    add_answers(parser)
 
 
 def _evaluation(parser: Parser) -> None:
     add = parser.group("evaluation")
-    _eval_data(add)
+    add_eval_data(add)
     add("--sub-file", type=_file_name, default="", help="write SAVE_DIR/{validation,test}_SUB_FILE for the leaderboard")
-    _reading(parser)
+    add_reading(parser)
     _windows(parser)
-    _hardware(parser)
+    add_hardware(parser)
+    add_overwrite(parser)
 
 
 def _training(parser: Parser, run_name: str, lr: float) -> None:
@@ -362,7 +388,7 @@ def tapt(description: str | None, argv: Sequence[str] | None = None) -> argparse
     add("--mask-rate", type=share, default=0.15, help="the share of the tokens to predict")
     add("--max-length", type=positive, default=384, help="longer lines are cut into parts")
     _training(parser, "tapt", 1e-4)
-    _hardware(parser)
+    add_hardware(parser)
     return parser.parse_args()
 
 
@@ -423,7 +449,11 @@ def adapt(description: str | None, argv: Sequence[str] | None = None) -> argpars
     _save_every(add)
     add = parser.group("the methods")
     add("--loss", choices=["paper", "code"], help="pcl: the paper's KL (default), or the CE of its authors' code")
-    add("--dropout", type=share, help="pcl: on the features (default: 0.3; ner: 0.1); tent: in the model (default: 0)")
+    add(
+        "--dropout",
+        type=share,
+        help="pcl: on the features (default: 0.3; ner: 0.1); tent, eata: in the model (default: 0)",
+    )
     add("--noise", type=amount, help="pcl: the standard deviation of the noise on the features (default: 1)")
     add("--threshold", type=amount, help="eata: keep samples with an entropy below this (default: ln(1000)/2 - 1)")
     add(
@@ -451,7 +481,8 @@ def shift(description: str | None) -> argparse.Namespace:
     add("--pool", type=path, help="a tagged file to draw the entities from (default: the source)")
     add("--model", default=BASE_MODEL, help="the masked language model")
     add("--seed", type=seed, default=42, help="the same seed gives the same files")
-    _hardware(parser)
+    add_hardware(parser)
+    add_overwrite(parser)
     return parser.parse_args()
 
 
@@ -475,11 +506,12 @@ def ask(description: str | None) -> argparse.Namespace:
     add = parser.group("in bulk")
     add("--questions", dest="questions_file", type=path, metavar="FILE", help="questions with their passages")
     add("--out-file", type=path, help="where to write them with their answers: a .csv or a .jsonl file")
-    _reading(parser)
-    _answers(parser)
+    add_reading(parser)
+    add_answers(parser)
     add = parser.group("hardware")
-    _device(add)
-    _precision(add)
+    add_device(add)
+    add_precision(add)
+    add_overwrite(parser)
     flags = parser.parse_args()
     passages = [value for value in (flags.context, flags.context_file) if value is not None]
     if flags.questions_file and (flags.questions or passages or flags.json or flags.top_k > 1):
@@ -529,8 +561,8 @@ def pipeline(description: str | None) -> argparse.Namespace:
     add("--add-runs", nargs="+", metavar="RUN", help="more members: runs of your own, or pcl for step 7's system")
     add("--members", nargs="+", metavar="RUN", help="these in place of the candidates: names of jobs, or folders")
     add = parser.group("passed on to the scripts")
-    _device(add)
-    _precision(add)
+    add_device(add)
+    add_precision(add)
     _decoder(add)
     add("--max-answer-length", type=positive, help="in tokens (default: 30, or more if a run's training answers are)")
     add("--abstain", action="store_true", help="give an empty answer where the passage seems to have none")
@@ -540,7 +572,8 @@ def pipeline(description: str | None) -> argparse.Namespace:
         help="of all augmentation: ours, or the report's textaugment (default: as the profile says)",
     )
     _translation_models(add, can_go_without=True)
-    _reading(parser)
+    add_reading(parser)
+    add_overwrite(parser)
     flags = parser.parse_args()
     # The save folder supplies the flags that were not typed. Parsing without the defaults shows which were.
     typed = parser.parse_args(namespace=argparse.Namespace(**dict.fromkeys(vars(flags))))
@@ -561,13 +594,15 @@ def sweep(description: str | None) -> argparse.Namespace:
     add("--indomain-datasets", type=names, help="the in-domain files")
     add("--seeds", type=seed, nargs="+", help="repeat each cell with these")
     add("--max-steps", type=positive, help="cap every training, to try a grid out")
-    _precision(add)
+    add_precision(add)
+    add_language(add)
     _translation_models(add, can_go_without=True)
     add = parser.group("where the jobs run")
     add("--gpus", type=names, help="one job at a time on each of these, such as 0,1 (default: all that are visible)")
     add("--cluster", choices=["slurm", "local"], help="submit the jobs through submitit; local rehearses that here")
     add("--cluster-jobs", type=positive, default=8, help="the most jobs that are submitted at a time")
     add("--cluster-options", nargs="+", default=[], metavar="KEY=VALUE", help="submitit's, such as slurm_partition=gpu")
+    add_overwrite(parser)
     flags = parser.parse_args()
     if flags.cluster and flags.gpus:
         parser.error("--gpus is for this machine; ask a cluster with --cluster-options gpus_per_node=1")
@@ -589,7 +624,8 @@ def _augmentation(parser: Parser) -> None:
     add = parser.group("back translation")
     add("--languages", type=names, help="codes of the pivot languages (default: ten for Google; de,fr,ro for T5)")
     _translation_models(add)
-    _reading(parser)
+    add_reading(parser)
+    add_overwrite(parser)
 
 
 def _translator(name: str) -> list[str]:
@@ -660,7 +696,8 @@ def prepare(description: str | None) -> argparse.Namespace:
     add("--shares", type=amount, nargs=3, default=[0.6, 0.2, 0.2], metavar=("TRAIN", "DEV", "TEST"), help="their sizes")
     add("--name", help="the dataset's name (default: the file's)")
     add("--seed", type=seed, default=42, help="the same seed gives the same split")
-    _reading(parser)
+    add_reading(parser)
+    add_overwrite(parser)
     flags = parser.parse_args()
     if flags.download and (flags.source or flags.split):
         parser.error("--download takes no source and no --split; name its folder with --data-dir")
@@ -676,8 +713,8 @@ def prepare(description: str | None) -> argparse.Namespace:
 def submit(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     parser.add_argument("csv", type=path, help="the file of answers to check, as --sub-file writes it")
-    _eval_data(parser.add_argument)
-    _reading(parser)
+    add_eval_data(parser.add_argument)
+    add_reading(parser)
     add = parser.group("the ledger of uploads")
     add("--save-dir", type=path, help="look for the file's run anywhere in here, and keep the ledger here")
     add("--note", default="", help="words to keep with the entry, such as the leaderboard's score")
@@ -691,10 +728,12 @@ def report(description: str | None) -> argparse.Namespace:
     add("--save-dir", type=path, default="save/", help="the folder whose runs and evaluations to report, at any depth")
     add("--out-dir", type=path, help="where to write (default: SAVE_DIR/report)")
     add("--baseline", metavar="NAME", help="a row or run (default: the sweep's, else `baseline`, else the oldest)")
+    add("--replaced", action="store_true", help="also show the runs that a pipeline or a sweep has replaced")
     add = parser.group("error analysis")
     add("--system", metavar="NAME", help="the row or run to study (default: the best F1 apart from the baseline)")
     add("--num-errors", type=count, default=10, help="errors in the sample")
     add("--seed", type=seed, default=42, help="the same seed gives the same sample")
+    add_overwrite(parser)
     return parser.parse_args()
 
 
@@ -721,4 +760,5 @@ def export(description: str | None) -> argparse.Namespace:
     add("--model", required=True, help="a run, model folder or hub name")
     add("--out-dir", type=path, required=True, help="a new or empty folder, or one that holds an earlier export")
     add("--onnx", action="store_true", help="also write model.onnx, and check that it gives the same answers")
+    add_overwrite(parser)
     return parser.parse_args()
