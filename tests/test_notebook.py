@@ -72,6 +72,26 @@ def test_a_failing_command_is_shown_and_stops_the_notebook(names, capsys):
     assert "'no_such_step' is not a command" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("ending", [RuntimeError, KeyboardInterrupt])
+def test_drive_is_flushed_and_mounted_again_when_a_step_fails_or_is_stopped(names, tmp_path, monkeypatch, ending):
+    events = []
+    drive = SimpleNamespace(mount=lambda _: events.append("mount"), flush_and_unmount=lambda: events.append("flush"))
+    monkeypatch.setenv("ROBUSTQA_CACHE", os.environ["ROBUSTQA_CACHE"])  # so that it is put back
+    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace(drive=drive))
+    execute(SETUP, names)
+
+    def run(*words):
+        if "09_report" in words:
+            events.append("step 9")
+            raise ending
+
+    names |= {"run": run, "SAVE": str(tmp_path)}
+    with pytest.raises(ending):
+        for cell in REST:
+            execute(cell, names)
+    assert events == ["mount", "step 9", "flush", "mount"]
+
+
 def test_without_robustqa_it_asks_for_the_user_s_own_copy(names, monkeypatch):
     monkeypatch.setattr(metadata, "distributions", lambda name: iter(()))
     with pytest.raises(RuntimeError, match="Fill in REPOSITORY"):
