@@ -138,9 +138,30 @@ def test_onnx_without_its_extra_is_one_line(refusal, tiny_qa, tmp_path, monkeypa
     assert "onnxscript is not installed" in refusal("export.py", "--model", tiny_qa, "--out-dir", tmp_path, "--onnx")
 
 
+def test_a_distilbert_with_the_hubs_tokenizer_files_exports_to_onnx(script, tmp_path):
+    """Those files name no class of tokenizer, so transformers takes BERT's, whose token types DistilBERT lacks."""
+    import onnxruntime
+    import transformers
+
+    model, out = tiny.save_model(tmp_path / "model"), tmp_path / "out"
+    vocabulary = tiny.tokenizer("distilbert").get_vocab()
+    (model / "tokenizer.json").unlink()
+    (model / "vocab.txt").write_text("\n".join(sorted(vocabulary, key=vocabulary.get)))
+    (model / "tokenizer_config.json").write_text('{"do_lower_case": true, "model_max_length": 512}')
+    script("export.py", "--model", model, "--out-dir", out, "--onnx")
+
+    inputs = transformers.AutoTokenizer.from_pretrained(out)("Where?", "Ines lives in Oslo.", return_tensors="pt")
+    assert set(inputs) == {"input_ids", "attention_mask"}
+    expected = transformers.AutoModelForQuestionAnswering.from_pretrained(out)(**inputs).start_logits.detach()
+    session = onnxruntime.InferenceSession(out / "model.onnx", providers=["CPUExecutionProvider"])
+    starts, _ = session.run(None, {name: values.numpy() for name, values in inputs.items()})
+    assert starts == pytest.approx(expected.numpy(), abs=1e-4)
+    blocks = re.findall(r"```python\n(.*?)```", card_of(out), re.DOTALL)
+    for code in blocks:
+        exec(code.replace('"path/to/this/folder', f'"{out.as_posix()}'), {})
+
+
 def test_onnx_is_written_only_if_it_answers_alike(script, refusal, run, tmp_path, monkeypatch):
-    for name in _onnx.PACKAGES:
-        pytest.importorskip(name, reason="needs the optional extra `onnx`")
     out = tmp_path / "out"
     assert "same answers" in script("export.py", "--model", run, "--out-dir", out, "--onnx").stdout
     assert "all 32 questions" in card_of(out) and has_no_local_path(out, run.parents[2], "site-packages")

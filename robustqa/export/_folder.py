@@ -15,7 +15,7 @@ from robustqa.inference._systems import Model, named_system
 from robustqa.inference.members import _evaluations_of_system, _holds_answers_only
 from robustqa.inference.reader import Reader
 from robustqa.models.loading import load_trained, save_model
-from robustqa.models.sources import TOKENIZER_FILES, WEIGHT_FILES, ModelSource, _find_again, find_model
+from robustqa.models.sources import HAS_ANSWERING, TOKENIZER_FILES, WEIGHT_FILES, ModelSource, _find_again, find_model
 from robustqa.results._answering_file import ANSWERING, Answering
 from robustqa.results._trained_on import TRAINED, read_trained, write_trained
 from robustqa.storage import SCRATCH_SUFFIX, commit, digest, write_text
@@ -56,6 +56,8 @@ def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> 
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)
     try:
+        # Offline, nothing else would tell that a copy from the hub has lost its answering.json.
+        setattr(loaded.model.config, HAS_ANSWERING, True)
         save_model(loaded.model, loaded.tokenizer, scratch)
         answering.save(scratch)
         write_trained(scratch, read_trained([source.run or source.folder]))
