@@ -1,9 +1,9 @@
-from .augment._files import CorpusFile as CorpusFile
-from .augment._files import VariantFiles as VariantFiles
+from .augment.corpus import CorpusFile as CorpusFile
 from .augment.corpus import split_sentences as split_sentences
 from .augment.methods import AugmentSettings as AugmentSettings
 from .augment.methods import make_variants as make_variants
 from .augment.passages import passage_variants as passage_variants
+from .augment.questions import VariantFiles as VariantFiles
 from .cli import steps as steps
 from .data._documents import read_corpus as read_corpus
 from .data._settings import ReadSettings as ReadSettings

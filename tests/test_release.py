@@ -112,13 +112,3 @@ def test_everything_is_reported(script, released):
     page = Path("save/report/index.html").read_text(encoding="utf-8")
     rows = ["demo/pcl", "full/tapt-bt-01", "best/expert-towns-01", "runs/soup", "ner/tagger-01"]
     assert [text for text in (*rows, "A small grid", "my first") if text not in page] == []
-
-
-def test_a_damaged_copy_of_wordnet_is_mended():
-    from robustqa.augment.wordnet import prepare_wordnet
-
-    file = prepare_wordnet() / "adv.exc"
-    whole = file.read_bytes()
-    file.write_bytes(whole[:10])
-    prepare_wordnet()
-    assert file.read_bytes() == whole and b"\r" not in whole

@@ -1,12 +1,10 @@
 """Variants by translation into a pivot language and back."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Sequence
 
 from robustqa.augment.meaning import keeps_meaning
-from robustqa.augment.round_trips import Route, round_trip
+from robustqa.augment.round_trips import Route, is_cached, round_trip
 from robustqa.augment.wordnet import load_wordnet
 
 log = logging.getLogger(__name__)
@@ -20,7 +18,7 @@ def back_translate(
     if filtered:
         load_wordnet()  # the filter needs it, and a lack should show before the slow part
     routes = _routes(engine, languages, models)
-    worded = [text for text in texts if any(map(str.isalpha, text))]
+    worded = _worded(texts)
     found: dict[str, list[str]] = {text: [] for text in texts}
     for number, route in enumerate(routes, 1):
         returned = round_trip(worded, route)
@@ -37,26 +35,21 @@ def back_translate(
 
 def _try_translator(texts: Sequence[str], engine: str, models: Sequence[str] | None) -> str:
     """Raise now what `back_translate` would raise later, and otherwise say what will translate."""
-    pending = []
-
-    def note(texts: list[str]) -> Iterator[tuple[str, str]]:
-        pending.extend(texts)
-        raise LookupError
-
-    worded, routes = [text for text in texts if any(map(str.isalpha, text))], _routes(engine, None, models)
-    with suppress(LookupError):
-        for route in routes:
-            round_trip(worded, [replace(leg, translate=note) for leg in route])
-    if not pending:
+    routes = _routes(engine, None, models)
+    if all(is_cached(_worded(texts), route) for route in routes):
         return "every translation is in the cache"
     if models:
         for leg in (leg for route in routes for leg in route):
             list(leg.translate(["Where is the station?"]))
         return " ".join(models)
-    from robustqa.augment.google import _try_once
+    from robustqa.augment.google import try_once
 
-    _try_once()
+    try_once()
     return "Google answers"
+
+
+def _worded(texts: Sequence[str]) -> list[str]:
+    return [text for text in texts if any(map(str.isalpha, text))]
 
 
 def _routes(engine: str, languages: Sequence[str] | None, models: Sequence[str] | None) -> list[Route]:

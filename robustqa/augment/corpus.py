@@ -1,10 +1,62 @@
 """TAPT's corpus: an item a line, each original directly followed by its variants."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
 
 import sentencex
 
+from robustqa import outputs
+from robustqa.augment.methods import Variants
+from robustqa.augment.questions import describe, samples
+from robustqa.data._documents import read_corpus
+from robustqa.data._settings import USUAL, ReadSettings
+from robustqa.data.readers import find_dataset, read_datasets
 from robustqa.data.records import Example
+from robustqa.results.origins import remember_origin
+
+log = logging.getLogger(__name__)
+
+
+class CorpusFile:
+    """A corpus that is to be made from datasets and plain `text`. A bad `out_file` is refused before the work."""
+
+    def __init__(
+        self,
+        folder: str | Path,
+        names: Sequence[str],
+        out_file: str | Path,
+        settings: ReadSettings = USUAL,
+        text: str | Path | None = None,
+    ) -> None:
+        folder, out_file = Path(folder), Path(out_file)
+        lines = read_corpus(Path(text)) if text else {}
+        outputs.check([out_file], "aug_context.py", inputs=[*lines, *(find_dataset(folder, name) for name in names)])
+        examples = read_datasets(folder, names, settings=settings)
+        self.originals = [example for example in examples if example.variant_of is None]
+        if len(self.originals) < len(examples):
+            log.warning(f"Left out {len(examples) - len(self.originals):,} questions that are variants already.")
+        self.by_passage, self.out_file = by_passage(self.originals), out_file
+        for line in chain.from_iterable(lines.values()):  # each is a passage that nobody has asked about
+            self.by_passage.setdefault(line, [])
+        out_file.parent.mkdir(parents=True, exist_ok=True)
+
+    def log_variants(self, of_sentences: Variants, of_questions: Variants, num_samples: int, seed: int) -> None:
+        """Count the variants, and show some: those of sentences, or if there are none, those of questions."""
+        for sample in samples(of_sentences or of_questions, num_samples, seed):
+            log.info(sample)
+        if of_sentences:
+            log.info(describe(f"{len(self.by_passage):,} passages", list(of_sentences), of_sentences, "sentence"))
+        if of_questions:
+            log.info(describe("Questions", list(of_questions), of_questions, "question"))
+
+    def write(self, items: Iterable[tuple[str, Mapping[str, Sequence[str]]]]) -> None:
+        """Write each text on a line, followed by the variants that its mapping has for it."""
+        lines = corpus_lines(items)
+        outputs.write({self.out_file: "".join(f"{line}\n" for line in lines).encode()}, "aug_context.py")
+        remember_origin(self.out_file)
+        log.info(f"Wrote {len(lines):,} lines to {self.out_file}")
 
 
 def one_line(text: str) -> str:

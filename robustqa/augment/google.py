@@ -7,6 +7,7 @@ from functools import partial
 from time import sleep
 
 import googletrans
+import tenacity
 
 from robustqa.augment.round_trips import Leg, Route, is_echo
 from robustqa.errors import UserError, first_line
@@ -14,7 +15,7 @@ from robustqa.errors import UserError, first_line
 log = logging.getLogger(__name__)
 
 PIVOTS = ("es", "fr", "de", "zh-cn", "ja", "ru", "pt", "it", "nl", "ko")
-PAUSES = (2, 4, 8, 16, 32)  # seconds before each retry
+_ATTEMPTS = 6  # with pauses of 2, 4, 8, 16 and 32 seconds between them
 _AT_ONCE = 4  # requests; the service throttles the eager
 _LONGEST = 5_000  # characters; the service refuses long texts, and no retry would help
 _PROBE = "Where is the nearest railway station?"
@@ -69,7 +70,7 @@ async def _probe(translator: googletrans.Translator, language: str) -> None:
         raise ConnectionError("it hands texts back untranslated")
 
 
-def _try_once() -> None:
+def try_once() -> None:
     """One request and no retry, so that a refusal shows in seconds."""
 
     async def probe() -> None:
@@ -86,20 +87,39 @@ def with_retries(request: Request, texts: list[str]) -> Iterator[tuple[str, str]
     """Ask for a few texts at a time, and again after ever longer pauses for those that fail."""
     yield from ((text, "") for text in texts if len(text) > _LONGEST)
     texts = [text for text in texts if len(text) <= _LONGEST]
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_result(bool),
+        wait=tenacity.wait_exponential(2),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        sleep=sleep,
+        before_sleep=_warn_of_pause,
+        retry_error_callback=_cause,
+    )
     for start in range(0, len(texts), _AT_ONCE):
-        pending = texts[start : start + _AT_ONCE]
-        for pause in (*PAUSES, None):
-            results = dict(zip(pending, request(pending), strict=True))
-            yield from ((text, result) for text, result in results.items() if isinstance(result, str))
-            failures = {text: result for text, result in results.items() if not isinstance(result, str)}
-            if not failures:
-                break
-            pending = list(failures)
-            cause = first_line(failures[pending[0]])
-            if pause is None:
-                raise UserError(
-                    f"Google Translate failed {len(PAUSES) + 1} times running ({cause}). Finished translations are "
-                    f"kept: run the same command later. {_WITHOUT_GOOGLE}"
-                )
-            log.warning(f"Google Translate failed ({cause}). Trying again in {pause} s.")
-            sleep(pause)
+        done: dict[str, str] = {}
+        cause = retrying(_ask_for_the_rest, request, texts[start : start + _AT_ONCE], done)
+        yield from done.items()
+        if cause:
+            raise UserError(
+                f"Google Translate failed {_ATTEMPTS} times running ({cause}). Finished translations are "
+                f"kept: run the same command later. {_WITHOUT_GOOGLE}"
+            )
+
+
+def _ask_for_the_rest(request: Request, texts: list[str], done: dict[str, str]) -> str | None:
+    """Add translations to `done`. If any fails, give the cause."""
+    pending, cause = [text for text in texts if text not in done], None
+    for text, result in zip(pending, request(pending), strict=True):
+        if isinstance(result, str):
+            done[text] = result
+        else:
+            cause = cause or first_line(result)
+    return cause
+
+
+def _cause(state: tenacity.RetryCallState) -> str | None:
+    return state.outcome.result() if state.outcome else None
+
+
+def _warn_of_pause(state: tenacity.RetryCallState) -> None:
+    log.warning(f"Google Translate failed ({_cause(state)}). Trying again in {state.upcoming_sleep:.0f} s.")

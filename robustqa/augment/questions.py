@@ -1,15 +1,63 @@
-"""A dataset with each question followed by its variants, and what to tell the user about it."""
+"""The files of aug.py, in which each question is followed by its variants, and what to tell the user about them."""
 
+import logging
 from collections.abc import Mapping, Sequence, Sized
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import count, takewhile
 from operator import eq
+from pathlib import Path
 from random import Random
 from typing import TypeVar
 
+from robustqa import outputs
+from robustqa.augment.methods import AugmentSettings
+from robustqa.data._settings import USUAL, ReadSettings
+from robustqa.data.readers import dataset_name, find_dataset, read_datasets
 from robustqa.data.records import Example
+from robustqa.data.writer import write_squad
+from robustqa.results.origins import remember_origin
+from robustqa.storage import file_digest
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+
+class VariantFiles:
+    """Datasets that are to be written again with variants. A bad `out_dir` is refused now, and not after the work."""
+
+    def __init__(
+        self, folder: str | Path, names: Sequence[str], out_dir: str | Path, settings: ReadSettings = USUAL
+    ) -> None:
+        folder, out_dir = Path(folder), Path(out_dir)
+        sources = {find_dataset(folder, name): name for name in names}
+        # A dataset that Hugging Face saved is a folder, whose files all have one name.
+        self.targets = {
+            source: out_dir / (dataset_name(source) if source.suffix == ".arrow" else source.name) for source in sources
+        }
+        outputs.check(self.targets.values(), "aug.py", inputs=list(sources))
+        self.datasets = {source: read_datasets(folder, [name], settings=settings) for source, name in sources.items()}
+        self.out_dir = out_dir
+        out_dir.mkdir(parents=True, exist_ok=True)
+
+    def write(self, variants: dict[Example, list[Example]], settings: AugmentSettings, num_samples: int) -> None:
+        """Write each file under its own name, with every question followed by its variants."""
+        if settings.varies_passages:
+            unit, shown = "passage", passage_samples(variants, num_samples, settings.seed)
+        else:
+            texts = {example.question: [variant.question for variant in found] for example, found in variants.items()}
+            unit, shown = "question", samples(texts, num_samples, settings.seed)
+        for sample in shown:
+            log.info(sample)
+        with outputs.replacing(self.targets.values(), "aug.py") as drafts:
+            for source, examples in self.datasets.items():
+                about = {"augmentation": asdict(settings), "source": source.name, "source_digest": file_digest(source)}
+                write_squad(drafts[self.targets[source]], add_variants(examples, variants), about)
+        for source, examples in self.datasets.items():
+            remember_origin(self.targets[source])
+            log.info(describe(source.name, examples, variants, unit))
+        if not any(variants.values()):
+            log.warning(f"{settings.method} changed no {unit}, so the files hold only the originals.")
+        log.info(f"Wrote {self.out_dir}")
 
 
 def add_variants(examples: Sequence[Example], variants: Mapping[Example, Sequence[Example]]) -> list[Example]:

@@ -31,17 +31,36 @@ def round_trip(texts: Sequence[str], route: Route) -> dict[str, str]:
     """What each text is at the route's end. One that any leg hands back blank or unchanged drops out."""
     current = {text: text for text in texts}
     for leg in route:
-        done = _translate(list(dict.fromkeys(current.values())), leg)
-        current = {text: done[now] for text, now in current.items() if done[now] and not is_echo(now, done[now])}
+        current = _carried(current, _translate(list(dict.fromkeys(current.values())), leg))
     return current
+
+
+def is_cached(texts: Sequence[str], route: Route) -> bool:
+    """Whether `round_trip` would have nothing left to translate."""
+    current = {text: text for text in texts}
+    for leg in route:
+        done = _read(_cache_file(leg))
+        if any(now not in done for now in current.values()):
+            return False
+        current = _carried(current, done)
+    return True
+
+
+def _carried(current: dict[str, str], done: dict[str, str]) -> dict[str, str]:
+    """Each text one leg further on."""
+    return {text: done[now] for text, now in current.items() if done[now] and not is_echo(now, done[now])}
 
 
 def is_echo(text: str, translation: str) -> bool:
     return text.casefold().split() == translation.casefold().split()
 
 
+def _cache_file(leg: Leg) -> Path:
+    return storage.cache_dir("translations") / f"{storage.digest(*leg.identity)}.json"
+
+
 def _translate(texts: list[str], leg: Leg) -> dict[str, str]:
-    path = storage.cache_dir("translations") / f"{storage.digest(*leg.identity)}.json"
+    path = _cache_file(leg)
     done = _read(path)
     pending = [text for text in texts if text not in done]
     if not pending:
