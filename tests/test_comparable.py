@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import synthetic
 import tiny
@@ -11,8 +12,9 @@ from runs import eval_f1, manifest, training
 
 import robustqa as rq
 from robustqa.data.records import Answer, Example
+from robustqa.results._answering_file import Answering, read_answering
 from robustqa.results._evaluation_files import Decoding, parse_header
-from robustqa.results._trained_on import are_trained_on, exact_hashes
+from robustqa.results._trained_on import are_trained_on, exact_hashes, read_trained
 from robustqa.results.comparisons import best_first, held_out_f1s, shared_rule
 from robustqa.results.evaluations import Seen, read_evaluation, save_evaluation, saved_evaluations
 
@@ -123,6 +125,31 @@ def test_a_voter_keeps_its_windows_and_identical_weights_count_once(script, data
     assert eval_f1(done.stdout) == pytest.approx(manifest(run)["results"]["best_score"], abs=0.005)
     script("ensemble_weighted.py", "--runs", run, twin, tiny_qa, "--save-dir", tmp_path / "mean", *asked)
     assert len(newest(tmp_path / "mean").system.settings["weights"]) == 2
+
+
+def test_tapt_passes_on_how_its_parent_answers_and_what_it_trained_on(script, run, tiny_base, tmp_path):
+    run = shutil.copytree(run, tmp_path / "run-01")
+    Answering(Decoding("exact", 70, 1.5)).save(run / "checkpoint")
+    (tmp_path / "corpus.txt").write_text("\n".join(item.context for item in tiny.examples(20)))
+    flags = ["--model", run, "--mlm-head-from", tiny_base, "--save-dir", tmp_path, "--max-steps", 1]
+    script("tapt.py", "--corpus", tmp_path / "corpus.txt", *flags)
+    assert read_answering(tmp_path / "tapt-01/checkpoint/answering.json").decoding == Decoding("exact", 70, 1.5)
+    assert are_trained_on(tiny.examples(3), read_trained([tmp_path / "tapt-01"])).all()
+
+
+def test_a_long_answer_is_whole_in_a_window_and_models_with_other_limits_can_be_averaged(script, tiny_qa, tmp_path):
+    long = tiny.save_model(tmp_path / "long", seed=1)
+    Answering(Decoding("exact", 200)).save(long)
+    item = Example("1", "What?", "Oslo " * 220 + "tea " * 200 + "Oslo " * 200, (Answer("tea " * 199 + "tea", 1100),))
+    tiny.write_dataset(tmp_path / "dev" / "notes", [item])
+    asked = ["--eval-dir", tmp_path / "dev", "--eval-datasets", "notes"]
+    script("train.py", "--do-eval", "--model", long, "--save-dir", tmp_path / "alone", *asked)
+    script("ensemble_weighted.py", "--runs", tiny_qa, long, "--save-dir", tmp_path / "mean", *asked)
+    for name in ("alone", "mean"):
+        saved = read_evaluation(next(iter(saved_evaluations(tmp_path / name))))
+        assert saved.logits.tokens_within(np.array(item.training_place)).tolist() == [200]
+        assert rq.Reader(tmp_path / name).answer(item.question, item.context).text == saved.predictions[0].text
+    assert rq.Reader(long)._system.logits([item], quiet=True).aligned_with(saved.logits)
 
 
 def test_the_training_questions_decide_the_rule_of_all_systems():

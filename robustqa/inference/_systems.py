@@ -102,9 +102,11 @@ class Loader:
 
     def model(self, source: ModelSource, decoding: Decoding, windows: Mapping[str, int]) -> Model:
         loaded = load_trained(source)
-        settings = window_settings(source, {**windows, **self.window_changes})
-        check_length(loaded, settings.max_length)
         model, decoding = self.hardware.prepare(loaded.model), decoding.changed(**self.decoding_changes)
+        settings = window_settings(source, {**windows, **self.window_changes})
+        if not windows or "max_answer_length" in self.decoding_changes:  # a saved system has the windows that it needs
+            settings = settings.holding(decoding.max_answer_length)
+        check_length(loaded, settings.max_length)
         return Model(source, model, PairTokenizer(loaded.tokenizer), settings, self.hardware, decoding)
 
     def system(self, system: System, decoding: Decoding, folder: Path) -> Model | Ensemble:

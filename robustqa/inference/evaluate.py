@@ -14,7 +14,7 @@ from robustqa.data.records import Example
 from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
 from robustqa.inference._task_kind import QUESTIONS, Items, Result, Rows, TaskKind, Work
-from robustqa.inference.predict import fill_outputs
+from robustqa.inference.predict import fill_outputs, gives_again
 from robustqa.models._answering import answering_of, unusual_limit
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length
@@ -40,6 +40,11 @@ def model_system(source: ModelSource, windows: WindowSettings, precision: str) -
     settings = {"windows": asdict(windows), "precision": precision}
     described = source.describe() | unusual_limit(answering_of(source).decoding.max_answer_length)
     return System("model", settings, [described], source.public_checkpoint)
+
+
+def tokenizer_of(system: System) -> str | None:
+    """A hub model's digest leaves out its tokenizer, which is recorded beside it."""
+    return system.sources[0].get("tokenizer")
 
 
 def seen_by(source: ModelSource, examples: Sequence[Example], decoding: Decoding) -> Seen:
@@ -77,6 +82,10 @@ class Evaluator:
         """With the longest answer and the threshold that the model remembers, unless the user gave others."""
         return replace(self._remembering(answering_of(source).decoding), model=source)
 
+    def with_limit(self, tokens: int) -> "Evaluator":
+        """With this longest answer for every model, unless the user gave one."""
+        return replace(self, decoding_changes={"max_answer_length": tokens, **self._stated})
+
     def for_questions(self, examples: Items) -> "Evaluator":
         """It abstains if the labels say that some of these questions have no answer, unless the user said not to."""
         if self.kind is not QUESTIONS or not has_unanswerable(examples):
@@ -84,7 +93,12 @@ class Evaluator:
         return replace(self, decoding_changes={"abstain": True, **self.decoding_changes})
 
     def system(self, source: ModelSource) -> System:
-        return model_system(source, window_settings(source, self.window_changes), self.hardware.precision)
+        return model_system(source, self._answering_windows(source), self.hardware.precision)
+
+    def _answering_windows(self, source: ModelSource) -> WindowSettings:
+        """They overlap so far that the longest answer which the model may give is whole in one of them."""
+        longest = self.for_model(source).decoding.max_answer_length
+        return window_settings(source, self.window_changes).holding(longest)
 
     def window_settings(self, source: ModelSource, loaded: Loaded) -> WindowSettings:
         """The windows for this model, which are refused if it has too few positions for them."""
@@ -98,7 +112,9 @@ class Evaluator:
         return loaded, self.windows(source, loaded, examples)
 
     def windows(self, source: ModelSource, loaded: Loaded, examples: Items) -> Rows:
-        return self.kind.rows(examples, loaded, self.window_settings(source, loaded), self.recompute)
+        settings = self._answering_windows(source)
+        check_length(loaded, settings.max_length)
+        return self.kind.rows(examples, loaded, settings, self.recompute)
 
     def evaluate(self, source: ModelSource, examples: Items, save_dir: str | Path) -> Result:
         """The model's evaluation: one saved earlier, or else a new one, which is saved in `save_dir`."""
@@ -107,17 +123,38 @@ class Evaluator:
         if fit and fit.threshold == ours.decoding.null_threshold:
             log.info(fit)
         places = [save_dir, source.run] if source.run else [save_dir]
-        if found := ours.find(places, examples, lambda saved: saved.digest == system.digest):
-            return replace(found, system=system)
+        if found := ours.saved(source, examples, places):
+            return found
 
         loaded, rows = ours.load(source, examples)
         work = self.kind.work(examples, loaded, rows, ours.decoding)
+        # Earlier releases did not record a hub model's tokenizer, and could answer without one. So their logits are
+        # tried before they serve.
+        untried = ours.find(places, examples, lambda saved: saved.digest == system.digest and not tokenizer_of(saved))
+        if untried and self.hardware.share(gives_again(loaded.model, work.outputs, untried.logits, self.hardware)):
+            log.info("Reusing the logits that were saved for these questions.")
+            return replace(untried, system=system)
 
         def predict(scratch: Path) -> dict[str, Any]:
             fill_outputs(loaded.model, work.outputs, self.hardware, scratch)
             return {}
 
         return ours._complete(work, predict, system, examples, save_dir)
+
+    def saved(
+        self, source: ModelSource, examples: Items, places: Iterable[str | Path], any_precision: bool = False
+    ) -> Result | None:
+        """The model's evaluation, if one of these folders has its logits."""
+        ours = self.for_questions(examples).for_model(source)
+        wanted = ours.system(source)
+
+        def accept(system: System) -> bool:
+            is_same = system.stands_for(wanted) if any_precision else system.digest == wanted.digest
+            return is_same and tokenizer_of(system) == tokenizer_of(wanted)
+
+        if found := ours.find(places, examples, accept):
+            log.info("Reusing the logits that were saved for these questions.")
+        return found and replace(found, system=replace(wanted, settings=found.system.settings))
 
     def _complete(
         self, work: Work, fill: Callable[[Path], dict[str, Any]], system: System, examples: Items, save_dir: Path
@@ -174,10 +211,7 @@ def find_saved(
         for folder, header in evaluations.saved_evaluations(place).items():
             if header["questions"] == questions and accept(System(**header["system"])):
                 try:
-                    found = read(folder)
+                    return read(folder)
                 except (UserError, OSError) as error:
                     log.warning(f"Ignored: {error}")
-                else:
-                    log.info(f"Reusing {folder}")
-                    return found
     return None

@@ -36,7 +36,7 @@ class Member:
     def is_like(self, other: "Member") -> bool:
         """Whether both are one system under two names, as two runs are that have kept identical weights."""
         ours, theirs = self.evaluation, other.evaluation
-        return _stands_for(ours.system, theirs.system) and ours.decoding == theirs.decoding
+        return ours.system.stands_for(theirs.system) and ours.decoding == theirs.decoding
 
     def on(self, examples: Sequence[Example]) -> "Member":
         """With some of its questions only."""
@@ -55,10 +55,14 @@ def load_members(
 ) -> list[Member]:
     """Each name is a run, a model, an evaluation folder, or the --save-dir of any script that wrote one.
 
-    With `own_windows`, the evaluator's windows serve only the models that remember none.
+    With `own_windows`, the evaluator's windows serve only the models that remember none. Without, all the models get
+    the longest answer that any has, since that shapes their windows, and logits are averaged window by window.
     """
     sources = {name: _model_of(name) for name in names}  # a wrong name should fail before any model has run
     evaluator, members = evaluator.for_questions(examples), []
+    limits = [answering_of(source).decoding.max_answer_length for source in sources.values() if source]
+    if not own_windows and len(set(limits)) > 1:
+        evaluator = evaluator.with_limit(max(limits))
     for name in names:
         source, ours = sources[name], evaluator
         if own_windows and source and (windows := answering_of(source).windows):
@@ -140,6 +144,7 @@ def _load(
         threshold = header["decoding"].get("null_threshold")
         evaluator = evaluator._remembering(Decoding("exact", system.max_answer_length, threshold))
         if found := find_saved(saved, examples, lambda _: True, evaluations.read_evaluation):
+            log.info(f"Reusing the answers that {name} has saved.")
             return Member(name, found.applied_to(examples, evaluator.decoding))
         if system.kind != "model":
             raise UserError(
@@ -147,16 +152,16 @@ def _load(
                 f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."
             )
         source = _find_again(system.sources[0], path, "Put it back, or name it in --runs instead.")
-        evaluator = replace(evaluator, window_changes=system.settings["windows"], model=source)
+        evaluator = replace(evaluator, window_changes=system.settings["windows"])
     else:
-        system, home, evaluator = evaluator.system(source), source.run, evaluator.for_model(source)
+        home = source.run
         for folder, header in saved_evaluations(home).items() if home else ():
             if header["system"]["kind"] == "adapted":
                 log.warning(f"{name} joins as it was trained. For its adapted answers, name {folder} instead.")
                 break
 
     spare = save_dir / "members" / source.digest
-    found = evaluator.find([home or spare, spare], examples, lambda other: _stands_for(other, system))
+    found = evaluator.saved(source, examples, [home or spare, spare], any_precision=True)
     if not home or not os.access(home, os.W_OK) or len(needed) < len(examples):
         home = spare
     return Member(name, found or evaluator.evaluate(source, needed, home))
@@ -172,12 +177,6 @@ def _holds_answers_only(path: Path) -> bool:
 
 def _model_of(name: str) -> ModelSource | None:
     return None if _holds_answers_only(Path(name).expanduser()) else find_model(name)
-
-
-def _stands_for(saved: System, wanted: System) -> bool:
-    """The same but for the precision, so that logits from a GPU serve on a laptop too."""
-    first, second = (replace(system, settings=system.settings | {"precision": None}) for system in (saved, wanted))
-    return first.digest == second.digest
 
 
 def _save_dir_of(path: Path) -> Path | None:
@@ -198,7 +197,7 @@ def _evaluations_of_system(path: Path) -> dict[Path, dict[str, Any]]:
     if chosen["task"] != "qa":
         raise UserError(f"{path} holds tagged sentences, and the ensembles combine answers to questions.")
     system, around = System(**chosen["system"]), named | saved_evaluations(_save_dir_of(path) or path)
-    return {folder: header for folder, header in around.items() if _stands_for(System(**header["system"]), system)}
+    return {folder: header for folder, header in around.items() if system.stands_for(System(**header["system"]))}
 
 
 def _was_run_as_member(header: dict[str, Any]) -> bool:

@@ -45,7 +45,7 @@ class Selection:
     def evaluate(self, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation:
         """Answer new questions. Each member's model reads only the datasets that chose it."""
         self.check(examples)
-        members = {}
+        evaluator, members = evaluator.with_limit(self.held_out.decoding.max_answer_length), {}
         for number, source in enumerate(self.held_out.system.sources):
             datasets = self.datasets_of(number)
             if any(example.dataset in datasets for example in examples):

@@ -81,6 +81,11 @@ class System:
     def digest(self) -> str:
         return digest(self.kind, self.settings, [source["digest"] for source in self.sources])
 
+    def stands_for(self, other: "System") -> bool:
+        """The same but for the precision, so that logits from a GPU serve on a laptop too."""
+        first, second = (replace(system, settings=system.settings | {"precision": None}) for system in (self, other))
+        return first.digest == second.digest
+
     @property
     def max_answer_length(self) -> int:
         """The longest answer that any of its models was trained to give. A source names it only if it is unusual."""

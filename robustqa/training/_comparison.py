@@ -65,7 +65,7 @@ def row_of_run(manifest: Mapping[str, Any], data: str, method: Iterable[str]) ->
     return row | {"parent": parent, "data": data, "method": " + ".join(method) or manifest.get("stage", "")}
 
 
-def _shown(result: Any) -> Scores:
+def shown_scores(result: Any) -> Scores:
     return result.shown if isinstance(result, Evaluation) and result.shown else result.scores
 
 
@@ -87,10 +87,10 @@ def show_result(result: Any, save_dir: Path, data_dir: Path | None, before: Any 
             earlier.unlink()
     board = Board(None)
     board._open(folder / f"events.out.tfevents.{int(time.time())}.{section}.scores")
-    tags, trained = section_tags(section, _shown(result)), manifest.get("results") or {}
+    tags, trained = section_tags(section, shown_scores(result)), manifest.get("results") or {}
     step = trained.get("best_step") or int(before is not None)
     if before is not None:
-        board.scalars(section_tags(section, _shown(before)), 0)
+        board.scalars(section_tags(section, shown_scores(before)), 0)
     if section != trained.get("section"):  # or else its training has drawn the curve
         board.scalars(tags, step)
     board.scalars(final_tags(tags), step)

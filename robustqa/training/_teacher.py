@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from robustqa.data.readability import check_readable
 from robustqa.data.records import Answer, Example
 from robustqa.data.windows import Windows
 from robustqa.inference._systems import Ensemble, Model
@@ -35,7 +36,7 @@ class Lessons:
     digest: str
 
 
-def ask_teacher(name: str, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Lessons:
+def ask_teacher(name: str, examples: Sequence[Example], evaluator: Evaluator, save_dir: str | Path) -> Lessons:
     """Let a model or an ensemble answer the questions, and label those that have no label."""
     hardware = evaluator.hardware
     settings: dict[str, Any] = {"device": hardware.device.type, "precision": hardware.precision}
@@ -48,7 +49,9 @@ def ask_teacher(name: str, examples: Sequence[Example], evaluator: Evaluator, sa
         models |= {model.source.digest: model.source for model in system.models}
         systems.append(system.identity())
         asked = [example for example in examples if example.dataset == dataset]
-        answers.update(zip(asked, _answers(system, asked, hardware, save_dir / LESSONS), strict=True))
+        for model in system.models:
+            check_readable(model.encoder.tokenizer, asked)
+        answers.update(zip(asked, _answers(system, asked, hardware, Path(save_dir, LESSONS)), strict=True))
 
     unlabelled = sum(example.answers is None for example in examples)
     log.info(f"The teacher has answered {len(examples):,} questions, of which {unlabelled:,} have no label.")

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 from transformers import PreTrainedModel
@@ -14,32 +13,11 @@ from robustqa.data.records import Example, dataset_numbers
 from robustqa.data.windows import Windows, answer_tokens, label_windows
 from robustqa.errors import UserError
 from robustqa.models.packing import first_position, has_position_table
-from robustqa.results import evaluations
 from robustqa.training.losses import span_loss
 from robustqa.training.sampling import Sampler
 from robustqa.training.task import Task, Validate
 
 log = logging.getLogger(__name__)
-
-
-def trainable(examples: Sequence[Example], folder: Path, has_teacher: bool = False) -> list[Example]:
-    kept = [
-        example
-        for example in examples
-        if (example.trainable or (has_teacher and example.answers is None)) and example.context.strip()
-    ]
-    if not kept:
-        raise UserError(f"No question in {folder} has an answer in its passage, so there is nothing to train on.")
-    if len(kept) < len(examples):
-        log.warning(
-            f"{len(examples) - len(kept):,} question(s) have no answer in their passage and are not trained on."
-        )
-    return kept
-
-
-def check_labelled(dev: Sequence[Example], folder: Path) -> None:
-    if evaluations.split_of(dev) == "test":
-        raise UserError(f"The questions in {folder} have no labels, so they cannot rank models. Set --val-dir.")
 
 
 @dataclass(frozen=True)

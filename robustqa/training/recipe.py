@@ -23,8 +23,8 @@ from robustqa.plugins import _class_of, load_plugin, parse_reference, plugin_dig
 from robustqa.results.runs import CHECKPOINT, Run
 from robustqa.storage import cache_dir
 from robustqa.training import loop
-from robustqa.training._answering import AnswerFitter
-from robustqa.training._comparison import section_of
+from robustqa.training._answering import AnswerFitter, inherit_answering
+from robustqa.training._comparison import section_of, shown_scores
 from robustqa.training._teacher import Lessons, soft_targets
 from robustqa.training.identity import content_digest, data_digest, open_run
 from robustqa.training.learner import Learner
@@ -114,12 +114,11 @@ class Recipe:
 
         def parent_scores() -> Any:
             places = [place for place in (parent.run, *Path(save_dir).glob("*/")) if place]
-            found = evaluator.for_model(parent).find(places, dev, lambda saved: saved.digest == wanted)
+            found = evaluator.saved(parent, dev, places)
             if not found and not section.startswith("indomain"):  # those questions are too many to answer for this
                 found = evaluator.evaluate(parent, dev, cache_dir("parents"))
-            return found and found.scores
+            return found and shown_scores(found)
 
-        wanted = evaluator.system(parent).digest
         has_start = self.stage == "qa" and not self.loaded.fresh
         labels = replace(self.labels, data=Path(train_dir).absolute().name, section=section)
         return replace(self, labels=replace(labels, parent_scores=parent_scores if has_start else None))
@@ -249,6 +248,8 @@ def mlm_recipe(
             model = load_trained(qa_head_from).model
             copy_encoder(loaded.model, model)
         save_model(model, loaded.tokenizer, run / CHECKPOINT)
+        if qa_head_from:
+            inherit_answering(qa_head_from, run)
 
     task = mlm_task(corpus, hardware, seed, keep)
     return Recipe("tapt", parent, loaded, task, hardware, {"corpus": lines}, {"mlm_head": donor})
