@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
+from robustqa.data.readability import check_corpus, check_readable
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import make_windows, with_whole_answers
@@ -187,6 +188,8 @@ def qa_recipe(
         examples, normalise = lessons.examples, "question"
     if crops and (xtune or normalise == "question"):
         raise UserError("--xtune, --teacher and --normalise question need whole passages, so leave out --crop.")
+    check_readable(loaded.tokenizer, examples)
+    check_readable(loaded.tokenizer, dev)
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
     decoding = {**evaluator.decoding.record(), **evaluator.decoding_changes}
     choices: dict[str, Any] = {"windows": windows, "decoding": decoding}
@@ -238,6 +241,7 @@ def mlm_recipe(
     seed: int = 42,
 ) -> Recipe:
     """Learn to fill in masked tokens. The checkpoint is the model itself, or its encoder under another's QA head."""
+    check_corpus(loaded.tokenizer, lines)
     check_length(loaded, max_length)
     corpus = make_corpus(lines, loaded.tokenizer, max_length, mask_rate, seed)
     donor = borrow_mlm_head(loaded, parent, mlm_head_from) if loaded.fresh else None
