@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -18,7 +19,7 @@ import robustqa as rq
 from robustqa.models import hub
 from robustqa.models.loading import load_trained, save_model
 from robustqa.models.sources import HAS_ANSWERING, missing_file
-from robustqa.results._answering_file import Answering
+from robustqa.results._answering_file import Answering, read_answering
 from robustqa.results.evaluations import saved_evaluations
 
 NAME = "someone/reader"
@@ -178,3 +179,11 @@ def test_a_saved_distilberts_tokenizer_gives_only_what_the_model_takes(tiny_qa, 
     save_model(loaded.model, loaded.tokenizer, tmp_path / "saved")
     for tokenizer in (loaded.tokenizer, transformers.AutoTokenizer.from_pretrained(tmp_path / "saved")):
         assert set(tokenizer("a", "b")) == {"input_ids", "attention_mask"}
+
+
+def test_a_fit_on_unanswerable_questions_makes_a_model_abstain_unless_it_must_answer(tmp_path):
+    folder = tiny.save_model(tmp_path)
+    labelled = [replace(item, answers=()) if at % 2 else item for at, item in enumerate(tiny.examples(40))]
+    for abstain in (False, None):
+        rq.Reader(folder, abstain=abstain).calibrate(labelled)
+        assert read_answering(folder / "answering.json").decoding.abstains == (abstain is None)

@@ -56,6 +56,7 @@ class Reader:
                 raise UserError(f"{name} must be {least} or more, not {value}.")
         changes = _given(max_answer_length=max_answer_length, abstain=abstain, null_threshold=null_threshold)
         self._hardware, self._threshold_is_given = choose_hardware(device, precision), null_threshold is not None
+        self._must_answer = abstain is False
         loader = Loader(self._hardware, windows, changes, dataset)
 
         self._system: Model | Ensemble
@@ -154,7 +155,7 @@ class Reader:
     def calibrate(self, examples: Sequence[Example]) -> None:
         """Fit the confidence on labelled questions, and first the threshold of one model that abstains.
 
-        Both are kept in the system's folder, with the settings that they hold for.
+        Unanswerable questions make it abstain. Both fits are kept in its folder, with the settings that they hold for.
         """
         self._check_readable(examples)
         usable = [examples[at] for at in self._unseen(examples)]
@@ -164,8 +165,14 @@ class Reader:
                 f"needs {_calibration.FEWEST_QUESTIONS}, on at least {_calibration.FEWEST_PASSAGES} passages."
             )
         system, threshold_fit = self._system, None
-        if not system.decoding.abstains and not all(example.answers for example in usable):
-            log.warning("Some of the questions have no answer, but this system always gives one. Add --abstain.")
+        if not (system.decoding.abstains or self._must_answer or all(example.answers for example in usable)):
+            if isinstance(system, Ensemble):  # its way of answering is its evaluations', and a fit cannot change it
+                raise UserError(
+                    "Some of the questions have no answer, but this ensemble always gives one. Make it again with "
+                    "--abstain, or add --no-abstain to fit it as it is."
+                )
+            log.info("Some of the questions have no answer, so the model abstains from now on.")
+            self._system = system = replace(system, decoding=system.decoding.changed(abstain=True))
         if isinstance(system, Model):
             logits, decoding = system.logits(usable, quiet=False), system.decoding
             if decoding.abstains and not self._threshold_is_given:
