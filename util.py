@@ -155,7 +155,7 @@ def _with_own_tracebacks(main: Callable[[], object]) -> None:
     try:
         main()
     except Exception as error:
-        if isinstance(error, rq.UserError) or is_out_of_memory(error) or not (own := plugins._own_traceback(error)):
+        if isinstance(error, rq.UserError) or is_out_of_memory(error) or not (own := plugins.own_traceback(error)):
             raise
         sys.exit(own.rstrip())
 

@@ -118,7 +118,7 @@ def plugin_digest(reference: str) -> str:
     return digest(file_digest(found.file), found.call)
 
 
-def _own_traceback(error: BaseException) -> str | None:
+def own_traceback(error: BaseException) -> str | None:
     """If the error arose in a user's file, its traceback from there on."""
     step = error.__traceback__
     while step:

@@ -12,7 +12,7 @@ from runs import differing, questions, training, weights
 
 import robustqa as rq
 from robustqa.data.batches import pad
-from robustqa.models import _trust
+from robustqa.models import _architecture
 from robustqa.models._architecture import change_model
 from robustqa.models.forward import span_logits
 from robustqa.models.loading import save_model
@@ -159,8 +159,8 @@ def test_on_another_machine_the_code_waits_for_consent(script, refusal, data, ru
     copy = shutil.copytree(run / "checkpoint", tmp_path / "theirs")
     monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("MARK", str(tmp_path / "ran"))
-    monkeypatch.setenv(_trust.VARIABLE, "")
-    monkeypatch.setattr(_trust, "_TRUSTED", set())
+    monkeypatch.setenv(_architecture.TRUST_VARIABLE, "")
+    monkeypatch.setattr(_architecture, "_TRUSTED", set())
     for name in [name for name in sys.modules if name.startswith("robustqa_plugin_")]:
         monkeypatch.delitem(sys.modules, name)
 
@@ -174,8 +174,8 @@ def test_on_another_machine_the_code_waits_for_consent(script, refusal, data, ru
     np.testing.assert_allclose(logits_in(tmp_path / "out"), logits_in(run), atol=1e-4)
 
     # The consent is remembered, for this code and this call alone.
-    monkeypatch.setenv(_trust.VARIABLE, "")
-    _trust._TRUSTED.clear()
+    monkeypatch.setenv(_architecture.TRUST_VARIABLE, "")
+    _architecture._TRUSTED.clear()
     rq.Reader(copy)
     config = json.loads((copy / "config.json").read_text())
     config["robustqa_architecture"]["calls"] = ["hooked(careless=True)"]

@@ -24,8 +24,7 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.models.forward import needs_of, span_logits
 from robustqa.ner.conll import read_sentences
-from robustqa.ner.tagger import tag_logits
-from robustqa.ner.words import make_rows
+from robustqa.ner.tagger import make_rows, tag_logits
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
 from robustqa.training import views, xtune
 from robustqa.tta.adapted_model import AdaptedModel
@@ -297,7 +296,7 @@ def test_the_guard_leaves_out_windows_where_both_models_point_at_a_last_cls(mode
     subject, batch = AdaptedModel(loaded.model), window_batch(windows_of(loaded.tokenizer, tiny.examples(2)), [0, 1])
     pointed = torch.tensor([[batch.lengths[0] - 1] * 2, [9, batch.lengths[1] - 1]])
     logits, agreement = subject.counted(torch.nn.functional.one_hot(pointed).float(), batch), Agreement()
-    agreement.add(logits, logits, subject._null_classes(batch))
+    agreement.add(logits, logits, subject.null_classes(batch))
     assert agreement.compared == 1
 
 

@@ -9,8 +9,8 @@ from runs import eval_f1
 
 from robustqa.errors import UserError
 from robustqa.ner.conll import Entity, Sentence, bio, entities, read_conll
+from robustqa.ner.tagger import make_rows
 from robustqa.ner.tagging import Tagging, entity_score, read_tagging, save_tagging
-from robustqa.ner.words import make_rows
 from robustqa.results.evaluations import System, saved_evaluations
 from robustqa.storage import file_digest
 

@@ -1,25 +1,36 @@
-"""Change a model with a user's function, and keep that function with the weights, so that loading can repeat it."""
+"""Change a model with a user's function, and keep that function with the weights, so that loading can repeat it.
+
+A checkpoint's code runs only if the user has named that very code on this machine, or has allowed it.
+"""
 
 import copy
-from collections.abc import Mapping, Sequence
+import hashlib
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, first_line
-from robustqa.models import _trust
 from robustqa.models._blocks import _untouched
-from robustqa.models._masks import provide_masks
-from robustqa.models.sources import _ARCHITECTURE, WEIGHT_FILES, ModelSource
+from robustqa.models.sources import ARCHITECTURE_KEY, WEIGHT_FILES, ModelSource
 from robustqa.plugins import Reference, _existing, _from_code, parse_reference
-from robustqa.storage import check_version
+from robustqa.storage import cache_dir, check_version
 
 ARCHITECTURE_VERSION = 1
 CODE_FILE = "architecture_{}.py"
+TRUST_VARIABLE = "ROBUSTQA_TRUST_CODE"  # --trust-code sets it
+_TRUSTED: set[str] = set()
+_MASK: ContextVar[Tensor | None] = ContextVar("mask", default=None)
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,7 @@ def change_model(model: PreTrainedModel, reference: str, seed: int) -> PreTraine
                 f"The model has another version of {named.name} already: {earlier.reference}. Leave out "
                 "--architecture to train it further, or start from a plain model."
             )
-    _trust.remember(change.code, named)
+    _trust(change.code, named)
     return apply(model, [change], seed)
 
 
@@ -90,7 +101,7 @@ def save_changed(model: PreTrainedModel, folder: Path) -> None:
     config, changes = plain_config(model), changes_of(model)
     config.architectures = [plain_class(model).__name__]
     record = {"format_version": ARCHITECTURE_VERSION, "calls": [change.reference.call for change in changes]}
-    setattr(config, _ARCHITECTURE, record)
+    setattr(config, ARCHITECTURE_KEY, record)
     config.save_pretrained(folder)
     for number, change in enumerate(changes, 1):
         (folder / CODE_FILE.format(number)).write_bytes(change.code)
@@ -104,12 +115,12 @@ def saved_changes(source: ModelSource) -> list[Change]:
         check_version(source.file("config.json"), int(record["format_version"]), ARCHITECTURE_VERSION)
         calls = [parse_reference(f"code.py:{call}") for call in record["calls"]]
     except (KeyError, TypeError, ValueError):
-        raise UserError(f"The config.json of {source.name} is damaged in {_ARCHITECTURE}. Copy it again.") from None
+        raise UserError(f"The config.json of {source.name} is damaged in {ARCHITECTURE_KEY}. Copy it again.") from None
     changes = []
     for number, call in enumerate(calls, 1):
         file = source.file(CODE_FILE.format(number))
         changes.append(change := Change(file.read_bytes(), Reference(file, call.name, call.options)))
-        _trust.require(change.code, change.reference)
+        _require_trust(change.code, change.reference)
     return changes
 
 
@@ -124,3 +135,66 @@ def restore(model: PreTrainedModel, changes: Sequence[Change], source: ModelSour
             f"The weights of {source.name} do not fit what {changes[-1].reference} makes: {cause}"
         ) from None
     return model
+
+
+def _trust_key(code: bytes, reference: Reference) -> str:
+    """The call counts too, or a run could name anything that a trusted file imports."""
+    return hashlib.sha256(hashlib.sha256(code).digest() + ascii(reference.call).encode()).hexdigest()
+
+
+def _trust(code: bytes, reference: Reference) -> None:
+    """Remember that the user has named this very code, so that a checkpoint which brings it may run it."""
+    _TRUSTED.add(key := _trust_key(code, reference))
+    with suppress(OSError):  # with a cache that cannot be written, the next command asks again
+        cache_dir("trusted").mkdir(parents=True, exist_ok=True)
+        (cache_dir("trusted") / key).touch()
+
+
+def _require_trust(code: bytes, reference: Reference) -> None:
+    key = _trust_key(code, reference)
+    if not (key in _TRUSTED or (cache_dir("trusted") / key).exists() or os.environ.get(TRUST_VARIABLE) == "1"):
+        raise UserError(
+            f"This model needs the code {reference}, which you have not run on this machine. Read it, and if you "
+            f"trust it, add --trust-code or set {TRUST_VARIABLE}=1."
+        )
+    _trust(code, reference)
+
+
+def provide_masks(model: nn.Module, *entrances: nn.Module) -> None:
+    """Hand the batch's mask to any module of a user's whose `forward` has a parameter for it.
+
+    The `entrances` are the modules that are called with the batch.
+    """
+    for entrance in entrances:
+        if _note_mask not in entrance._forward_pre_hooks.values():
+            entrance.register_forward_pre_hook(_note_mask, with_kwargs=True)
+    for module in model.modules():
+        if (
+            module not in entrances
+            and _mask_parameter(type(module).forward)
+            and _give_mask not in module._forward_pre_hooks.values()
+        ):
+            module.register_forward_pre_hook(_give_mask, with_kwargs=True)
+
+
+@cache
+def _mask_parameter(forward: Callable[..., Any]) -> tuple[int, str] | None:
+    """The place and the name of the mask among the arguments."""
+    if forward.__module__.startswith(("torch.", "transformers.")):
+        return None
+    names = list(inspect.signature(forward).parameters)[1:]
+    return next(((at, name) for at, name in enumerate(names) if name in ("mask", "attention_mask")), None)
+
+
+def _note_mask(module: nn.Module, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
+    _MASK.set(named.get("attention_mask", positional[1] if len(positional) > 1 else None))
+
+
+def _give_mask(module: nn.Module, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    place = _mask_parameter(type(module).forward)
+    if not place or place[0] < len(positional) or place[1] in named:
+        return None
+    mask = _MASK.get()
+    if mask is None:  # a call without one has no padding
+        mask = torch.ones(positional[0].shape[:2], device=positional[0].device)
+    return positional, named | {place[1]: mask.bool()}

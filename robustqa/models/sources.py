@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model", "spm.model")
 TOKENIZER_SETTINGS = "tokenizer_config.json"
-_ARCHITECTURE = "robustqa_architecture"  # a key of config.json
+ARCHITECTURE_KEY = "robustqa_architecture"  # a key of config.json
 HAS_ANSWERING = "robustqa_answering"  # a key of an export's config.json, which says that it needs its answering.json
 
 
@@ -110,7 +110,7 @@ class ModelSource:
     @property
     def architecture(self) -> dict[str, Any] | None:
         """What --architecture has changed, if this is no plain Hugging Face model."""
-        return self.config.get(_ARCHITECTURE)
+        return self.config.get(ARCHITECTURE_KEY)
 
     @property
     def has_tag_head(self) -> bool:

@@ -109,7 +109,7 @@ def swap_context(sentences: Sequence[Sentence], masked: "Loaded", hardware: "Har
     from robustqa.data.batches import cut_into_pieces
     from robustqa.models.forward import apply_head, encode
     from robustqa.models.loading import _positions, whole_words
-    from robustqa.ner.words import make_rows
+    from robustqa.ner.tagger import make_rows
     from robustqa.progress import progress_bar
 
     tokenizer, model = masked.tokenizer, hardware.prepare(masked.model)

@@ -18,7 +18,7 @@ from robustqa.plugins import plugin_digest
 from robustqa.results.evaluations import System, split_of
 from robustqa.storage import file_digest
 from robustqa.training.state import SAVE_SECONDS
-from robustqa.tta.adapted_model import _check_adaptable
+from robustqa.tta.adapted_model import check_adaptable
 from robustqa.tta.methods import METHODS, _all_options
 from robustqa.tta.stream import Samples, Stream, StreamSettings
 
@@ -50,7 +50,7 @@ class Adaptation:
             raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
         self._evaluator, self._source, self._items, self._settings = evaluator, source, items, settings
         self._loaded, rows = evaluator.load(source, items)
-        _check_adaptable(self._loaded.model, settings.parameters)
+        check_adaptable(self._loaded.model, settings.parameters)
         self._work, self._samples = self._as_stream(items, rows)
         self._calibration = self._samples_in(fisher_data, settings_in(flags)) if fisher_data else None
         self.split = split_of(evaluator.kind.examples(items))

@@ -25,7 +25,7 @@ class AdaptedModel(nn.Module):
         scaler: torch.amp.GradScaler | None = None,
     ) -> None:
         super().__init__()
-        _check_adaptable(model, parameters)
+        check_adaptable(model, parameters)
         self.model = model.eval().requires_grad_(parameters == "all")
         for module in filter(_is_norm, model.modules()):
             module.requires_grad_(True)
@@ -54,7 +54,7 @@ class AdaptedModel(nn.Module):
         """The class that says "nothing here": the tag O, or the position of [CLS]."""
         return (self.model.config.label2id or {}).get("O", -1) if self.tags else 0
 
-    def _null_classes(self, batch: Batch) -> Tensor | int:
+    def null_classes(self, batch: Batch) -> Tensor | int:
         """`null_class` for each of the distributions that count. XLNet's [CLS] is at each row's own end."""
         return self.null_class if self.tags else batch.null.repeat_interleave(2)
 
@@ -81,7 +81,7 @@ def _is_norm(module: nn.Module) -> bool:
     return isinstance(module, nn.LayerNorm) or (is_single and type(module).__name__.endswith("Norm"))
 
 
-def _check_adaptable(model: PreTrainedModel, parameters: str) -> None:
+def check_adaptable(model: PreTrainedModel, parameters: str) -> None:
     if parameters != "all" and not any(list(norm.parameters()) for norm in filter(_is_norm, model.modules())):
         raise UserError(f"A {model.config.model_type} model has no LayerNorm to adapt. Use --parameters all.")
 

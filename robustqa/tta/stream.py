@@ -154,7 +154,7 @@ class Stream:
             agreement = guard.Agreement(*at.agreement)
             with torch.no_grad():
                 unadapted = subject.counted(subject.logits(batch, self.source), batch)
-            agreement.add(counted, unadapted, subject._null_classes(batch))
+            agreement.add(counted, unadapted, subject.null_classes(batch))
             measures["agreement"], at.agreement = agreement.share, (agreement.same, agreement.compared)
             if agreement.compared >= guard.EVIDENCE:
                 if self.settings.guard and agreement.share < guard.LEAST_AGREEMENT:
