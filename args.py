@@ -1,4 +1,4 @@
-"""Every flag of every script. The course's flags keep their names and defaults."""
+"""The flags of the scripts that jobs run, and those that scripts share. The course's keep their names and defaults."""
 
 import argparse
 import math
@@ -471,60 +471,6 @@ def adapt(description: str | None, argv: Sequence[str] | None = None) -> argpars
     return parser.parse_args()
 
 
-def shift(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
-    add = parser.group()
-    add("source", type=path, help="a tagged CoNLL file")
-    add("--out-dir", type=path, required=True, help="where to write NAME-SHIFT.txt")
-    kinds = ["entity", "context", "full"]
-    add("--shifts", nargs="+", choices=kinds, default=kinds, help="which to write")
-    add("--pool", type=path, help="a tagged file to draw the entities from (default: the source)")
-    add("--model", default=BASE_MODEL, help="the masked language model")
-    add("--seed", type=seed, default=42, help="the same seed gives the same files")
-    add_hardware(parser)
-    add_overwrite(parser)
-    return parser.parse_args()
-
-
-def ask(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
-    add = parser.group()
-    add("--model", required=True, help="a run, an ensemble's folder, a pipeline's folder, a model folder or a hub name")
-    add("--dataset", help="for an ensemble chosen per dataset: whose members answer (default: the file's, or all)")
-    add(
-        "--calibrate",
-        type=path,
-        metavar="FILE",
-        help="fit the threshold and the confidence on these labelled questions",
-    )
-    add = parser.group("about one passage")
-    add("questions", nargs="*", metavar="QUESTION", help="one or more")
-    add("--context", help="the passage")
-    add("--context-file", type=path, help="a text file that holds it, or - for standard input")
-    add("--top-k", type=positive, default=1, help="answers to give to each question")
-    add("--json", action="store_true", help="print a JSON object for each question")
-    add = parser.group("in bulk")
-    add("--questions", dest="questions_file", type=path, metavar="FILE", help="questions with their passages")
-    add("--out-file", type=path, help="where to write them with their answers: a .csv or a .jsonl file")
-    add_reading(parser)
-    add_answers(parser)
-    add = parser.group("hardware")
-    add_device(add)
-    add_precision(add)
-    add_overwrite(parser)
-    flags = parser.parse_args()
-    passages = [value for value in (flags.context, flags.context_file) if value is not None]
-    if flags.questions_file and (flags.questions or passages or flags.json or flags.top_k > 1):
-        parser.error("--questions gives one answer a row: leave out QUESTION, --context, --top-k and --json")
-    if bool(flags.questions_file) != bool(flags.out_file):
-        parser.error("--questions and --out-file need each other")
-    if not (flags.questions or flags.questions_file or flags.calibrate):
-        parser.error("nothing to do: give a QUESTION, or a file of them with --questions")
-    if len(passages) != bool(flags.questions):
-        parser.error("a QUESTION goes with one passage, from --context or from --context-file")
-    return flags
-
-
 def pipeline(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     add = parser.group()
@@ -710,18 +656,6 @@ def prepare(description: str | None) -> argparse.Namespace:
     return flags
 
 
-def submit(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
-    parser.add_argument("csv", type=path, help="the file of answers to check, as --sub-file writes it")
-    add_eval_data(parser.add_argument)
-    add_reading(parser)
-    add = parser.group("the ledger of uploads")
-    add("--save-dir", type=path, help="look for the file's run anywhere in here, and keep the ledger here")
-    add("--note", default="", help="words to keep with the entry, such as the leaderboard's score")
-    add("--no-ledger", action="store_true", help="only check the file")
-    return parser.parse_args()
-
-
 def report(description: str | None) -> argparse.Namespace:
     parser = Parser(description)
     add = parser.group()
@@ -733,32 +667,5 @@ def report(description: str | None) -> argparse.Namespace:
     add("--system", metavar="NAME", help="the row or run to study (default: the best F1 apart from the baseline)")
     add("--num-errors", type=count, default=10, help="errors in the sample")
     add("--seed", type=seed, default=42, help="the same seed gives the same sample")
-    add_overwrite(parser)
-    return parser.parse_args()
-
-
-def status(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
-    add = parser.group()
-    add("--save-dir", type=path, default="save/", help="the folder whose runs and systems to list, at any depth")
-    add("--json", action="store_true", help="print one JSON object instead of the table")
-    add = parser.group("freeing space")
-    add("--free", action="store_true", help="list what nothing needs, and delete it if you then agree")
-    add("--replaced", action="store_true", help="also the weights of runs that a pipeline or a sweep has replaced")
-    add("--yes", action="store_true", help="do not ask")
-    flags = parser.parse_args()
-    if (flags.replaced or flags.yes) and not flags.free:
-        parser.error("--replaced and --yes need --free")
-    if flags.json and flags.free:
-        parser.error("--json only looks, and its object lists what --free would delete: leave out one of them")
-    return flags
-
-
-def export(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
-    add = parser.group()
-    add("--model", required=True, help="a run, model folder or hub name")
-    add("--out-dir", type=path, required=True, help="a new or empty folder, or one that holds an earlier export")
-    add("--onnx", action="store_true", help="also write model.onnx, and check that it gives the same answers")
     add_overwrite(parser)
     return parser.parse_args()

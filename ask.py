@@ -21,6 +21,45 @@ import util
 from robustqa.inference._bulk import check_out_file
 
 
+def parse_flags() -> Namespace:
+    parser = args.Parser(__doc__)
+    add = parser.group()
+    add("--model", required=True, help="a run, an ensemble's folder, a pipeline's folder, a model folder or a hub name")
+    add("--dataset", help="for an ensemble chosen per dataset: whose members answer (default: the file's, or all)")
+    add(
+        "--calibrate",
+        type=args.path,
+        metavar="FILE",
+        help="fit the threshold and the confidence on these labelled questions",
+    )
+    add = parser.group("about one passage")
+    add("questions", nargs="*", metavar="QUESTION", help="one or more")
+    add("--context", help="the passage")
+    add("--context-file", type=args.path, help="a text file that holds it, or - for standard input")
+    add("--top-k", type=args.positive, default=1, help="answers to give to each question")
+    add("--json", action="store_true", help="print a JSON object for each question")
+    add = parser.group("in bulk")
+    add("--questions", dest="questions_file", type=args.path, metavar="FILE", help="questions with their passages")
+    add("--out-file", type=args.path, help="where to write them with their answers: a .csv or a .jsonl file")
+    args.add_reading(parser)
+    args.add_answers(parser)
+    add = parser.group("hardware")
+    args.add_device(add)
+    args.add_precision(add)
+    args.add_overwrite(parser)
+    flags = parser.parse_args()
+    passages = [value for value in (flags.context, flags.context_file) if value is not None]
+    if flags.questions_file and (flags.questions or passages or flags.json or flags.top_k > 1):
+        parser.error("--questions gives one answer a row: leave out QUESTION, --context, --top-k and --json")
+    if bool(flags.questions_file) != bool(flags.out_file):
+        parser.error("--questions and --out-file need each other")
+    if not (flags.questions or flags.questions_file or flags.calibrate):
+        parser.error("nothing to do: give a QUESTION, or a file of them with --questions")
+    if len(passages) != bool(flags.questions):
+        parser.error("a QUESTION goes with one passage, from --context or from --context-file")
+    return flags
+
+
 def load_reader(flags: Namespace, dataset: str | None) -> rq.Reader:
     """The system, after any fit that --calibrate asks for."""
     labelled, file = [], flags.calibrate
@@ -62,7 +101,7 @@ def answer_questions(flags: Namespace) -> None:
 
 
 def main() -> None:
-    flags = args.ask(__doc__)
+    flags = parse_flags()
     if flags.questions_file:
         answer_file(flags)
     elif flags.questions:

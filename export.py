@@ -6,13 +6,25 @@
 The folder needs nothing from the save folder. Reader and ask.py answer from it as they do from the run.
 """
 
+from argparse import Namespace
+
 import args
 import robustqa as rq
 import util
 
 
+def parse_flags() -> Namespace:
+    parser = args.Parser(__doc__)
+    add = parser.group()
+    add("--model", required=True, help="a run, model folder or hub name")
+    add("--out-dir", type=args.path, required=True, help="a new or empty folder, or one that holds an earlier export")
+    add("--onnx", action="store_true", help="also write model.onnx, and check that it gives the same answers")
+    args.add_overwrite(parser)
+    return parser.parse_args()
+
+
 def main() -> None:
-    flags = args.export(__doc__)
+    flags = parse_flags()
     rq.export_model(flags.model, flags.out_dir, onnx=flags.onnx)
     util.log.info(f"Wrote {flags.out_dir}. Read its model card, {flags.out_dir / 'README.md'}, before you share it.")
 

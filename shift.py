@@ -6,13 +6,30 @@ It writes NAME-entity.txt, in which each entity is replaced by another of its ty
 language model has replaced words around the entities; and NAME-full.txt, with both. The tags follow the words.
 """
 
+from argparse import Namespace
+
 import args
 import robustqa as rq
 import util
 
 
+def parse_flags() -> Namespace:
+    parser = args.Parser(__doc__)
+    add = parser.group()
+    add("source", type=args.path, help="a tagged CoNLL file")
+    add("--out-dir", type=args.path, required=True, help="where to write NAME-SHIFT.txt")
+    kinds = ["entity", "context", "full"]
+    add("--shifts", nargs="+", choices=kinds, default=kinds, help="which to write")
+    add("--pool", type=args.path, help="a tagged file to draw the entities from (default: the source)")
+    add("--model", default=args.BASE_MODEL, help="the masked language model")
+    add("--seed", type=args.seed, default=42, help="the same seed gives the same files")
+    args.add_hardware(parser)
+    args.add_overwrite(parser)
+    return parser.parse_args()
+
+
 def main() -> None:
-    flags = args.shift(__doc__)
+    flags = parse_flags()
     copies = rq.ShiftedCopies(flags.source, flags.pool, flags.seed)
     copies.check(flags.out_dir, flags.shifts)
 

@@ -6,13 +6,27 @@
 A file that passes goes into uploads.json beside it, with the run that made it. report.py lists them all.
 """
 
+from argparse import Namespace
+
 import args
 import robustqa as rq
 import util
 
 
+def parse_flags() -> Namespace:
+    parser = args.Parser(__doc__)
+    parser.add_argument("csv", type=args.path, help="the file of answers to check, as --sub-file writes it")
+    args.add_eval_data(parser.add_argument)
+    args.add_reading(parser)
+    add = parser.group("the ledger of uploads")
+    add("--save-dir", type=args.path, help="look for the file's run anywhere in here, and keep the ledger here")
+    add("--note", default="", help="words to keep with the entry, such as the leaderboard's score")
+    add("--no-ledger", action="store_true", help="only check the file")
+    return parser.parse_args()
+
+
 def main() -> None:
-    flags = args.submit(__doc__)
+    flags = parse_flags()
     reading = args.settings(flags, rq.ReadSettings)
     examples = rq.read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, settings=reading)
     submission = rq.check_submission(flags.csv, examples)
@@ -20,7 +34,7 @@ def main() -> None:
     for note in submission.notes:
         util.log.warning(note)
 
-    scores = rq.score(rq.mark_familiar(examples, flags.eval_dir, reading), submission.answers)
+    scores = rq.score(examples, submission.answers)
     rq.trace_upload(flags.csv, submission.answers, scores, flags.save_dir, flags.note, ledger=not flags.no_ledger)
     if scores is None:
         util.log.info("These questions have no labels, so the file cannot be scored here.")

@@ -115,6 +115,21 @@ def test_a_dev_file_that_prepare_made_never_becomes_training_questions(script, r
     assert str(dev) in refusal("aug.py", *flags, "--out-dir", dev.parent) and dev.read_bytes() == before
 
 
+def test_augmented_data_never_hides_a_file_of_the_same_dataset(refusal, data):
+    tiny.write_dataset(Path("dev/towns.json"), tiny.examples(3))
+    flags = ["--method", "answer-swap", "--train-dir", data / "train", "--train-datasets", "towns"]
+    assert "towns.json" in refusal("aug.py", *flags, "--out-dir", "dev") and not Path("dev/towns").exists()
+
+
+@pytest.mark.usefixtures("released_2")
+def test_a_step_passes_overwrite_on_to_its_jobs(steps):
+    file = Path("save/small/data/eda/towns")
+    made = file.read_bytes()
+    file.write_bytes(made + b" ")
+    steps("2", "--save-dir", "save/small", "--overwrite")
+    assert file.read_bytes() == made and b"overwrite" not in Path("save/small/pipeline.json").read_bytes()
+
+
 @pytest.mark.usefixtures("released_2")
 def test_what_a_release_wrote_is_ours_until_it_changes(script, refusal):
     for folder, writer in (("save/small/data/eda/towns", "aug.py"), ("augmented/corpus.txt", "aug_context.py")):

@@ -34,7 +34,10 @@ class VariantFiles:
         self.targets = {
             source: out_dir / (dataset_name(source) if source.suffix == ".arrow" else source.name) for source in sources
         }
-        outputs.check(self.targets.values(), "aug.py", inputs=list(sources))
+        # `race` and `race.json` are one dataset, so writing either would hide the other as surely as replacing it.
+        ours = set(map(dataset_name, self.targets.values()))
+        namesakes = [path for path in out_dir.glob("[!.]*") if dataset_name(path) in ours]
+        outputs.check([*self.targets.values(), *namesakes], "aug.py", inputs=list(sources))
         self.datasets = {source: read_datasets(folder, [name], settings=settings) for source, name in sources.items()}
         self.out_dir = out_dir
         out_dir.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,7 @@ import transformers
 from robustqa.augment.round_trips import Leg, Route
 from robustqa.errors import UserError, first_line
 from robustqa.models.hardware import choose_hardware
-from robustqa.models.loading import _NO_REMOTE_CODE
+from robustqa.models.loading import _NO_REMOTE_CODE, check_not_made_up
 from robustqa.models.sources import ModelSource, find_model
 
 T5_PIVOTS = {"de": "German", "fr": "French", "ro": "Romanian"}  # the three that T5 was trained to write
@@ -72,6 +72,7 @@ def _load(location: str, digest: str) -> tuple[Any, Any]:
 
 def _translate(source: ModelSource, prompt: str, texts: list[str]) -> Iterator[tuple[str, str]]:
     tokenizer, model = _load(source.location, source.digest)
+    check_not_made_up(source, tokenizer)
     limit = min(_LONGEST, getattr(model.config, "max_position_embeddings", _LONGEST) - 1)
     lengths = {text: len(tokenizer(prompt + text).input_ids) for text in texts}
     yield from ((text, "") for text in texts if lengths[text] > limit)  # half a question is no paraphrase
