@@ -99,6 +99,21 @@ def test_the_audit_shows_an_answer_and_inclusive_ends_are_not_trained_on(script,
     assert "3 of 3" in refusal("prepare.py", path, *fields, "--split", "--data-dir", tmp_path / "D")
 
 
+@pytest.mark.parametrize(
+    ("context", "start"),
+    [("🐟🐟 rows to Tavira", 13), ("Zoë éé to Tavira now", 13), ("Log\r\none\r\nin Tavira now", 11)],
+)
+def test_offsets_alone_may_count_as_browsers_bytes_or_unix_do(tmp_path, context, start):
+    row = {"question": "Where?", "context": context, "start": start, "end": start + 6}
+    assert read_file(saved(tmp_path, lines([row])))[0].answers == (Answer("Tavira", context.index("Tavira")),)
+
+
+def test_a_few_offsets_that_cut_a_word_are_counted(tmp_path):
+    rows = rows_with(lambda start, end: {"start": start, "end": end - (start == 11)})
+    reading = inspect_file(saved(tmp_path, lines(rows)))
+    assert not reading.unfit and "1 of 3" in reading.notes[0]
+
+
 def test_offsets_outside_the_passage_are_refused_unless_the_rows_are_only_answered(tmp_path):
     path = saved(tmp_path, table(rows_with(lambda *_: {"start": 2019, "end": 2021})))
     with pytest.raises(rq.UserError, match=r"line 2: .* 2019 and 2021"):

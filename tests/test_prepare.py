@@ -9,7 +9,6 @@ from dataclasses import replace
 import pytest
 import tiny
 
-from robustqa import outputs
 from robustqa.data import limits
 from robustqa.data.archives import is_archive, unpack
 from robustqa.data.readers import read_datasets
@@ -114,11 +113,10 @@ def test_a_users_file_is_neither_replaced_nor_hidden(refusal, tmp_path, mine):
     assert contents(tmp_path / "D") == {mine: b"mine"}
 
 
-def test_overwrite_replaces_a_file_in_the_way(script, tmp_path, monkeypatch):
-    monkeypatch.setenv(outputs.OVERWRITE, "1")
+def test_overwrite_replaces_a_file_in_the_way(script, tmp_path):
     (tmp_path / "D/oodomain_val").mkdir(parents=True)
     (tmp_path / "D/oodomain_val/race").write_bytes(b"mine")
-    script("prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D")
+    script("prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D", "--overwrite")
     assert contents(tmp_path / "D") == {"oodomain_train/race": GOOD, "oodomain_val/race": GOOD}
 
 

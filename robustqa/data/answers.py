@@ -112,12 +112,15 @@ def _span(start: Any, end: Any, context: str) -> Iterator[_Claim]:
     first, last = as_offset(start), as_offset(end, "answer_end")
     if first is None or last is None or first == last:
         return
-    if not first < last <= len(context):
+    meanings = zip(_meanings(context, first), _meanings(context, last), strict=True)
+    spans = [(left, right) for left, right in meanings if left < right <= len(context)]
+    if not spans:
         raise Malformed(
             f"the answer's offsets {first} and {last} mark no part of a passage of {len(context):,} characters. "
             "Give its first character and the one after its last, counted from 0, or give its text."
         )
-    yield _Claim(context[first:last], first, is_span=True)
+    left, right = next((span for span in spans if not _cuts_word(context, *span)), spans[0])
+    yield _Claim(context[left:right], left, is_span=True)
 
 
 def _mrqa_claims(detected: Any, context: str) -> Iterator[_Claim]:
@@ -158,11 +161,13 @@ def _locate(context: str, text: str, claimed: int | None) -> Answer:
 
 
 def _meanings(context: str, offset: int | None) -> Iterator[int]:
-    """Where an offset falls if it counts characters, UTF-16 units as browsers do, or the bytes of UTF-8."""
+    """Where an offset falls if it counts characters, line ends as one, UTF-16 units as browsers do, or bytes."""
     if offset is not None:
         yield offset
+        yield _past_carriage_returns(context, offset)
         for encoding, unit in () if context.isascii() else (("utf-16-le", 2), ("utf-8", 1)):
-            yield len(context[:offset].encode(encoding, "replace")[: unit * offset].decode(encoding, "ignore"))
+            units = context[:offset].encode(encoding, "replace")
+            yield len(units[: unit * offset].decode(encoding, "ignore")) if unit * offset <= len(units) else offset
 
 
 def _as_typed(context: str, text: str, near: int) -> Answer | None:

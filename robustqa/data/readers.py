@@ -187,14 +187,15 @@ def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Read
     file_names = list(_about_file_names(examples))
     notes, unfit, hint = [*columns.notes, *file_names], None, ""
     if rows is None:
-        absent = label_checks.about_absent_answers(examples)
+        absent, cut = label_checks.about_absent_answers(examples), _about_spans(found)
         unused = {key: value for key, (_, value) in columns.unused.items()}
         if (absent or not labelled) and (fields := label_checks.working_fields(unused, read_with)):
             flag = label_checks.fields_flag({**settings.fields, **fields})
             hint = f" With {flag} the answers are found in their passages."
         absent = absent and (file_names[0] if file_names else absent + hint)
-        unfit = _about_marker(examples, settings) or absent or _about_spans(found)
+        unfit = _about_marker(examples, settings) or absent or (cut if found.spans[True] > found.spans[False] else None)
         notes += columns.about_unused(labelled, hint)
+        notes += [cut] if cut and not unfit else []
         notes += _about_labels(list(found.empty.values()), found.absent, len(examples), settings)
     return Reading(
         examples,
@@ -275,7 +276,7 @@ def _about_marker(examples: list[Example], settings: ReadSettings) -> str | None
 
 
 def _about_spans(found: _Questions) -> str | None:
-    if found.spans[True] <= found.spans[False]:
+    if not found.spans[True]:
         return None
     return (
         f"its offsets: {found.spans[True]:,} of {found.spans.total():,} answers start or end inside a word. "
