@@ -1,6 +1,6 @@
 import pytest
 import tiny
-from runs import eval_f1
+from runs import eval_f1, training
 
 from robustqa.data.readers import read_datasets
 from robustqa.data.records import Answer, Example
@@ -124,14 +124,18 @@ def test_a_reader_refuses_text_that_its_vocabulary_cannot_read(tiny_qa, tmp_path
     assert reader.answer("Who is 张三?", "The market is busy. 张三 lives in a café in Oslo. 🦉🦉").text
 
 
-@pytest.mark.parametrize("command", ["evaluate", "adapt", "tag"])
-def test_scripts_refuse_unreadable_text_before_any_work(refusal, tiny_qa, tmp_path, command):
+@pytest.mark.parametrize("command", ["train", "tapt", "evaluate", "adapt", "tag"])
+def test_scripts_refuse_unreadable_text_before_any_work(refusal, data, tiny_qa, tiny_base, tmp_path, command):
     tiny.write_dataset(tmp_path / "data" / "foreign", FOREIGN)
     (tmp_path / "data" / "tagged").write_text("Инес B-PER\nживёт O\n\n", encoding="utf-8")
     save = ["--save-dir", tmp_path / "save"]
     questions = ["--model", tiny_qa, "--eval-dir", tmp_path / "data", "--eval-datasets", "foreign"]
     tagging = ["--task", "ner", "--model", tiny.save_tagger(tmp_path / "tagger"), "--eval-datasets", "tagged"]
+    (tmp_path / "corpus").write_text("\n".join(f"แมวสีดำ {number}" for number in range(40)), encoding="utf-8")
+    foreign = ["--train-dir", tmp_path / "data", "--train-datasets", "foreign", "--val-datasets", "towns"]
     commands = {
+        "train": ["train.py", *training(data, tiny_qa, tmp_path, *foreign)],
+        "tapt": ["tapt.py", "--model", tiny_base, "--corpus", tmp_path / "corpus"],
         "evaluate": ["train.py", "--do-eval", *questions],
         "adapt": ["adapt.py", *questions],
         "tag": ["train.py", "--do-eval", *questions, *tagging],

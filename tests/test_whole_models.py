@@ -16,11 +16,13 @@ from runs import training
 from safetensors.torch import load_file, save_file
 
 import robustqa as rq
+from robustqa.inference import evaluate
 from robustqa.models import hub
 from robustqa.models.loading import load_trained, save_model
 from robustqa.models.sources import HAS_ANSWERING, missing_file
 from robustqa.results._answering_file import Answering, read_answering
 from robustqa.results.evaluations import saved_evaluations
+from robustqa.storage import write_versioned
 
 NAME = "someone/reader"
 
@@ -107,6 +109,31 @@ def test_an_export_on_the_hub_abstains_or_is_refused(mock_hub, monkeypatch):
     (mock_hub.cached / "answering.json").unlink()
     with pytest.raises(rq.UserError, match=r"answering\.json"):
         rq.Reader(NAME)
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_a_hub_models_saved_logits_serve_only_the_tokenizer_that_made_them(
+    mock_hub, script, data, tmp_path, monkeypatch, is_recorded
+):
+    passes, fill = [], evaluate.fill_outputs
+    monkeypatch.setattr(evaluate, "fill_outputs", lambda *given: passes.append(fill(*given)))
+
+    def evaluate_again():
+        for folder, header in [] if is_recorded else saved_evaluations(tmp_path / "save").items():
+            del header["system"]["sources"][0]["tokenizer"]  # as the earlier releases stored it
+            write_versioned(folder / "evaluation.json", 1, header)
+        script(*evaluation(data, NAME, tmp_path / "save"))
+
+    script(*evaluation(data, NAME, tmp_path / "save"))
+    evaluate_again()
+    assert len(passes) == 1
+
+    digest, words = rq.find_model(NAME).digest, tiny.tokenizer("bert").get_vocab()
+    words["lives"], words["market"] = words["market"], words["lives"]
+    transformers.DistilBertTokenizer(vocab=words).save_pretrained(mock_hub.folder)
+    mock_hub.commit = "b" * 40
+    evaluate_again()
+    assert len(passes) == 2 and rq.find_model(NAME).digest == digest
 
 
 def test_bin_weights_start_no_conversion(mock_hub, monkeypatch):

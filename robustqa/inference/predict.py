@@ -89,7 +89,7 @@ def gives_again(model: PreTrainedModel, outputs: Outputs, saved: Logits | np.nda
     for rows, padded in _run(model.eval(), outputs, [first], hardware, lambda tokens: None):
         outputs.store(rows, padded)
     now, then = outputs.scores[outputs.places(first)], scores[outputs.places(first)]
-    return bool(np.abs(now - then).mean() <= 0.1 * now.std())
+    return bool(np.abs(now - then).max() <= 0.25 * now.std())  # 16-bit rounding stays well within that
 
 
 @torch.inference_mode()
