@@ -177,7 +177,7 @@ class Reader:
             logits, decoding = system.logits(usable, quiet=False), system.decoding
             if decoding.abstains and not self._threshold_is_given:
                 at_zero = decode(logits, len(usable), replace(decoding, null_threshold=0.0))
-                if threshold_fit := _calibration.fit_threshold(usable, at_zero, examples):
+                if threshold_fit := _calibration.fit_threshold(usable, at_zero):
                     log.info(threshold_fit)
                     self._system = replace(system, decoding=replace(decoding, null_threshold=threshold_fit.threshold))
             spans = decode(logits, len(usable), self._system.decoding)

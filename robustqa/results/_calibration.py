@@ -50,7 +50,7 @@ def held_out_thresholds(examples: Sequence[Example], gaps: np.ndarray, gains: np
     return np.array([best_threshold(gaps[fold != number], gains[fold != number]) for number in range(FOLDS)])[fold]
 
 
-def fit_threshold(examples: Sequence[Example], spans: Spans, offered: Sequence[Example] = ()) -> ThresholdFit | None:
+def fit_threshold(examples: Sequence[Example], spans: Spans) -> ThresholdFit | None:
     """The threshold with the best F1, from `spans` that were decoded at a threshold of 0. None for too few questions.
 
     It has to beat 0 on passages that did not help to choose it. Otherwise it has fitted noise, and 0 stays.

@@ -12,8 +12,6 @@ from robustqa.results.languages import normalised, rules_name, words
 
 log = logging.getLogger(__name__)
 
-NEW_WORDINGS = "new-wordings"  # as --choose-on spells it
-
 
 @dataclass(frozen=True)
 class Score:
@@ -38,12 +36,6 @@ class Scores:
     unanswerable: Score | None = None
     never_answering: Score | None = None
     rules: dict[str, str] | None = field(default=None, compare=False)  # whose rules scored each dataset of questions
-    # These are there only if some questions are `familiar`: all the others, and those of each dataset that has such.
-    new_wordings: Score | None = None
-    new_wordings_by_dataset: dict[str, Score] | None = None
-
-    def to_choose_by(self, choose_on: str | None) -> Score:
-        return self.new_wordings if self.new_wordings and choose_on == NEW_WORDINGS else self.overall
 
     def record(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -97,10 +89,6 @@ def score(examples: Sequence[Example], answers: Mapping[tuple[str, str], str]) -
         never = _mean([marks(example, "") for example in labelled])
         answerable = mean_where(lambda example: example.answers)
         scores = replace(scores, answerable=answerable, unanswerable=unanswerable, never_answering=never)
-    if repeating := {example.dataset for example in labelled if example.familiar}:
-        theirs = _by_dataset((item, pair) for item, pair in found if item.dataset in repeating and not item.familiar)
-        new = mean_where(lambda example: not example.familiar)
-        scores = replace(scores, new_wordings=new, new_wordings_by_dataset=theirs)
     return scores
 
 
@@ -122,8 +110,6 @@ def log_scores(scores: Scores, unit: str = "question", heading: str = "Eval") ->
         "with an answer": scores.answerable,
         "with no answer": scores.unanswerable,
         "never answering": scores.never_answering,
-        **{f"{name}, new wordings": result for name, result in (scores.new_wordings_by_dataset or {}).items()},
-        "all new wordings": scores.new_wordings if len(scores.datasets) > 1 else None,
     }
     rows = [*scores.datasets.items(), *((name, result) for name, result in parts.items() if result)]
     width = max((len(name) for name, _ in rows), default=0)

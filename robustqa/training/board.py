@@ -64,9 +64,6 @@ class Board:
     def sizes(self) -> dict[str, int]:
         return {path.name: path.stat().st_size for path in self._file.parent.glob(EVENT_FILES)} if self._file else {}
 
-    def close(self) -> None:
-        """Nothing is left to do, because each event is written at once."""
-
     def _write(self, step: int, **content: Any) -> None:
         """torch's SummaryWriter would write in a thread of its own, which a full disk ends with a traceback."""
         if self._file:
