@@ -7,7 +7,6 @@ from .augment.questions import VariantFiles as VariantFiles
 from .cli import steps as steps
 from .data._documents import read_corpus as read_corpus
 from .data._settings import ReadSettings as ReadSettings
-from .data._wordings import mark_familiar as mark_familiar
 from .data.archives import is_archive as is_archive
 from .data.archives import unpack as unpack
 from .data.audit import audit_data as audit_data
