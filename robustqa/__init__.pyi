@@ -11,7 +11,7 @@ from .data.archives import is_archive as is_archive
 from .data.archives import unpack as unpack
 from .data.audit import audit_data as audit_data
 from .data.batches import Batch as Batch
-from .data.public import download as download
+from .data.downloads import download as download
 from .data.readers import find_datasets as find_datasets
 from .data.readers import read_datasets as read_datasets
 from .data.readers import read_rows as read_rows

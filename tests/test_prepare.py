@@ -71,6 +71,11 @@ def test_a_broken_file_is_fatal_only_in_a_split_folder(script, refusal, tmp_path
     assert "cut off" in refusal("prepare.py", tmp_path)
 
 
+def test_a_split_folder_may_hold_no_file_whose_answers_are_all_missing(refusal, tmp_path):
+    write_squad(tmp_path / "oodomain_train/d", [replace(tiny.examples(1)[0], answers=(Answer("Atlantis", 0),))])
+    assert "Atlantis" in refusal("prepare.py", tmp_path)
+
+
 @pytest.mark.parametrize(
     ("argv", "message"),
     [

@@ -12,7 +12,7 @@ import pytest
 from test_prepare import GOOD, contents, make_zip
 from test_readers import SHARED
 
-from robustqa.data import limits, public
+from robustqa.data import downloads, limits
 from robustqa.data.readers import read_file
 
 
@@ -52,7 +52,7 @@ def server(tmp_path, monkeypatch):
 @pytest.fixture
 def publish(server, tmp_path):
     def run(collection, files):
-        server.files[urlsplit(public.ZIPS[collection][0]).path] = make_zip(tmp_path / "zip", files).read_bytes()
+        server.files[urlsplit(downloads.ZIPS[collection][0]).path] = make_zip(tmp_path / "zip", files).read_bytes()
 
     return run
 
@@ -66,7 +66,7 @@ def xquad(publish, server):
 @pytest.fixture
 def mrqa(server, monkeypatch):
     sources = []
-    for source in public.MRQA:
+    for source in downloads.MRQA:
         detected = [{"text": "Oslo", "char_spans": [[0, 3]]}]
         rows = [
             {
@@ -80,8 +80,8 @@ def mrqa(server, monkeypatch):
         content = gzip.compress("\n".join(map(json.dumps, [{"header": {}}, *rows])).encode())
         server.files[urlsplit(source.url).path] = content
         sources.append(replace(source, md5=hashlib.md5(content).hexdigest()))
-    monkeypatch.setattr(public, "MRQA", sources)
-    monkeypatch.setattr(public, "IN_DOMAIN_QUESTIONS", 300)
+    monkeypatch.setattr(downloads, "MRQA", sources)
+    monkeypatch.setattr(downloads, "IN_DOMAIN_QUESTIONS", 300)
     return ["prepare.py", "--download", "mrqa", *server.flags]
 
 
@@ -100,7 +100,7 @@ def test_mrqa_becomes_the_courses_layout_with_a_warning(script, server, mrqa, tm
 
 
 def test_a_wrong_checksum_is_refused_and_not_kept(script, refusal, server, mrqa, tmp_path):
-    path = urlsplit(public.MRQA[1].url).path
+    path = urlsplit(downloads.MRQA[1].url).path
     right, server.files[path] = server.files[path], b"<html>Sign in</html>"
     assert "published md5" in refusal(*mrqa) and not contents(tmp_path / "D")
     server.files[path] = right
@@ -158,8 +158,8 @@ def test_a_mirror_must_be_a_web_address(refusal, xquad, tmp_path):
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data in ../shared/datasets")
 def test_mrqas_own_squad_file_passes_its_checksum_and_converts(script, server, tmp_path, monkeypatch):
-    [source] = [source for source in public.MRQA if (source.split, source.name) == ("dev", "SQuAD")]
-    monkeypatch.setattr(public, "MRQA", [source])
+    [source] = [source for source in downloads.MRQA if (source.split, source.name) == ("dev", "SQuAD")]
+    monkeypatch.setattr(downloads, "MRQA", [source])
     server.files[urlsplit(source.url).path] = (SHARED / "mrqa/SQuAD.jsonl.gz").read_bytes()
     out = script("prepare.py", "--download", "mrqa", *server.flags).stdout
     assert "indomain_val/squad 10,507 10,507 2,067" in " ".join(out.split())

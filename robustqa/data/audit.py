@@ -120,6 +120,8 @@ def audit_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False) 
     reading = inspect_file(path, settings)
     if alone:
         refuse_missing(reading)
+    elif reading.unfit and path.parent.name in SPLITS:
+        raise UserError(reading.unfit)
     for note in filter(None, [*reading.missing, *reading.notes, reading.unfit]):
         log.warning(note)
     if reading.sample:

@@ -20,6 +20,7 @@ from robustqa.data.answers import gold_answers
 from robustqa.data.arrow_rows import FIRST_PART, arrow_values, first_part, is_arrow
 from robustqa.data.fields import Malformed, as_text, shown
 from robustqa.data.json_rows import json_entries, json_values, with_numbers
+from robustqa.data.label_checks import Questions
 from robustqa.data.records import Example
 from robustqa.data.table_rows import table_entries
 from robustqa.data.text import decoded, opening, read_bytes, within_memory
@@ -30,7 +31,6 @@ log = logging.getLogger(__name__)
 
 _EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt|conll|xlsx|parquet|arrow))+$", re.IGNORECASE)
 _JSON_START = re.compile(r'\{|\[\s*([\[\]{"]|$)')
-_VERDICTS = ("accept", "reject", "ignore")  # Prodigy keeps these under `answer`
 _TRIAL_ROWS = 100  # read again, to try a hint before it is given
 _FAULTS = {
     "repaired": "answers repaired, with the passage's spelling or with offsets moved to where the text stands",
@@ -150,17 +150,6 @@ def _warn(path: Path, reading: Reading, kinds: Sequence[str] = tuple(_FAULTS)) -
         log.warning(note)
 
 
-@dataclass
-class _Questions:
-    """What one pass over a file's entries finds."""
-
-    examples: list[Example] = field(default_factory=list)
-    faults: Counter[str] = field(default_factory=Counter)
-    spans: Counter[bool] = field(default_factory=Counter)  # answers that had only offsets, by whether they cut a word
-    empty: dict[int, str] = field(default_factory=dict)  # the place of each question whose answer is there, but empty
-    absent: list[str] = field(default_factory=list)  # and of each that has no key for one
-
-
 def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Reading:
     """Given a list of `rows`, it keeps every column there. No column then goes unused, and labels do not matter."""
     path, columns = first_part(path), Columns(settings)
@@ -180,30 +169,21 @@ def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Read
         other = Columns(replace(settings, fields={**settings.fields, **fields}))
         return _questions(islice(entries(other), _TRIAL_ROWS), other, dataset, documents).examples
 
-    labelled = len(found.empty) + len(found.absent) < len(examples)
-    if labelled and settings.empty_is_unanswerable:
+    if found.is_labelled and settings.empty_is_unanswerable:
         for index in found.empty:
             examples[index] = replace(examples[index], answers=())
-    file_names = list(_about_file_names(examples))
-    notes, unfit, hint = [*columns.notes, *file_names], None, ""
-    if rows is None:
-        absent, cut = label_checks.about_absent_answers(examples), _about_spans(found)
-        unused = {key: value for key, (_, value) in columns.unused.items()}
-        if (absent or not labelled) and (fields := label_checks.working_fields(unused, read_with)):
-            flag = label_checks.fields_flag({**settings.fields, **fields})
-            hint = f" With {flag} the answers are found in their passages."
-        absent = absent and (file_names[0] if file_names else absent + hint)
-        unfit = _about_marker(examples, settings) or absent or (cut if found.spans[True] > found.spans[False] else None)
-        notes += columns.about_unused(labelled, hint)
-        notes += [cut] if cut and not unfit else []
-        notes += _about_labels(list(found.empty.values()), found.absent, len(examples), settings)
+    unfit, notes = label_checks.judge(found, columns, settings, read_with) if rows is None else (None, [])
+    if all(FILE_NAME.fullmatch(example.context.strip()) for example in examples):
+        first = shown(examples[0].context)
+        notes.append(f"its passages: they look like names of files, such as {first}. Give their folder as --documents.")
+        unfit = unfit and notes.pop()  # that is why its answers are not found
     return Reading(
         examples,
         found.faults,
-        notes=[f"{path}, {note}" for note in notes],
+        notes=[f"{path}, {note}" for note in [*columns.notes, *notes]],
         missing=[f"{path} {note}" for note in columns.about_missing()],
         unfit=unfit and f"{path}, {unfit}",
-        sample=f"{path} gives its answers as offsets. {_sample(examples)}" if found.spans else None,
+        sample=f"{path} gives its answers as offsets. {label_checks.sample(examples)}" if found.spans else None,
     )
 
 
@@ -226,10 +206,10 @@ def _questions(
     dataset: str,
     documents: Documents | None,
     rows: list[Record] | None = None,
-) -> _Questions:
-    found = _Questions()
+) -> Questions:
+    found = Questions()
     passages: dict[str, str] = {}  # so that the questions on one passage share its text
-    for place, fields, record in _not_rejected(entries, columns) if rows is None else entries:
+    for place, fields, record in label_checks.not_rejected(entries, columns) if rows is None else entries:
         try:
             if documents:
                 fields["context"] = documents.passage(fields)
@@ -250,75 +230,8 @@ def _questions(
     return found
 
 
-def _not_rejected(entries: Iterator[Entry], columns: Columns) -> Iterator[Entry]:
-    """Once --fields names another column for the answers, `answer` may be the annotator's verdict on the row."""
-    may_judge = dict(columns.wanted).get("answers", "answer").lower() != "answer"
-    rejected = []
-    for entry in entries:
-        verdict = entry.columns.get("answer")
-        if may_judge and verdict in _VERDICTS:
-            columns.unused.pop("answer", None)
-            if verdict != "accept":
-                rejected.append(entry.place)
-                continue
-            if entry.fields.get("answers") == verdict:  # nothing was marked, so the row lacks the named column
-                entry.fields["answers"] = None
-        yield entry
-    if rejected:
-        columns.notes.append(f"{rejected[0]}: left out, as its annotator did not accept it ({len(rejected):,} in all).")
-
-
-def _about_marker(examples: list[Example], settings: ReadSettings) -> str | None:
-    if (marker := label_checks.undeclared_marker(examples)) is None:
-        return None
-    flag = label_checks.fields_flag({**settings.fields, "no_answer": " ".join(marker.split())[:100]})
-    return f'its answers: {shown(marker)} is a marker for "no answer", and no answer itself. Add {flag} to declare it.'
-
-
-def _about_spans(found: _Questions) -> str | None:
-    if not found.spans[True]:
-        return None
-    return (
-        f"its offsets: {found.spans[True]:,} of {found.spans.total():,} answers start or end inside a word. "
-        "Count characters from 0, not words, and end one past the answer's last character."
-    )
-
-
-def _sample(examples: list[Example]) -> str:
-    golds = ((item.question, gold.text) for item in examples for gold in item.answers or () if gold.start is not None)
-    return next((f"Check one: {question[:100]!r} has the answer {text[:300]!r}." for question, text in golds), "")
-
-
-def _about_labels(empty: list[str], absent: list[str], count: int, settings: ReadSettings) -> Iterator[str]:
-    if len(empty) + len(absent) == count:
-        # SQuAD's layout writes an unlabelled set with empty lists, so only in other files are they a surprise.
-        if empty and (settings.empty_is_unanswerable or "qas[" not in empty[0]):
-            yield (
-                f"{empty[0]}: all {len(empty):,} answer(s) are empty, so the file is unlabelled, even with "
-                "--empty-is-unanswerable. If the answers are in another column, name it with --fields answer=COLUMN."
-            )
-        return
-    if empty and not settings.empty_is_unanswerable:
-        yield (
-            f"{empty[0]}: {len(empty):,} of {count:,} questions have an empty answer, so they count as unlabelled: "
-            "they are not scored, and only --teacher trains on them. "
-            "If their passages do not answer them, add --empty-is-unanswerable."
-        )
-    if absent:
-        yield (
-            f"{absent[0]}: {len(absent):,} of {count:,} questions have no key for an answer, unlike the others, so "
-            "they count as unlabelled and are not scored. Add their answers, or `is_impossible`."
-        )
-
-
-def _about_file_names(examples: list[Example]) -> Iterator[str]:
-    if all(FILE_NAME.fullmatch(example.context.strip()) for example in examples):
-        first = shown(examples[0].context)
-        yield f"its passages: they look like names of files, such as {first}. Give their folder as --documents."
-
-
 def _example(
-    fields: dict[str, Any], dataset: str, passages: dict[str, str], found: _Questions, needs_labels: bool
+    fields: dict[str, Any], dataset: str, passages: dict[str, str], found: Questions, needs_labels: bool
 ) -> Example:
     raw = fields.get("context")
     if not isinstance(raw, str) or (context := passages.get(raw)) is None:
