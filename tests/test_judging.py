@@ -53,17 +53,6 @@ def test_the_audit_gives_both_shares_and_warns_only_of_a_large_gap(script, cours
     assert any(line.startswith("  towns: 50% of dev and 0% of test. So dev flatters") for line in lines)
 
 
-def test_only_a_dev_set_that_flatters_is_marked(course):
-    def marked(split):
-        examples = rq.read_datasets(course / split, ["towns", "goods"])
-        return [example.id for example in rq.mark_familiar(examples, course / split) if example.familiar]
-
-    assert marked("oodomain_val") == [f"towns{number}" for number in range(24, 36)]
-    assert marked("oodomain_train") == []
-    (course / "oodomain_test" / "towns").unlink()
-    assert marked("oodomain_val") == []
-
-
 def test_the_score_on_new_wordings_leaves_out_the_familiar():
     examples = [replace(item, familiar=at < 2) for at, item in enumerate(tiny.examples(4))] + tiny.examples(2, "goods")
     right = {item.key: item.answers[0].text for item in [*examples[:3], examples[4]]}

@@ -23,7 +23,7 @@ TAGS = st.lists(st.sampled_from(["O", "B-A", "I-A", "E-A", "S-A", "B-B", "I-B"])
     [
         ("Zoë B-PER\nsails O\n\nOslo B-LOC", "utf-8"),
         ("-DOCSTART- -X- -X- O\n\nZoë NNP B-NP B-PER\nsails VBZ B-VP O\n\n\nOslo NNP B-NP B-LOC\n\n", "utf-8-sig"),
-        ('"Zoë"\t"B-PER"\n"sails"\t"O"\n\n"Oslo"\t"B-LOC"', "cp1252"),
+        ('# text = le café près de la fenêtre\n"Zoë"\t"B-PER"\n"sails"\t"O"\n\n"Oslo"\t"B-LOC"', "cp1252"),
         ("# id = 1\r\nZoë\tb-PER \r\n sails  o\r\n\t\r\nOslo\tB-LOC\t\r\n", "utf-16"),
     ],
 )

@@ -118,7 +118,8 @@ def test_a_users_file_is_neither_replaced_nor_hidden(refusal, tmp_path, mine):
     assert contents(tmp_path / "D") == {mine: b"mine"}
 
 
-def test_overwrite_replaces_a_file_in_the_way(script, tmp_path):
+def test_overwrite_replaces_a_file_in_the_way(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROBUSTQA_OVERWRITE", "0")  # so that the flag does not outlast this test
     (tmp_path / "D/oodomain_val").mkdir(parents=True)
     (tmp_path / "D/oodomain_val/race").write_bytes(b"mine")
     script("prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D", "--overwrite")

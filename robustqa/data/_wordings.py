@@ -5,18 +5,11 @@ model gains on dev by learning those by heart, and that gain is gone on the test
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
-from pathlib import Path
 
-from robustqa.data._layout import DEV, TEST, TRAIN
-from robustqa.data._settings import USUAL, ReadSettings
-from robustqa.data.readers import find_dataset, inspect_file
 from robustqa.data.records import Example
-from robustqa.errors import UserError
 
 LARGE_GAP = 0.2  # between dev's share of repeated wordings and the test set's
 _WORD = re.compile(r"\w+")
@@ -50,28 +43,3 @@ def _words_of(context: str) -> tuple[str, set[str], set[str]]:
 
 def repeated_share(wordings: Sequence[str], trained: Collection[str]) -> float:
     return sum(found in trained for found in wordings) / len(wordings)
-
-
-def mark_familiar(examples: Sequence[Example], folder: Path, settings: ReadSettings = USUAL) -> list[Example]:
-    """Mark dev's questions that have a training question's wording, in each dataset whose test set has far fewer.
-
-    The training and test files are those beside `folder`. If it is not the dev folder, nothing is marked.
-    """
-    datasets = defaultdict(list)
-    for example in examples if folder.absolute().name == DEV else ():
-        datasets[example.dataset].append(example)
-    familiar = set()
-    for name, dev in datasets.items():
-        test = _wordings_in(folder.absolute().parent / TEST, name, settings)
-        trained = set(_wordings_in(folder.absolute().parent / TRAIN, name, settings) if test else ())
-        ours = [wording(example) for example in dev] if trained else []
-        if trained and repeated_share(ours, trained) - repeated_share(test, trained) >= LARGE_GAP:
-            familiar |= {example.key for example, found in zip(dev, ours, strict=True) if found in trained}
-    return [replace(example, familiar=True) if example.key in familiar else example for example in examples]
-
-
-def _wordings_in(folder: Path, name: str, settings: ReadSettings) -> list[str]:
-    try:
-        return [wording(example) for example in inspect_file(find_dataset(folder, name), settings).examples]
-    except (UserError, OSError):  # a score does not need this file, and whatever does will say what is wrong
-        return []
