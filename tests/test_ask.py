@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import pytest
 import tiny
@@ -35,7 +36,9 @@ def test_an_answer_does_not_depend_on_its_neighbours(readers):
 
 @given(st.integers(0, 2), st.text(max_size=10), st.text(max_size=60))
 def test_any_text_gives_answers_that_stand_at_their_offsets(readers, which, question, context):
-    for answer in readers[which].top_answers(question, context):
+    with patch("robustqa.inference.reader.check_readable"):  # most random text is foreign to a tiny vocabulary
+        answers = readers[which].top_answers(question, context)
+    for answer in answers:
         assert context[answer.start : answer.end] == answer.text == answer.text.strip()
 
 

@@ -122,6 +122,7 @@ def test_a_reader_refuses_text_that_its_vocabulary_cannot_read(tiny_qa, tmp_path
         reader.write_answers([(item, {}) for item in [*tiny.examples(40), example]], tmp_path / "out.csv")
     assert not list(tmp_path.iterdir())
     assert reader.answer("Who is 张三?", "The market is busy. 张三 lives in a café in Oslo. 🦉🦉").text
+    assert reader.answer("Where?", "Oslo☂").text
 
 
 @pytest.mark.parametrize("command", ["train", "tapt", "evaluate", "adapt", "tag"])

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,9 +57,11 @@ def _unknown_shares(tokenizer: Any, texts: Sequence[str]) -> dict[str, float]:
     tokens, shares = PairTokenizer(tokenizer).tokenize(texts), {}
     for text, low, high in zip(texts, tokens.bounds, tokens.bounds[1:], strict=False):
         if spans := tokens.chars[low:high][tokens.ids[low:high] == tokenizer.unk_token_id].tolist():
-            shares[text] = sum(_letters(text[start:end]) for start, end in spans) / max(_letters(text), 1)
+            # An unknown symbol takes its whole word along, but that does not make the word's script foreign.
+            lost = [letter for start, end in spans for letter in text[start:end] if not letter.isascii()]
+            shares[text] = _letters(lost) / max(_letters(text), 1)
     return shares
 
 
-def _letters(text: str) -> int:
+def _letters(text: Iterable[str]) -> int:
     return sum(map(str.isalpha, text))
