@@ -1,4 +1,7 @@
-"""Plumbing that every script shares: logging, errors as one line, and what the common flags mean."""
+"""Plumbing that every script shares: logging, errors as one line, and what the common flags mean.
+
+Functions here import what they need when they are called, so that --help and a mistake show before torch loads.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +21,7 @@ from tqdm import tqdm
 
 import args
 import robustqa as rq
-from robustqa import _interruptions, _tasks, plugins
-from robustqa._parent import end_with_launcher
+from robustqa import _parent, plugins
 from robustqa.errors import is_out_of_memory
 from robustqa.progress import is_first_process
 
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from robustqa.models.hardware import Hardware
 
 log = logging.getLogger("robustqa")
-_interruptions.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
+_parent.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
 
 
 class _Console(logging.Handler):
@@ -69,20 +71,33 @@ def hardware(flags: argparse.Namespace) -> Hardware:
 
 
 def evaluator(flags: argparse.Namespace) -> rq.Evaluator:
+    from robustqa.inference._task_kind import QUESTIONS
+    from robustqa.ner.recipe import TAGGING
+
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
-    kind = _tasks.task_kind(getattr(flags, "task", "qa"))
+    kind = TAGGING if getattr(flags, "task", "qa") == "ner" else QUESTIONS
     decoding, changes = args.settings(flags, rq.Decoding), args.decoding_changes(flags)
     return rq.Evaluator(hardware(flags), decoding, windows, flags.recompute_features, kind, changes)
 
 
 def questions_to_answer(flags: argparse.Namespace) -> list[rq.Example]:
     """--eval-datasets, refused now and not after the work if they cannot share the --sub-file."""
-    return _tasks.read_to_answer("qa", flags)
+    from robustqa.results.leaderboard import check_ids
+
+    if not flags.eval_dir.exists():
+        raise rq.UserError(f"{flags.eval_dir} does not exist. Set --eval-dir, or get the data with prepare.py.")
+    reading = args.settings(flags, rq.ReadSettings)
+    examples = rq.read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, settings=reading)
+    if flags.sub_file:
+        check_ids(examples)
+    return examples
 
 
 def data_to_answer(flags: argparse.Namespace) -> list[Any]:
     """--eval-datasets, as the items of --task."""
-    return _tasks.read_to_answer(flags.task, flags)
+    from robustqa.ner.conll import read_sentences
+
+    return read_sentences(flags.eval_dir, flags.eval_datasets) if flags.task == "ner" else questions_to_answer(flags)
 
 
 def check_plugins(*references: str | None) -> None:
@@ -103,12 +118,17 @@ def publish(
 
     There, the `data_dir` of its questions names the tags, and an adapted system's curve starts `before` it adapted.
     """
-    from robustqa.training._comparison import show_result  # it needs torch, which --help does without
+    from robustqa.ner.tagging import Tagging, publish_tagging
+    from robustqa.results import evaluations
+    from robustqa.training._comparison import show_result
 
     log_to(save_dir / f"log_{'validation' if result.scores else 'test'}.txt")
     for remark in remarks:
         log.info(remark)
-    _tasks.publish(result, save_dir, sub_file)
+    if isinstance(result, Tagging):
+        publish_tagging(result, save_dir, sub_file)
+    else:
+        evaluations.publish(result, save_dir, sub_file)
     show_result(result, save_dir, data_dir, before)
 
 
@@ -122,9 +142,9 @@ def run(main: Callable[[], object]) -> None:
     log.handlers = [_Console()]
     log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.propagate = False
-    signal.signal(signal.SIGTERM, _interruptions.interrupt)
+    signal.signal(signal.SIGTERM, _parent.interrupt)
     try:
-        end_with_launcher()
+        _parent.end_with_launcher()
         _with_own_tracebacks(main)
         sys.stdout.flush()  # here, where a failure still gets its one line
     except rq.UserError as error:
@@ -146,8 +166,8 @@ def run(main: Callable[[], object]) -> None:
         sys.exit("error: Out of memory. Close other programs, or use --device cpu: either keeps the effective batch.")
     except KeyboardInterrupt:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a launcher may pass the same interruption on again
-        print(_interruptions.MESSAGE, file=sys.stderr)
-        sys.exit(_interruptions.STATUS)
+        print(_parent.MESSAGE, file=sys.stderr)
+        sys.exit(_parent.STATUS)
 
 
 def _with_own_tracebacks(main: Callable[[], object]) -> None:

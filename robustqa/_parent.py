@@ -1,18 +1,48 @@
-"""A script that a pipeline or a sweep has launched ends when that launcher does, even if it was killed outright."""
+"""How a script is stopped: by Ctrl-C, by SIGTERM, or by the end of the pipeline or the sweep that launched it.
+
+Each ends it with one line, also while it is still importing its libraries.
+"""
 
 import os
 import signal
 import sys
 import threading
 import time
+import traceback
+from types import FrameType
 
 VARIABLE = "ROBUSTQA_LAUNCHER"
 # Taken out of the environment, because it does not hold for any process that this one starts.
 LAUNCHER = int(os.environ.pop(VARIABLE, 0))
+MESSAGE = "Interrupted. Run the same command to go on."
+STATUS = 130
+_IMPORTING = "_find_and_load_unlocked"  # the function of importlib that runs while a module is first imported
+
+
+def interrupt(number: int, frame: FrameType | None) -> None:
+    """Raise KeyboardInterrupt, on which a script saves its work. In an import, end the process at once instead.
+
+    A library that is being imported may turn that exception into an ImportError, swallow it, or abort in its C++ code.
+    Libraries are imported before the work that needs them, and every file is written atomically, so nothing is harmed.
+    """
+    if any(caller.f_code.co_name == _IMPORTING for caller, _ in traceback.walk_stack(frame)):
+        try:
+            print(MESSAGE, file=sys.stderr, flush=True)
+            sys.stdout.flush()
+        finally:
+            os._exit(STATUS)
+    raise KeyboardInterrupt
+
+
+def handle_ctrl_c() -> None:
+    """Unless it is ignored, as in a shell's background job, or this is a notebook or prompt, which must live on."""
+    is_script = hasattr(sys.modules["__main__"], "__file__") and threading.current_thread() is threading.main_thread()
+    if is_script and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
 
 
 def end_with_launcher() -> None:
-    """Without its launcher, this process gets SIGTERM, on which every script saves its work and ends."""
+    """Without its launcher, even one killed outright, this process gets SIGTERM, and saves its work and ends."""
 
     def watch(main_thread: int) -> None:
         while os.getppid() == LAUNCHER:

@@ -138,7 +138,7 @@ def read_tagging(folder: Path) -> Tagging:
     return Tagging(System(**header["system"]), read_tags(folder)[0], labels, arrays["scores"], header["notes"])
 
 
-def publish_tagging(tagging: Tagging, save_dir: Path, sub_file: str = "") -> None:
+def publish_tagging(tagging: Tagging, save_dir: Path, sub_file: str) -> None:
     if not is_first_process():
         return
     folder = tagging.folder or save_tagging(tagging, save_dir)
