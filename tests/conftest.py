@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import tiny
@@ -51,7 +52,7 @@ def script():
         before = sys.argv, signal.getsignal(signal.SIGTERM)
         sys.argv = [str(ROOT / name), *map(str, argv)]
         try:
-            with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err), patch.dict(os.environ):
                 runpy.run_path(sys.argv[0], run_name="__main__")
         except SystemExit as stop:
             code = 1 if isinstance(stop.code, str) else stop.code or 0

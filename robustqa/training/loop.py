@@ -158,9 +158,6 @@ class Journal:
                 learner.scaler.load_state_dict(notes["scaler"])
             self.progress, events = Progress(**notes["progress"]), notes["events"]
         self.board = Board(run.folder if self.writes else None, self.progress.step, events)
-        if not saved and self.writes:
-            row = row_of_run(read_manifest(run.folder), self.labels.data, self.labels.method)
-            write_row(self.board, row, [f"final/{self.labels.section}_F1"] if self.labels.section else [])
         self._saved_step, self.saved_at, self._noted_at = self.progress.step, time.monotonic(), -math.inf
         self._unread: list[tuple[Tensor, float, int, dict[str, Tensor]]] = []
         self._clock = time.perf_counter()
@@ -240,6 +237,9 @@ class Journal:
             if not progress.validations and self.labels.parent_scores and (start := self.labels.parent_scores()):
                 self.board.scalars(score_tags(start) | section_tags(section, start), 0)
             shared = section_tags(section, validation.scores)
+        if not progress.validations and self.writes:  # only now, so that every row of HParams has a score
+            row = row_of_run(read_manifest(self.run.folder), self.labels.data, self.labels.method)
+            write_row(self.board, row, final_tags(shared))
         self.board.scalars(validation.scalars | shared, progress.step)
         self.board.texts(validation.texts, progress.step)
         progress.validations.append({"step": progress.step, **validation.scalars})
