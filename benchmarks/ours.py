@@ -17,11 +17,12 @@ from robustqa.models.loading import load_model, load_tokenizer
 from robustqa.models.sources import find_model
 from robustqa.results import decode as decoding
 from robustqa.results.logits import blank_logits
+from robustqa.settings import StreamSettings, TrainSettings
 from robustqa.training import mlm
 from robustqa.training.learner import Learner
 from robustqa.training.recipe import qa_recipe
-from robustqa.training.task import Task, TrainSettings
-from robustqa.tta.stream import Samples, Stream, StreamSettings
+from robustqa.training.task import Task
+from robustqa.tta.stream import Samples, Stream
 
 
 def _train(model: PreTrainedModel, task: Task, work: Workload, hardware: Hardware) -> Result:

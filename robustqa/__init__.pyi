@@ -55,6 +55,7 @@ from .results.leaderboard import check_submission as check_submission
 from .results.metrics import log_scores as log_scores
 from .results.metrics import score as score
 from .results.uploads import trace_upload as trace_upload
+from .settings import TrainSettings as TrainSettings
 from .status._status import Status as Status
 from .training._folds import Fold as Fold
 from .training._folds import cross_validate as cross_validate
@@ -71,7 +72,6 @@ from .training.recipe import Recipe as Recipe
 from .training.recipe import mlm_recipe as mlm_recipe
 from .training.recipe import qa_recipe as qa_recipe
 from .training.sampling import sample_questions as sample_questions
-from .training.task import TrainSettings as TrainSettings
 from .training.xtune import XTuneSettings as XTuneSettings
 from .tta.adaptation import Adaptation as Adaptation
 from .tta.adapted_model import AdaptedModel as AdaptedModel

@@ -16,9 +16,9 @@ from robustqa.models import packing
 from robustqa.models.dropout import dropout
 from robustqa.models.forward import MASKED, span_logits
 from robustqa.models.hardware import choose_hardware
+from robustqa.settings import TrainSettings
 from robustqa.training import losses, mlm, qa, sampling
 from robustqa.training.learner import Learner
-from robustqa.training.task import TrainSettings
 
 ROWS = np.arange(8)
 

@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 
 import args
 from robustqa.models import loading
+from robustqa.settings import TrainSettings
 from robustqa.training.sampling import one_variant_each
-from robustqa.training.task import TrainSettings
 
 
 def test_the_courses_flags_keep_their_defaults(monkeypatch):

@@ -11,26 +11,11 @@ from robustqa.data._layout import COURSE_INDOMAIN
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer, Template, Tokens
 from robustqa.errors import UserError
+from robustqa.settings import WindowSettings
 
 log = logging.getLogger(__name__)
 
 COURSE_FILES = (*COURSE_INDOMAIN, "race", "relation_extraction", "duorc")
-USUAL_ANSWER = 30  # the course's longest answer, in tokens
-
-
-@dataclass(frozen=True)
-class WindowSettings:
-    max_length: int = 384
-    overlap: int = 128
-    max_question_length: int = 64
-
-    def holding(self, answer_length: int) -> "WindowSettings":
-        """With so much overlap that a longer answer than usual is whole in some window, if it fills 80% at most."""
-        if answer_length <= USUAL_ANSWER:
-            return self
-        least_room = self.max_length - self.max_question_length - 4  # a pair of texts has up to four special tokens
-        needed = min(answer_length, int(0.8 * self.max_length), least_room) - 1
-        return replace(self, overlap=max(self.overlap, needed))
 
 
 @dataclass(frozen=True)

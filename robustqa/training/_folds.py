@@ -19,10 +19,10 @@ from robustqa.results._trained_on import read_trained, write_trained
 from robustqa.results.evaluations import Evaluation, System
 from robustqa.results.logits import joined
 from robustqa.results.runs import CHECKPOINT, Run, manifest_if_readable, numbered_runs
+from robustqa.settings import TrainSettings
 from robustqa.training._answering import AnswerFitter
 from robustqa.training.loop import Progress
 from robustqa.training.recipe import Recipe
-from robustqa.training.task import TrainSettings
 
 log = logging.getLogger(__name__)
 

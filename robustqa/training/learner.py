@@ -17,8 +17,9 @@ from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
 from robustqa.models.packing import packs
 from robustqa.models.surgery import _depths
+from robustqa.settings import TrainSettings
 from robustqa.training.state import seed_step
-from robustqa.training.task import Task, TrainSettings
+from robustqa.training.task import Task
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

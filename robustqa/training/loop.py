@@ -18,13 +18,14 @@ from robustqa.models.loading import _load_error
 from robustqa.progress import progress_bar
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import Run, read_manifest
+from robustqa.settings import SAVE_SECONDS, TrainSettings
 from robustqa.storage import disk_usage
 from robustqa.training import state
 from robustqa.training._comparison import final_tags, row_of_run, section_tags, write_row
 from robustqa.training._saveable import check_saveable, padding_counts
 from robustqa.training.board import Board
 from robustqa.training.learner import Learner
-from robustqa.training.task import Task, TrainSettings
+from robustqa.training.task import Task
 from robustqa.training.validation import score_tags
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ def train(
     settings: TrainSettings,
     run: Run,
     hardware: Hardware,
-    save_seconds: float = state.SAVE_SECONDS,
+    save_seconds: float = SAVE_SECONDS,
     results: Mapping[str, Any] | None = None,
     make_learner: Callable[..., Learner] = Learner,
     labels: Labels | None = None,

@@ -22,6 +22,7 @@ from robustqa.models.sources import ModelSource
 from robustqa.models.surgery import copy_encoder, freeze, reinitialise, set_dropout, transformer_blocks
 from robustqa.plugins import _class_of, load_plugin, parse_reference, plugin_digest
 from robustqa.results.runs import CHECKPOINT, Run
+from robustqa.settings import SAVE_SECONDS, TrainSettings
 from robustqa.storage import cache_dir
 from robustqa.training import loop
 from robustqa.training._answering import AnswerFitter, inherit_answering
@@ -33,8 +34,7 @@ from robustqa.training.mlm import borrow_mlm_head, make_corpus, mlm_task
 from robustqa.training.occurrences import Objective, with_objective
 from robustqa.training.qa import CropSettings, draw_crops, qa_task, with_crop_order
 from robustqa.training.sampling import by_domain, every_example, one_variant_each
-from robustqa.training.state import SAVE_SECONDS
-from robustqa.training.task import Loss, Task, TrainSettings, with_own_loss
+from robustqa.training.task import Loss, Task, with_own_loss
 from robustqa.training.validation import Validator
 from robustqa.training.views import split_rewordings
 from robustqa.training.xtune import XTuneLoss, XTuneSettings, load_teacher, with_xtune

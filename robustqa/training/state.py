@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from robustqa.storage import _previous, read_arrays, write_arrays
 
 STATE_VERSION = 1
-SAVE_SECONDS = 300.0
 
 
 def seed_step(seed: int, step: int, rank: int = 0) -> None:

@@ -1,10 +1,8 @@
 """What the one loop needs to know: a task says what to learn, and the settings how."""
 
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -63,40 +61,3 @@ def with_own_loss(task: Task, reference: str, model: PreTrainedModel, seed: int)
     found = load_plugin(reference)
     torch.manual_seed(seed)
     return replace(task, loss=found(model) if _class_of(found) else found)
-
-
-@dataclass(frozen=True)
-class TrainSettings:
-    batch_size: int = 16
-    accumulation: int = 1
-    num_epochs: int = 3
-    max_steps: int | None = None
-    lr: float = 3e-5
-    warmup: float = 0.0  # the share of the steps
-    decay: str = "constant"
-    weight_decay: float = 0.0
-    max_grad_norm: float | None = None
-    eval_every: int = 5000
-    epoch_eval: bool = True
-    patience: int | None = None
-    seed: int = 42
-    hold: float = 0.0  # the share of the steps between the warm-up and the decay
-    head_lr: float | None = None
-    beta2: float = 0.999
-
-    def rate(self, step: int, total: int) -> float:
-        """The learning rate of a step, counted from 0. It rises, holds, and then decays to 0."""
-        rising = round(self.warmup * total)
-        falling_from = rising + round(self.hold * total)
-        if step < rising:
-            return self.lr * ((step + 1) / rising)
-        if step < falling_from or self.decay == "constant":
-            return self.lr
-        if self.decay == "linear":
-            return self.lr * ((total - step) / (total - falling_from))
-        return self.lr * (0.5 * (1 + math.cos(math.pi * ((step - falling_from) / (total - falling_from)))))
-
-    def record(self) -> dict[str, Any]:
-        """The settings as a run stores them. Those that stored runs lack are left out while they have their default."""
-        unused = [name for name in ("hold", "head_lr", "beta2") if getattr(self, name) == getattr(TrainSettings, name)]
-        return {name: value for name, value in asdict(self).items() if name not in unused}

@@ -16,11 +16,11 @@ from robustqa.inference.evaluate import Evaluator
 from robustqa.models.sources import ModelSource
 from robustqa.plugins import plugin_digest
 from robustqa.results.evaluations import System, split_of
+from robustqa.settings import SAVE_SECONDS, StreamSettings
 from robustqa.storage import file_digest
-from robustqa.training.state import SAVE_SECONDS
 from robustqa.tta.adapted_model import check_adaptable
 from robustqa.tta.methods import METHODS, _all_options
-from robustqa.tta.stream import Samples, Stream, StreamSettings
+from robustqa.tta.stream import Samples, Stream
 
 
 def stream_settings(evaluator: Evaluator, flags: Mapping[str, Any], options: Mapping[str, Any]) -> StreamSettings:

@@ -18,6 +18,7 @@ from robustqa.inference.predict import Outputs
 from robustqa.models.hardware import Hardware
 from robustqa.progress import progress_bar
 from robustqa.results.runs import Run
+from robustqa.settings import SAVE_SECONDS, StreamSettings
 from robustqa.training import loop, state
 from robustqa.training.board import Board
 from robustqa.tta import guard
@@ -25,21 +26,6 @@ from robustqa.tta.adapted_model import AdaptedModel, entropy
 from robustqa.tta.methods import find_method
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class StreamSettings:
-    method: str = "pcl"
-    options: dict[str, Any] = field(default_factory=dict)
-    lr: float = 2e-4
-    batch_size: int = 8
-    parameters: str = "layernorm"
-    steps: int = 1
-    predict_after: bool = False
-    online: bool = False
-    guard: bool = True
-    fisher_batches: int = 8
-    seed: int = 42
 
 
 @dataclass(frozen=True)
@@ -79,7 +65,7 @@ class Stream:
     calibration: Samples | None = None  # source-domain text for EATA; without it, the stream's first batches serve
     state_file: Path | None = None
     board_folder: Path | None = None
-    save_seconds: float = state.SAVE_SECONDS
+    save_seconds: float = SAVE_SECONDS
 
     def run(self) -> dict[str, Any]:
         """Go on from the saved state, if there is one. Returns notes for the record."""
