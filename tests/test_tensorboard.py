@@ -17,6 +17,11 @@ def table_row(folder):
     return {name: getattr(value, value.WhichOneof("kind")) for name, value in row.items()}
 
 
+def declared_scores(folder):
+    content = EventAccumulator(str(folder)).Reload().PluginTagToContent("hparams")[metadata.EXPERIMENT_TAG]
+    return [metric.name.tag for metric in metadata.parse_experiment_plugin_data(content).metric_infos]
+
+
 def test_every_system_is_on_one_screen(script, data, tiny_qa, tiny_base, tmp_path, monkeypatch):
     save, dev = tmp_path / "save", shutil.copytree(data / "val", tmp_path / "oodomain_val")
     indomain = shutil.copytree(data / "train", tmp_path / "indomain_val")
@@ -47,10 +52,12 @@ def test_every_system_is_on_one_screen(script, data, tiny_qa, tiny_base, tmp_pat
     finals = [curve(name, "final/dev_F1")[-1][1] for name in ("base-01", "run-01", "vote", "pcl")]
     assert finals == [start, kept, vote, pcl]
 
-    wanted = {"parent": "base-01", "data": "train", "method": "answers all", "reinit_blocks": 1, "epochs": 2, "seed": 7}
-    assert table_row(tuned) == wanted | {"lr": pytest.approx(3e-3)}
-    assert table_row(save / "vote") == {"parent": "base-01 + run-01", "data": "", "method": "vote"}
-    assert table_row(save / "pcl")["method"] == "pcl"
+    assert table_row(tuned) == {"reinit_blocks": 1, "epochs": 2, "seed": 7, "lr": pytest.approx(3e-3)}
+    for name in ("base-01", "run-01", "vote", "pcl"):  # parallel coordinates need every column and score of every run
+        assert table_row(save / name).keys() == table_row(tuned).keys()
+        assert declared_scores(save / name) == ["final/dev_F1"]
+    abouts = [board(save / name)["about/text_summary"][0][1] for name in ("run-01", "vote")]
+    assert "base-01" in abouts[0] and "answers all" in abouts[0] and "base-01 + run-01" in abouts[1]
     ((_, samples),) = board(save / "vote")["dev/samples/text_summary"]
     assert [samples.count(f"    {label}: ") for label in ("Question", "Answer", "Prediction")] == [10, 10, 10]
 

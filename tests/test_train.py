@@ -200,7 +200,7 @@ def test_held_out_questions_in_the_training_data_are_counted(script, data, tiny_
     tiny.write_dataset(tmp_path / "mixed" / "towns", tiny.examples(15, skip=30))
     flags = ["--train-dir", tmp_path / "mixed", "--train-datasets", "towns", *questions(data, "test")]
     warnings = script("train.py", *training(data, tiny_qa, tmp_path, *flags)).stderr
-    assert "4 of the 10 questions in val are also" in warnings and "5 of the 14 questions in test are also" in warnings
+    assert "4 training question(s) are also in val" in warnings and "5 of the 14 questions in test are also" in warnings
 
 
 def test_the_labels_decide_the_split_and_rewritten_data_is_read_again(script, tiny_qa, tmp_path):

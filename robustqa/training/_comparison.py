@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from robustqa.data._layout import COURSE_INDOMAIN
 from robustqa.progress import is_first_process
 from robustqa.results._rules import COURSE_DATASETS
 from robustqa.results.evaluations import Evaluation
@@ -13,10 +14,8 @@ from robustqa.results.metrics import Scores
 from robustqa.results.runs import manifest_if_readable
 from robustqa.training.board import Board
 
-INDOMAIN_DATASETS = {"squad", "nat_questions", "newsqa"}
-SETTINGS = {"reinit_blocks": "reinit_layers", "epochs": "num_epochs", "lr": "lr", "seed": "seed"}
-COLUMNS = ("parent", "data", "method", *SETTINGS)
-FINAL_TAGS = ("final/dev_F1", "final/dev_EM", "final/indomain_F1")
+# The HParams table's columns, and the setting that fills each. More than four push the score off a laptop's screen.
+COLUMNS = {"reinit_blocks": "reinit_layers", "epochs": "num_epochs", "lr": "lr", "seed": "seed"}
 SAMPLES = 10
 
 
@@ -24,7 +23,7 @@ def section_of(folder: Path | None, datasets: Iterable[str], decoder: str = "exa
     """`dev` for the target domains' dev set, `indomain` for the in-domain one, and else the folder's own name."""
     name = folder.absolute().name if folder else "dev"
     if name in ("oodomain_val", "val", "validation", "dev"):
-        name = "indomain" if set(datasets) <= INDOMAIN_DATASETS and name != "oodomain_val" else "dev"
+        name = "indomain" if set(datasets) <= set(COURSE_INDOMAIN) and name != "oodomain_val" else "dev"
     name = "indomain" if name == "indomain_val" else name
     return name if decoder == "exact" else f"{name}_{decoder}"
 
@@ -54,15 +53,25 @@ def samples(evaluation: Evaluation, count: int) -> list[str]:
 
 
 def write_row(board: Board, values: Mapping[str, Any], tags: Iterable[str] = ()) -> None:
-    """TensorBoard takes the table's columns from whichever run it reads first, so every run names them all."""
-    row = {name: values.get(name, "") if name not in SETTINGS else values.get(name) for name in COLUMNS}
-    board.hyperparameters(row, *dict.fromkeys([*FINAL_TAGS, *tags]))
+    """Put a system in the HParams table if its final `tags` have a dev score, and the other `values` in the Text tab.
+
+    TensorBoard takes the table's columns from whichever run it reads first, and its parallel coordinates leave out a
+    run that lacks any of them. So all rows have the same one score, and 0 for a setting that does not apply.
+    """
+    if about := [f"{name}: {value}" for name, value in values.items() if name not in COLUMNS and value]:
+        board.texts({"about": "\n".join(about)}, 0)
+    if score := next((tag for tag in tags if tag.endswith("_F1") and not tag.startswith("final/indomain")), None):
+        board.hyperparameters({name: values.get(name) or 0 for name in COLUMNS}, score)
+
+
+def _settings_row(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {column: settings.get(name) for column, name in COLUMNS.items()}
 
 
 def row_of_run(manifest: Mapping[str, Any], data: str, method: Iterable[str]) -> dict[str, Any]:
-    row = {column: manifest["settings"].get(name, 0) for column, name in SETTINGS.items()}
     parent = Path(manifest.get("parent", {}).get("name", "")).name
-    return row | {"parent": parent, "data": data, "method": " + ".join(method) or manifest.get("stage", "")}
+    about = {"parent": parent, "data": data, "method": " + ".join(method) or manifest.get("stage", "")}
+    return _settings_row(manifest["settings"]) | about
 
 
 def shown_scores(result: Any) -> Scores:
@@ -100,4 +109,6 @@ def show_result(result: Any, save_dir: Path, data_dir: Path | None, before: Any 
         parents = " + ".join(Path(source["name"]).name for source in system.sources)
         method = system.settings.get("method") or {"model": "untuned"}.get(system.kind, system.kind)
         row = {"parent": parents, "method": manifest.get("stage", method)}
-        write_row(board, row | {name: system.settings.get(name) for name in ("lr", "seed")}, final_tags(tags))
+        write_row(board, row | _settings_row(system.settings), final_tags(tags))
+    elif section == "dev" != trained.get("section"):  # its training, such as an in-domain one, had no dev score
+        write_row(board, _settings_row(manifest["settings"]), final_tags(tags))
