@@ -116,7 +116,9 @@ def test_cross_validation_needs_no_dev_set_resumes_and_leaves_a_model(script, ti
 
     ((folder, header),) = saved_evaluations(run).items()
     assert sorted(item.id for item in read_answers(folder)[0]) == sorted(item.id for item in examples)
-    assert header["decoding"]["null_threshold"] == 0
+    fit = json.loads((run / "checkpoint" / "answering.json").read_text())["threshold_fit"]
+    assert header["decoding"]["null_threshold"] == fit["threshold"]
+    assert header["scores"]["overall"]["f1"] == pytest.approx(max(fit["cross_validated_f1"], fit["f1_at_zero"]))
     assert f"Cross-validated F1: {header['scores']['overall']['f1']:05.2f}" in printed
     assert not list(run.glob("folds/*/checkpoint"))
     assert rq.Reader(run).answer("Where does Ines live?", "Ines lives in Oslo.").confidence is not None

@@ -66,78 +66,85 @@ class Spans:
 
 
 def decode(logits: Logits, questions: int, decoding: Decoding, n_best: int = N_BEST) -> Spans:
-    windows = len(logits.example)
-    chars, scores = np.zeros((windows, n_best, 2), np.int32), np.full((windows, n_best), -np.inf, np.float32)
-    order = np.argsort(logits.lengths, kind="stable")
-    for low in range(0, windows, CHUNK):
-        rows = order[low : low + CHUNK]
-        found_chars, found_scores = _best_in_windows(logits, rows, decoding, n_best)
-        chars[rows, : found_scores.shape[1]], scores[rows, : found_scores.shape[1]] = found_chars, found_scores
+    """Find the best spans of each window, and then the best of those for each question."""
+    in_windows = _no_spans(len(logits.example), n_best)
+    by_length = np.argsort(logits.lengths, kind="stable")  # so that a chunk needs little padding
+    for low in range(0, len(by_length), CHUNK):
+        windows = by_length[low : low + CHUNK]
+        chars, scores = _best_in_windows(logits, windows, decoding, n_best)
+        found = scores.shape[1]
+        in_windows.chars[windows, :found], in_windows.scores[windows, :found] = chars, scores
 
-    spans = Spans(np.zeros((questions, n_best, 2), np.int32), np.full((questions, n_best), -np.inf, np.float32))
+    spans = _no_spans(questions, n_best)
     counts = np.bincount(logits.example, minlength=questions)
-    firsts = np.cumsum(counts) - counts
+    first_window = np.cumsum(counts) - counts
     for count in np.unique(counts[counts > 0]):  # questions with equally many windows make one array
-        chosen = np.flatnonzero(counts == count)
-        rows = firsts[chosen, None] + np.arange(count)
-        merged = _best_distinct(chars[rows].reshape(len(chosen), -1, 2), scores[rows].reshape(len(chosen), -1), n_best)
-        spans.chars[chosen], spans.scores[chosen] = merged
+        group = np.flatnonzero(counts == count)
+        windows = first_window[group, None] + np.arange(count)
+        chars = in_windows.chars[windows].reshape(len(group), -1, 2)
+        scores = in_windows.scores[windows].reshape(len(group), -1)
+        spans.chars[group], spans.scores[group] = _best_distinct(chars, scores, n_best)
     if decoding.null_threshold is None:
         return spans
     return replace(spans, null=logits.null_scores(questions) - decoding.null_threshold)
 
 
-def _best_distinct(chars: np.ndarray, scores: np.ndarray, n_best: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best spans, in order. Overlapping windows find the same span, and its best score stands for it."""
-    spans = chars.view(np.int64)[..., 0]  # start and end as one number
-    order = np.argsort(-scores, axis=1, kind="stable")
-    spans, scores = _columns(spans, order), _columns(scores, order)
-    order = np.argsort(spans, axis=1, kind="stable")
-    alike = _columns(spans, order)
-    row, place = np.nonzero(alike[:, 1:] == alike[:, :-1])
-    scores[row, order[row, place + 1]] = -np.inf
-    order = np.argsort(np.isinf(scores), axis=1, kind="stable")[:, :n_best]
-    spans, scores = _columns(spans, order), _columns(scores, order)
-    return np.where(np.isinf(scores), 0, spans)[..., None].view(np.int32), scores
+def _no_spans(rows: int, n_best: int) -> Spans:
+    return Spans(np.zeros((rows, n_best, 2), np.int32), np.full((rows, n_best), -np.inf, np.float32))
 
 
 def _best_in_windows(
-    logits: Logits, rows: np.ndarray, decoding: Decoding, n_best: int
+    logits: Logits, windows: np.ndarray, decoding: Decoding, n_best: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The characters and scores of each window's best spans, in no order. Those that break a rule score -inf."""
-    first = logits.bounds[rows, None]
-    lengths = logits.bounds[rows + 1, None] - first
+    """The characters and scores of each window's best spans. A span that breaks a rule scores minus infinity."""
+    # Lay the windows out as rows of equal width.
+    first_token = logits.bounds[windows, None]
+    lengths = logits.bounds[windows + 1, None] - first_token
     width = int(lengths.max())
-    tokens = first + np.arange(width)
-    scores, chars = (values.take(tokens, axis=0, mode="clip") for values in (logits.scores, logits.chars))
-    real = np.arange(width) < lengths
-    allowed = [real & (chars[..., 0] < chars[..., 1])] * 2  # white space neither starts nor ends an answer
-    shortest = 0
+    tokens = first_token + np.arange(width)
+    scores, chars = logits.scores.take(tokens, axis=0, mode="clip"), logits.chars.take(tokens, axis=0, mode="clip")
+    is_token = np.arange(width) < lengths
+
+    # The rules. An answer starts and ends on a token of the passage that is not white space.
+    may_start = may_end = is_token & (chars[..., 0] < chars[..., 1])
+    nearest = 0  # an answer ends at least this many tokens after its start
     if decoding.decoder == "starter":
-        shortest, in_passage = 1, real & (chars[..., 0] >= 0)
-        allowed = [allowed[side] & _starter_candidates(scores[..., side], in_passage) for side in (0, 1)]
-    reach = min(decoding.max_answer_length, width) - shortest
-    if reach < 1:
+        in_passage = is_token & (chars[..., 0] >= 0)
+        may_start = may_start & _starter_candidates(scores[..., 0], in_passage)
+        may_end = may_end & _starter_candidates(scores[..., 1], in_passage)
+        nearest = 1  # the course's code cannot give an answer of one token
+    choices = min(decoding.max_answer_length, width) - nearest  # how many ends each start has
+    if choices < 1:
         return chars[:, :0], scores[:, :0, 0]
-    starts = np.where(allowed[0], scores[..., 0], -np.inf)
-    ends = np.full((len(rows), width + reach - 1), -np.inf, np.float32)  # column i is token i + shortest
-    np.copyto(ends[:, : width - shortest], scores[:, shortest:, 1], where=allowed[1][:, shortest:])
+    start_scores = np.where(may_start, scores[..., 0], -np.inf)
+    # These are shifted and padded, so that the ends for a start at token i are the columns from i to i + choices - 1.
+    end_scores = np.full((len(windows), width + choices - 1), -np.inf, np.float32)
+    np.copyto(end_scores[:, : width - nearest], scores[:, nearest:, 1], where=may_end[:, nearest:])
 
-    # The n best spans can only begin at the n starts whose own best spans are best.
-    begun = _top(starts + _sliding_max(ends, reach), n_best)
-    totals = sliding_window_view(ends, reach, axis=1)[np.arange(len(rows))[:, None], begun]
-    totals += _columns(starts, begun)[..., None]
-    picked = _top(totals.reshape(len(rows), -1), n_best)
-    start = _columns(begun, picked // reach)
-    end = np.minimum(start + shortest + picked % reach, width - 1)
-    places = np.stack([start * 2, end * 2 + 1], axis=-1).reshape(len(rows), -1)
-    found = _columns(chars.reshape(len(rows), -1), places).reshape(len(rows), -1, 2)
-    return found, _columns(totals.reshape(len(rows), -1), picked)
+    # The n best spans can only begin at the n starts whose own best spans are best, so only those are tried.
+    rows = np.arange(len(windows))[:, None]
+    starts = _top(start_scores + _sliding_max(end_scores, choices), n_best)
+    totals = start_scores[rows, starts, None] + sliding_window_view(end_scores, choices, axis=1)[rows, starts]
+    totals = totals.reshape(len(windows), -1)
+    best = _top(totals, n_best)
+    start = starts[rows, best // choices]
+    end = np.minimum(start + nearest + best % choices, width - 1)
+    return np.stack([chars[rows, start, 0], chars[rows, end, 1]], axis=-1), totals[rows, best]
 
 
-def _columns(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`take_along_axis` for rows, several times faster."""
-    return values.take(columns + values.shape[1] * np.arange(len(values))[:, None])
+def _best_distinct(chars: np.ndarray, scores: np.ndarray, n_best: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's best spans, in order. Overlapping windows find the same span, and its best score stands for it."""
+    rows = np.arange(len(scores))[:, None]
+    starts, ends = chars[..., 0], chars[..., 1]
+    # In this order, the copies of a span stand side by side, with the best one first.
+    order = np.lexsort((-scores, ends, starts), axis=1)
+    row, place = np.nonzero((np.diff(starts[rows, order]) == 0) & (np.diff(ends[rows, order]) == 0))
+    scores[row, order[row, place + 1]] = -np.inf
+
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :n_best]
+    chars, scores = np.stack([starts[rows, best], ends[rows, best]], axis=-1), scores[rows, best]
+    chars[np.isinf(scores)] = 0
+    return chars, scores
 
 
 def _starter_candidates(scores: np.ndarray, in_passage: np.ndarray) -> np.ndarray:
@@ -150,18 +157,23 @@ def _starter_candidates(scores: np.ndarray, in_passage: np.ndarray) -> np.ndarra
 
 
 def _top(values: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's `count` highest values, in no order."""
-    cut = max(values.shape[1] - count, 0)
-    # Finding the threshold and comparing is three times faster than argpartition, which only rows with ties need.
-    chosen = values >= np.partition(values, cut, axis=1)[:, cut, None]
-    tied = np.flatnonzero(chosen.sum(axis=1, dtype=np.int32) != values.shape[1] - cut)
+    """The columns of each row's `count` highest values, from left to right.
+
+    `np.argpartition` alone gives the same, but takes four times as long as `np.partition`. So it serves only the rows
+    in which several values tie for the last place.
+    """
+    rows, width = values.shape
+    cut = max(width - count, 0)
+    last_place = np.partition(values, cut, axis=1)[:, cut, None]
+    chosen = values >= last_place
+    tied = np.flatnonzero(chosen.sum(axis=1, dtype=np.int32) > count)
     chosen[tied] = False
     chosen[tied[:, None], np.argpartition(values[tied], cut, axis=1)[:, cut:]] = True
-    return np.flatnonzero(chosen).reshape(len(values), -1) - values.shape[1] * np.arange(len(values))[:, None]
+    return np.flatnonzero(chosen).reshape(rows, -1) - width * np.arange(rows)[:, None]
 
 
 def _sliding_max(values: np.ndarray, size: int) -> np.ndarray:
-    """The maximum of every `size` adjacent columns, in log2(size) passes."""
+    """The maximum of every `size` adjacent columns. Each pass doubles the number of columns that a value covers."""
     covered = 1
     while covered < size:
         shift = min(covered, size - covered)
