@@ -1,4 +1,4 @@
-"""Scores that predict the test set's: new wordings, and cross-validated training."""
+"""Scores that predict the test set's: the audit's repeated wordings, and cross-validated training."""
 
 import json
 import random
@@ -51,17 +51,6 @@ def test_the_audit_gives_both_shares_and_warns_only_of_a_large_gap(script, cours
     lines = script("prepare.py", course).stdout.splitlines()
     assert "  goods: 100% of dev and 100% of test" in lines
     assert any(line.startswith("  towns: 50% of dev and 0% of test. So dev flatters") for line in lines)
-
-
-def test_the_score_on_new_wordings_leaves_out_the_familiar():
-    examples = [replace(item, familiar=at < 2) for at, item in enumerate(tiny.examples(4))] + tiny.examples(2, "goods")
-    right = {item.key: item.answers[0].text for item in [*examples[:3], examples[4]]}
-    scores = rq.score(examples, right)
-    assert (scores.overall.f1, scores.new_wordings.f1, scores.new_wordings.count) == (pytest.approx(400 / 6), 50, 4)
-    assert {name: (found.f1, found.count) for name, found in scores.new_wordings_by_dataset.items()} == {
-        "towns": (50, 2)
-    }
-    assert "new_wordings" not in rq.score(examples[2:], right).record()
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -28,7 +28,6 @@ class Example:
     dataset: str = ""
     variant_of: str | None = None  # the id of the question that this one paraphrases
     language: str | None = None  # if it is known, MLQA's rules for it score the answer
-    familiar: bool = False  # a dev question with a training question's wording, where the test set has far fewer such
 
     @property
     def key(self) -> tuple[str, str]:
