@@ -21,6 +21,7 @@ from .data.text import read_text as read_text
 from .errors import UserError as UserError
 from .export._folder import export_model as export_model
 from .inference.combine import average_logits as average_logits
+from .inference.combine import choose_per_dataset as choose_per_dataset
 from .inference.combine import rank_weights as rank_weights
 from .inference.combine import shares_of as shares_of
 from .inference.combine import vote as vote
@@ -30,7 +31,6 @@ from .inference.members import distinct as distinct
 from .inference.members import load_members as load_members
 from .inference.members import read_dev_questions as read_dev_questions
 from .inference.reader import Reader as Reader
-from .inference.selection import choose_per_dataset as choose_per_dataset
 from .jobs._commands import launch as launch
 from .jobs._commands import quoted as quoted
 from .jobs._pipeline import Pipeline as Pipeline

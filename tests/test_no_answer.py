@@ -12,17 +12,16 @@ from runs import eval_f1, manifest
 from robustqa import Reader
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
-from robustqa.inference.combine import average_logits, vote
+from robustqa.inference.combine import average_logits, choose_per_dataset, vote
 from robustqa.inference.members import Member
-from robustqa.inference.selection import choose_per_dataset
 from robustqa.results import _calibration, metrics
 from robustqa.results._answering_file import Answering, read_answering
 from robustqa.results.comparisons import suitable_limit
 from robustqa.results.decode import Decoding, Prediction, decode
 from robustqa.results.evaluations import Seen, System, from_logits, read_evaluation, saved_evaluations
 from robustqa.results.logits import Logits
-from robustqa.training._answering import answer_lengths
 from robustqa.training.losses import any_span_loss
+from robustqa.training.validation import answer_lengths
 
 WINDOWS = ["--max-length", 24, "--overlap", 6]  # so that most passages have several
 

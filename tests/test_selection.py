@@ -6,8 +6,8 @@ import tiny
 from runs import eval_f1, questions, training
 
 from robustqa.data.records import Answer, Example
+from robustqa.inference.combine import choose_per_dataset, folds
 from robustqa.inference.members import Member
-from robustqa.inference.selection import choose_per_dataset, folds
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import System, from_logits, saved_evaluations
 from robustqa.results.logits import Logits

@@ -13,9 +13,9 @@ from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.errors import UserError
-from robustqa.inference.combine import _mean_logits, _surest
+from robustqa.inference.combine import mean_logits, surest
 from robustqa.inference.evaluate import window_settings
-from robustqa.inference.members import _holds_model, _save_dir_of
+from robustqa.inference.members import holds_model, save_dir_of
 from robustqa.inference.predict import fill_outputs, window_outputs
 from robustqa.models._answering import on_threshold
 from robustqa.models.hardware import Hardware
@@ -33,7 +33,7 @@ FINAL = "final"  # the folder in which a pipeline's last system answers
 def named_system(name: str | Path) -> str | Path:
     """A pipeline's folder stands for its final system, and any other name for itself."""
     path = Path(name).expanduser()
-    return path / FINAL if (path / FINAL).is_dir() and not _holds_model(path) else name
+    return path / FINAL if (path / FINAL).is_dir() and not holds_model(path) else name
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,11 @@ class Ensemble:
         if self.has_teams:
             pairs = zip(logits, self.members, strict=True)
             logits = [on_threshold(found, member.decoding, self.decoding) for found, member in pairs]
-        return _mean_logits(logits, self.shares)
+        return mean_logits(logits, self.shares)
 
     def spans(self, examples: Sequence[Example], count: int, quiet: bool) -> Spans:
         if self.shares is None:
-            return _surest([member.spans(examples, count, quiet) for member in self.members])
+            return surest([member.spans(examples, count, quiet) for member in self.members])
         return decode(self.logits(examples, quiet), len(examples), self.decoding, count)
 
 
@@ -145,7 +145,7 @@ class Loader:
 
 def _find_member(source: Mapping[str, Any], folder: Path) -> tuple[System, Path]:
     """A member's own evaluation says what it is. If the project has moved, that may still be beside the ensemble's."""
-    home = (_save_dir_of(folder) or folder).resolve()
+    home = (save_dir_of(folder) or folder).resolve()
     named = [Path(place).expanduser() for place in (source["run"], source["name"]) if place]
     for place in [*named, *home.glob("members/*"), *sorted(home.parent.glob("*/"))]:
         for header in saved_evaluations(place).values():

@@ -1,7 +1,8 @@
-"""The two ensembles: a vote by confidence, and a weighted mean of logits."""
+"""The ensembles: a vote by confidence, a weighted mean of logits, and weights that are chosen for each dataset."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -9,25 +10,35 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.inference.members import Member
-from robustqa.models._answering import common_decoding, unusual_limit
+from robustqa.inference.evaluate import Evaluator
+from robustqa.inference.members import Member, load_for
+from robustqa.models._answering import common_decoding, on_threshold, unusual_limit
 from robustqa.results import _rules
+from robustqa.results._calibration import FOLDS, folds
 from robustqa.results._evaluation_files import Key
-from robustqa.results.decode import Spans
+from robustqa.results._trained_on import are_trained_on, hashes
+from robustqa.results.comparisons import held_out_from_all
+from robustqa.results.decode import Decoding, Spans, decode
 from robustqa.results.evaluations import Evaluation, Seen, System, from_logits
-from robustqa.results.logits import Logits
+from robustqa.results.intervals import interval
+from robustqa.results.logits import Logits, joined
+from robustqa.results.metrics import marks
+
+FEW_PASSAGES = 50  # with fewer, one passage can decide between members that are about as good
+ROUNDS = 3  # of adding a member, so a weight is a half, a third or two thirds; finer ones would fit the noise
 
 
 def vote(members: Sequence[Member]) -> Evaluation:
     """For each question, the answer of the member that is surest of its own. If all agree, that is their answer."""
     decoding = common_decoding([member.evaluation.decoding for member in members])
-    best = _surest([member.evaluation.spans for member in members])
+    best = surest([member.evaluation.spans for member in members])
     system = ensemble_system("vote", decoding.record(), members)
     return Evaluation(system, members[0].evaluation.examples, decoding, best, None, seen=Seen(trained_on_by(members)))
 
 
-def _surest(spans: Sequence[Spans]) -> Spans:
+def surest(spans: Sequence[Spans]) -> Spans:
     chosen = np.argmax([found.best_probabilities for found in spans], axis=0), np.arange(len(spans[0].scores))
     abstains = any(found.null is not None for found in spans)
     return Spans(
@@ -46,7 +57,7 @@ def average_logits(members: Sequence[Member], weights: Sequence[float]) -> Evalu
     # The threshold is the mean of the members', and so is each question's cross-validated one.
     shifts = np.dot(shares, [member.evaluation.seen.shifts_of(examples) for member in members]).tolist()
     shifted = {example.key: shift for example, shift in zip(examples, shifts, strict=True) if shift}
-    mean = from_logits(system, examples, decoding, _mean_logits(aligned_logits(members), shares))
+    mean = from_logits(system, examples, decoding, mean_logits(aligned_logits(members), shares))
     return mean.having_seen(Seen(trained_on_by(compress(members, shares)), shifted))
 
 
@@ -54,7 +65,7 @@ def trained_on_by(members: Iterable[Member]) -> frozenset[Key]:
     return frozenset(key for member in members for key in member.evaluation.seen.trained_on)
 
 
-def _mean_logits(logits: Sequence[Logits], shares: Sequence[float]) -> Logits:
+def mean_logits(logits: Sequence[Logits], shares: Sequence[float]) -> Logits:
     mean = np.tensordot(shares, np.stack([found.scores for found in logits]), axes=1).astype(np.float32)
     return replace(logits[0], scores=mean)
 
@@ -105,3 +116,111 @@ def ensemble_system(kind: str, settings: dict[str, Any], members: Sequence[Membe
         settings = settings | {"decodings": [decoding.record() for decoding in decodings]}
     public = next((system.public_checkpoint for system in systems if system.public_checkpoint), None)
     return System(kind, settings, sources, public, any(system.transductive for system in systems))
+
+
+@dataclass(frozen=True)
+class Selection:
+    weights: dict[str, list[float]]  # of the members, for each dataset, fitted on all its dev questions
+    held_out: Evaluation  # of the dev questions, each answered with weights that were fitted without its passage
+    tuned_f1: float  # what `weights` score on dev, which is too high
+
+    def datasets_of(self, member: int) -> list[str]:
+        return [name for name, weights in self.weights.items() if weights[member]]
+
+    def check(self, examples: Sequence[Example]) -> None:
+        if unknown := [example.dataset for example in examples if example.dataset not in self.weights]:
+            raise UserError(
+                f"The dev set has no labelled questions of {unknown[0]} to choose its members on. Set --val-datasets."
+            )
+
+    def evaluate(self, examples: Sequence[Example], evaluator: Evaluator, save_dir: Path) -> Evaluation:
+        """Answer new questions. Each member's model reads only the datasets that chose it."""
+        self.check(examples)
+        evaluator, members = evaluator.with_limit(self.held_out.decoding.max_answer_length), {}
+        for number, source in enumerate(self.held_out.system.sources):
+            datasets = self.datasets_of(number)
+            if any(example.dataset in datasets for example in examples):
+                members[number] = load_for(source["name"], datasets, examples, evaluator, save_dir)
+        return self.answer(examples, members)
+
+    def answer(self, examples: Sequence[Example], members: Mapping[int, Member]) -> Evaluation:
+        """Each of `members` has answered at least the datasets in which it has a weight."""
+        parts, order = [], []
+        for name in dict.fromkeys(example.dataset for example in examples):
+            numbers = [number for number, example in enumerate(examples) if example.dataset == name]
+            used = {number: weight for number, weight in enumerate(self.weights[name]) if weight}
+            team = [members[number].on([examples[at] for at in numbers]) for number in used]
+            logits = _comparable(team, self.held_out.decoding)
+            parts.append(_mean_by_question(logits, np.array([list(used.values())] * len(numbers))))
+            order.append(numbers)
+        mean = joined(parts, list(map(len, order))).select(np.argsort(np.concatenate(order)))
+        # The questions that chose the weights are no more held out than those that a member has trained on.
+        chose = are_trained_on(examples, hashes(self.held_out.examples))
+        seen = trained_on_by(members.values()) | {example.key for example in compress(examples, chose)}
+        return from_logits(self.held_out.system, examples, self.held_out.decoding, mean).having_seen(Seen(seen))
+
+
+def choose_per_dataset(members: Sequence[Member]) -> Selection:
+    """Greedy selection with replacement (Caruana et al., 2004), within each dataset, on the members' dev answers."""
+    decoding = common_decoding([member.evaluation.decoding for member in members])
+    examples, logits = members[0].evaluation.examples, _comparable(members, decoding)
+
+    @cache
+    def f1s(team: tuple[int, ...]) -> np.ndarray:
+        spans = decode(_mean_by_question(logits, np.array([shares(team)] * len(examples))), len(examples), decoding)
+        answers = spans.answers(example.context for example in examples)
+        return np.array([marks(item, found.text)[0] for item, found in zip(examples, answers, strict=True)])
+
+    def shares(team: tuple[int, ...]) -> list[float]:
+        return [team.count(number) / len(team) for number in range(len(members))]
+
+    def greedy(questions: np.ndarray) -> tuple[int, ...]:
+        """On a tie, the smaller team and the earlier member."""
+        teams: list[tuple[int, ...]] = [()]
+        for _ in range(ROUNDS):
+            larger = (tuple(sorted((*teams[-1], number))) for number in range(len(members)))
+            teams.append(max(larger, key=lambda team: f1s(team)[questions].sum()))
+        return max(teams[1:], key=lambda team: f1s(team)[questions].sum())
+
+    def fit(ours: np.ndarray, seen: np.ndarray) -> tuple[int, ...]:
+        """A dataset with few passages gets the best member over all datasets, unless its own team is clearly better."""
+        questions = ours & seen
+        if not questions.any():
+            return tuple(range(len(members)))
+        team = greedy(questions)
+        if len({example.context for example in compress(examples, ours)}) >= FEW_PASSAGES:
+            return team
+        overall = max(((number,) for number in range(len(members))), key=lambda alone: f1s(alone)[seen].sum())
+        passages = [example.context for example in compress(examples, questions)]
+        return team if interval((f1s(team) - f1s(overall))[questions], passages).low > 0 else overall
+
+    datasets = np.array([example.dataset for example in examples])
+    labelled = np.array([example.answers is not None for example in examples])
+    counted = held_out_from_all(examples, [member.evaluation.trained_on for member in members])
+    fold, each, tuned, weights = folds(examples), np.zeros((len(examples), len(members))), np.zeros(len(examples)), {}
+    for name in dict.fromkeys(datasets.tolist()):
+        ours = datasets == name
+        for number in range(FOLDS):
+            each[ours & (fold == number)] = shares(fit(ours, counted & (fold != number)))
+        if (ours & labelled).any():
+            team = fit(ours, counted)
+            weights[name], tuned[ours] = shares(team), f1s(team)[ours]
+    system = ensemble_system("weighted", {"weights_by_dataset": weights, "folds": FOLDS}, members)
+    held_out = from_logits(system, examples, decoding, _mean_by_question(logits, each), {"cross_validated": True})
+    used = compress(members, each.any(axis=0))
+    return Selection(weights, held_out.having_seen(Seen(trained_on_by(used))), 100 * float(tuned[labelled].mean()))
+
+
+def _comparable(members: Sequence[Member], common: Decoding) -> list[Logits]:
+    """The members' logits, each of which abstains at the `common` threshold as it does at its own."""
+    found = []
+    for logits, member in zip(aligned_logits(members), members, strict=True):
+        own = member.evaluation
+        found.append(on_threshold(logits, own.decoding, common).with_null_lowered(own.seen.shifts_of(own.examples)))
+    return found
+
+
+def _mean_by_question(logits: Sequence[Logits], shares: np.ndarray) -> Logits:
+    """`shares` is [questions, members]."""
+    by_token = np.repeat(shares[logits[0].example], logits[0].lengths, axis=0).astype(np.float32)
+    return replace(logits[0], scores=np.einsum("tm,mts->ts", by_token, np.stack([found.scores for found in logits])))

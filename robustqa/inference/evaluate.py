@@ -67,24 +67,24 @@ class Evaluator:
     model: ModelSource | None = None  # after `for_model`
 
     @property
-    def _stated(self) -> dict[str, Any]:
+    def stated(self) -> dict[str, Any]:
         """What the user has said about decoding. A field of `decoding` that is at its default says nothing."""
         defaults = vars(Decoding())
         stated = {name: value for name, value in vars(self.decoding).items() if value != defaults[name]}
         return {**stated, "decoder": self.decoding.decoder, **self.decoding_changes}
 
-    def _remembering(self, remembered: Decoding) -> "Evaluator":
+    def remembering(self, remembered: Decoding) -> "Evaluator":
         """It decodes as `remembered` except where the user says otherwise, and does so for any model."""
-        decoding = remembered.changed(**self._stated)
+        decoding = remembered.changed(**self.stated)
         return replace(self, decoding=decoding, decoding_changes=decoding.record() | {"abstain": decoding.abstains})
 
     def for_model(self, source: ModelSource) -> "Evaluator":
         """With the longest answer and the threshold that the model remembers, unless the user gave others."""
-        return replace(self._remembering(answering_of(source).decoding), model=source)
+        return replace(self.remembering(answering_of(source).decoding), model=source)
 
     def with_limit(self, tokens: int) -> "Evaluator":
         """With this longest answer for every model, unless the user gave one."""
-        return replace(self, decoding_changes={"max_answer_length": tokens, **self._stated})
+        return replace(self, decoding_changes={"max_answer_length": tokens, **self.stated})
 
     def for_questions(self, examples: Items) -> "Evaluator":
         """It abstains if the labels say that some of these questions have no answer, unless the user said not to."""

@@ -105,12 +105,11 @@ def read_dev_questions(
     names: Sequence[str],
     folder: str | Path | None,
     datasets: Sequence[str],
-    language: str | None = None,
     settings: ReadSettings = USUAL,
 ) -> list[Example]:
     """The labelled questions to weigh members on: those in `folder`, or without one those that all have answered."""
     if folder:
-        dev = read_datasets(Path(folder), datasets, unique_ids=True, language=language, settings=settings)
+        dev = read_datasets(Path(folder), datasets, unique_ids=True, settings=settings)
     else:
         dev = questions_all_answered(names)
     if evaluations.split_of(dev) != "validation":
@@ -140,9 +139,9 @@ def _load(
         path = Path(name).expanduser()
         saved = _evaluations_of_system(path)
         header = next(iter(saved.values()))
-        system, home = System(**header["system"]), _save_dir_of(path)
+        system, home = System(**header["system"]), save_dir_of(path)
         threshold = header["decoding"].get("null_threshold")
-        evaluator = evaluator._remembering(Decoding("exact", system.max_answer_length, threshold))
+        evaluator = evaluator.remembering(Decoding("exact", system.max_answer_length, threshold))
         if found := find_saved(saved, examples, lambda _: True, evaluations.read_evaluation):
             log.info(f"Reusing the answers that {name} has saved.")
             return Member(name, found.applied_to(examples, evaluator.decoding))
@@ -167,19 +166,19 @@ def _load(
     return Member(name, found or evaluator.evaluate(source, needed, home))
 
 
-def _holds_model(path: Path) -> bool:
+def holds_model(path: Path) -> bool:
     return any((path / part).exists() for part in (CHECKPOINT, MANIFEST, "config.json"))
 
 
 def _holds_answers_only(path: Path) -> bool:
-    return not _holds_model(path) and bool(saved_evaluations(path))
+    return not holds_model(path) and bool(saved_evaluations(path))
 
 
 def _model_of(name: str) -> ModelSource | None:
     return None if _holds_answers_only(Path(name).expanduser()) else find_model(name)
 
 
-def _save_dir_of(path: Path) -> Path | None:
+def save_dir_of(path: Path) -> Path | None:
     """`path`, or the folder that it was saved in if it is one evaluation. One that was copied out has none."""
     if not (path / evaluations.HEADER).is_file():
         return path
@@ -196,7 +195,7 @@ def _evaluations_of_system(path: Path) -> dict[Path, dict[str, Any]]:
     chosen = min(named.values(), key=_was_run_as_member)  # of equals, this is the newest
     if chosen["task"] != "qa":
         raise UserError(f"{path} holds tagged sentences, and the ensembles combine answers to questions.")
-    system, around = System(**chosen["system"]), named | saved_evaluations(_save_dir_of(path) or path)
+    system, around = System(**chosen["system"]), named | saved_evaluations(save_dir_of(path) or path)
     return {folder: header for folder, header in around.items() if system.stands_for(System(**header["system"]))}
 
 

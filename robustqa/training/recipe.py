@@ -25,7 +25,6 @@ from robustqa.results.runs import CHECKPOINT, Run
 from robustqa.settings import SAVE_SECONDS, TrainSettings
 from robustqa.storage import cache_dir
 from robustqa.training import loop
-from robustqa.training._answering import AnswerFitter, inherit_answering
 from robustqa.training._comparison import section_of, shown_scores
 from robustqa.training._teacher import Lessons, soft_targets
 from robustqa.training.identity import content_digest, data_digest, open_run
@@ -35,7 +34,7 @@ from robustqa.training.occurrences import Objective, with_objective
 from robustqa.training.qa import CropSettings, draw_crops, qa_task, with_crop_order
 from robustqa.training.sampling import by_domain, every_example, one_variant_each
 from robustqa.training.task import Loss, Task, with_own_loss
-from robustqa.training.validation import Validator
+from robustqa.training.validation import AnswerFitter, Validator, inherit_answering
 from robustqa.training.views import split_rewordings
 from robustqa.training.xtune import XTuneLoss, XTuneSettings, load_teacher, with_xtune
 

@@ -1,23 +1,117 @@
-"""Score a question-answering model while it trains, and keep the best one."""
+"""Score a model while it trains, and keep the best one with what it has learnt besides its weights.
 
+That is how long its answers are, when to give none, and how sure it can be.
+"""
+
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from pathlib import Path
 
+import numpy as np
 from transformers import PreTrainedModel
 
 from robustqa.data.records import Example
+from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings
 from robustqa.inference.evaluate import Evaluator, model_system
 from robustqa.inference.predict import predict
+from robustqa.models._answering import answering_of
 from robustqa.models.loading import Tokenizer, save_model
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations, metrics
-from robustqa.results.evaluations import System
+from robustqa.results._answering_file import Answering, ThresholdFit
+from robustqa.results._calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, fit_confidence, fit_threshold
+from robustqa.results._trained_on import are_trained_on, hashes, read_trained, unseen, write_trained
+from robustqa.results.comparisons import has_unanswerable, own_answers, suitable_limit
+from robustqa.results.decode import Decoding
+from robustqa.results.evaluations import Evaluation, Seen, System, warn_of_long_answers
 from robustqa.results.runs import CHECKPOINT
-from robustqa.training._answering import AnswerFitter
 from robustqa.training._comparison import samples
 from robustqa.training.task import Validation
+
+log = logging.getLogger(__name__)
+
+
+def answer_lengths(examples: Sequence[Example], tokenizer: Tokenizer) -> np.ndarray:
+    """In tokens."""
+    texts = [f" {text}" for text in own_answers(examples)]
+    return PairTokenizer(tokenizer).tokenize(texts).counts if texts else np.zeros(0, np.int64)
+
+
+def inherit_answering(parent: ModelSource, run: Path) -> None:
+    """Let a run that has learnt no answers itself, as one of TAPT, answer as its parent does."""
+    write_trained(run, read_trained([parent.run or parent.folder]))
+    theirs = answering_of(parent)
+    if replace(theirs.decoding, decoder="exact") != Decoding():
+        replace(theirs, confidence=None).save(run / CHECKPOINT)
+
+
+@dataclass(frozen=True)
+class AnswerFitter:
+    """Decodes a model's dev logits with a threshold that is fitted to them, and keeps that with the checkpoint."""
+
+    decoding: Decoding
+    windows: WindowSettings
+    fits_threshold: bool
+    trained: np.ndarray  # the hashes of the questions that the run and its ancestors train on
+
+    @classmethod
+    def for_run(
+        cls,
+        parent: ModelSource,
+        tokenizer: Tokenizer,
+        evaluator: Evaluator,
+        windows: WindowSettings,
+        examples: Sequence[Example],
+        dev: Sequence[Example] = (),
+    ) -> "AnswerFitter":
+        """The questions and the parent decide whatever the user has left open."""
+        inherited, lengths = answering_of(parent).decoding, answer_lengths(examples, tokenizer)
+        abstains = has_unanswerable([*examples, *dev]) or (inherited.abstains and not dev)
+        limit = max(suitable_limit(lengths), inherited.max_answer_length)
+        suitable = inherited.changed(abstain=abstains, max_answer_length=limit)
+        decoding = evaluator.remembering(suitable).decoding
+        if decoding.max_answer_length != Decoding().max_answer_length:
+            log.info(f"Answers may have up to {decoding.max_answer_length} tokens, and the run remembers that.")
+        if decoding.abstains:
+            log.info("The run gives an empty answer where it finds none, and remembers that. --no-abstain stops it.")
+        elif inherited.abstains and "abstain" not in evaluator.stated:
+            log.info(
+                f"{parent.name} abstains, but all the validation questions have an answer, so this run always gives "
+                "one. --abstain lets it go on abstaining."
+            )
+        warn_of_long_answers(lengths, decoding, "training")
+        fits_threshold = decoding.abstains and "null_threshold" not in evaluator.stated
+        trained = np.concatenate([hashes(examples), read_trained([parent.run or parent.folder])])
+        return cls(decoding, windows, fits_threshold, trained)
+
+    def fitted(self, evaluation: Evaluation) -> tuple[Evaluation, ThresholdFit | None]:
+        """The evaluation with the threshold that suits it, and without the credit for what it has seen."""
+        dev, fit = evaluation.examples, None
+        if self.fits_threshold:
+            usable = [dev[at] for at in unseen(dev, self.trained)]
+            at_zero = evaluation.applied_to(usable, replace(self.decoding, null_threshold=0.0)) if usable else None
+            fit = at_zero and fit_threshold(usable, at_zero.spans)
+            log.info(
+                fit
+                or f"The threshold for abstaining stays {self.decoding.null_threshold:g}. Fitting it takes "
+                f"{FEWEST_QUESTIONS} validation questions that are not trained on, {FEWEST_OF_A_KIND} of them with an "
+                f"answer and {FEWEST_OF_A_KIND} with none."
+            )
+        decoding = replace(self.decoding, null_threshold=fit.threshold) if fit else self.decoding
+        trained_on = frozenset(example.key for example in compress(dev, are_trained_on(dev, self.trained)))
+        seen = Seen(trained_on, fit.shifts(dev, decoding) if fit else {})
+        return replace(evaluation, decoding=decoding).having_seen(seen), fit
+
+    def keep(self, evaluation: Evaluation, fit: ThresholdFit | None, run: Path) -> None:
+        usable = unseen(evaluation.examples, self.trained)
+        confidence = fit_confidence(
+            [evaluation.examples[at] for at in usable], [evaluation.predictions[at] for at in usable]
+        )
+        write_trained(run, self.trained)
+        Answering(evaluation.decoding, asdict(self.windows), fit, confidence).save(run / CHECKPOINT)
 
 
 @dataclass(frozen=True)
