@@ -123,8 +123,10 @@ def test_a_voter_keeps_its_windows_and_identical_weights_count_once(script, data
     done = script("ensemble.py", "--runs", run, twin, "--save-dir", tmp_path / "vote", *asked)
     assert [source["digest"] for source in newest(tmp_path / "vote").system.sources] == [newest(run).system.digest]
     assert eval_f1(done.stdout) == pytest.approx(manifest(run)["results"]["best_score"], abs=0.005)
+    own = saved_evaluations(run)
     script("ensemble_weighted.py", "--runs", run, twin, tiny_qa, "--save-dir", tmp_path / "mean", *asked)
     assert len(newest(tmp_path / "mean").system.settings["weights"]) == 2
+    assert saved_evaluations(run) == own  # its answers in the ensemble's windows are not its own score
 
 
 def test_tapt_passes_on_how_its_parent_answers_and_what_it_trained_on(script, run, tiny_base, tmp_path):

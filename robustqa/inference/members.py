@@ -65,9 +65,8 @@ def load_members(
         evaluator = evaluator.with_limit(max(limits))
     for name in names:
         source, ours = sources[name], evaluator
-        if own_windows and source and (windows := answering_of(source).windows):
-            if any(windows.get(flag) != value for flag, value in evaluator.window_changes.items()):
-                log.info(f"{name} keeps the windows that it was trained with.")
+        if own_windows and source and evaluator.window_changes and _has_other_windows(source, evaluator):
+            log.info(f"{name} keeps the windows that it was trained with.")
             ours = replace(evaluator, window_changes={})
         members.append(_load(name, source, examples, examples, ours, Path(save_dir)))
     return members
@@ -161,9 +160,15 @@ def _load(
 
     spare = save_dir / "members" / source.digest
     found = evaluator.saved(source, examples, [home or spare, spare], any_precision=True)
-    if not home or not os.access(home, os.W_OK) or len(needed) < len(examples):
+    if not home or not os.access(home, os.W_OK) or len(needed) < len(examples) or _has_other_windows(source, evaluator):
         home = spare
     return Member(name, found or evaluator.evaluate(source, needed, home))
+
+
+def _has_other_windows(source: ModelSource, evaluator: Evaluator) -> bool:
+    """Answers in other windows than a run remembers are not its own score, and so stay out of its folder."""
+    own = replace(evaluator, window_changes={}, decoding_changes={})
+    return bool(answering_of(source).windows) and own.system(source).digest != evaluator.system(source).digest
 
 
 def holds_model(path: Path) -> bool:
