@@ -207,7 +207,7 @@ def choose_per_dataset(members: Sequence[Member]) -> Selection:
             weights[name], tuned[ours] = shares(team), f1s(team)[ours]
     system = ensemble_system("weighted", {"weights_by_dataset": weights, "folds": FOLDS}, members)
     held_out = from_logits(system, examples, decoding, _mean_by_question(logits, each), {"cross_validated": True})
-    used = compress(members, each.any(axis=0))
+    used = compress(members, each.sum(axis=0))
     return Selection(weights, held_out.having_seen(Seen(trained_on_by(used))), 100 * float(tuned[labelled].mean()))
 
 

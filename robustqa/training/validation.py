@@ -92,8 +92,9 @@ class AnswerFitter:
         dev, fit = evaluation.examples, None
         if self.fits_threshold:
             usable = [dev[at] for at in unseen(dev, self.trained)]
-            at_zero = evaluation.applied_to(usable, replace(self.decoding, null_threshold=0.0)) if usable else None
-            fit = at_zero and fit_threshold(usable, at_zero.spans)
+            if usable:
+                at_zero = evaluation.applied_to(usable, replace(self.decoding, null_threshold=0.0))
+                fit = fit_threshold(usable, at_zero.spans)
             log.info(
                 fit
                 or f"The threshold for abstaining stays {self.decoding.null_threshold:g}. Fitting it takes "
