@@ -83,7 +83,6 @@ def test_a_named_column_wins_over_one_with_the_usual_name(tmp_path, caplog):
         ("question,context,answer\nWho?,Ines rows.,\n", "all 1 answer.* are empty"),
         ("question,context,answer,id\nWho?,Ines,Ines,1\nWho?,Bo,Bo\n", "line 3: the row has fewer cells"),
         (lines([ROWS[0], {"question": "Who?", "context": "Bo"}]), "line 2: 1 of 2 questions have no key for an answer"),
-        ("question,context\nWho?,lease-1.txt\n", "names of files.* --documents"),
     ],
 )
 def test_nothing_is_dropped_in_silence(tmp_path, content, note):

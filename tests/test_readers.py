@@ -367,6 +367,7 @@ def test_questions_without_ids_get_ids_that_ignore_their_order(saved):
         ('{"question": "Who rows?", "context": ["Ines", "rows"]}', "lists of words"),
         ('{"question": ["who", "rows"], "context": "Ines rows"}', "lists of words"),
         (table([{"question": ["who", "rows"], "context": ["Ines", "rows"]}]), "line 2: the texts are lists of words"),
+        ("question,context\nWho?,lease-1.txt\n", "names of files.* --documents"),
         ("id,question\n1,Who?\n", "the columns `question` and `context`"),
         ("question,context\nWho?,Ines, the pilot\n", "line 2: the header has 2 columns, and this row 3"),
         (squad([ROWS[0] | {"answer_start": "about 3"}]), r"paragraphs\[0\].qas\[0\]: answer_start is 'about 3'"),

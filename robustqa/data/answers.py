@@ -151,7 +151,7 @@ def _locate(context: str, text: str, claimed: int | None) -> Answer:
             return Answer(text, start)
     near = _past_carriage_returns(context, min(claimed or 0, len(context)))
     for form in _forms(context, text):
-        starts = []
+        starts: list[int] = []
         for side in (_before(context, form, near), _after(context, form, near)):
             whole = (at for at in islice(side, _CANDIDATES) if not _cuts_word(context, at, at + len(form)))
             starts += islice(whole, 1)

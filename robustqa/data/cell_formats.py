@@ -43,7 +43,8 @@ class Formatted(str):
 
 
 def formatted(value: Any, number_format: str) -> Formatted:
-    if number_format == "mm-dd-yy":  # openpyxl's name for the short date, which each computer shows in its own way
+    # `mm-dd-yy` is openpyxl's name for the short date, which each computer shows in its own way.
+    if isinstance(value, datetime.date) and number_format in ("mm-dd-yy", "General"):
         number_format = "yyyy-mm-dd"
     cell = Formatted((_number_text if isinstance(value, int | float) else _date_text)(value, number_format).strip())
     cell.value, cell.number_format = value, number_format

@@ -164,6 +164,9 @@ def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Read
     examples = found.examples
     if not examples:
         raise UserError(f"{path} holds no questions. Check the step that wrote it.")
+    if all(FILE_NAME.fullmatch(example.context.strip()) for example in examples):
+        first = shown(examples[0].context)
+        raise UserError(f"{path} has names of files as passages, such as {first}. Give their folder as --documents.")
 
     def read_with(fields: dict[str, str]) -> list[Example]:
         other = Columns(replace(settings, fields={**settings.fields, **fields}))
@@ -173,10 +176,6 @@ def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Read
         for index in found.empty:
             examples[index] = replace(examples[index], answers=())
     unfit, notes = label_checks.judge(found, columns, settings, read_with) if rows is None else (None, [])
-    if all(FILE_NAME.fullmatch(example.context.strip()) for example in examples):
-        first = shown(examples[0].context)
-        notes.append(f"its passages: they look like names of files, such as {first}. Give their folder as --documents.")
-        unfit = unfit and notes.pop()  # that is why its answers are not found
     return Reading(
         examples,
         found.faults,
