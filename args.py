@@ -680,18 +680,3 @@ def prepare(description: str | None) -> argparse.Namespace:
     if not flags.split and (flags.name is not None or flags.shares != parser.get_default("shares")):
         parser.error("--name and --shares need --split")
     return flags
-
-
-def report(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
-    add = parser.group()
-    add("--save-dir", type=path, default="save/", help="the folder whose runs and evaluations to report, at any depth")
-    add("--out-dir", type=path, help="where to write (default: SAVE_DIR/report)")
-    add("--baseline", metavar="NAME", help="a row or run (default: the sweep's, else `baseline`, else the oldest)")
-    add("--replaced", action="store_true", help="also show the runs that a pipeline or a sweep has replaced")
-    add = parser.group("error analysis")
-    add("--system", metavar="NAME", help="the row or run to study (default: the best F1 apart from the baseline)")
-    add("--num-errors", type=count, default=10, help="errors in the sample")
-    add("--seed", type=seed, default=42, help="the same seed gives the same sample")
-    add_overwrite(parser)
-    return parser.parse_args()

@@ -7,26 +7,45 @@ It writes SAVE_DIR/report/index.html, with every table beside it as Markdown, La
 PDF. It runs no model, and runs that are unfinished or damaged are listed without stopping the rest.
 """
 
+from argparse import Namespace
+
 import args
 import robustqa as rq
 import util
 
 
+def parse_flags() -> Namespace:
+    parser = args.Parser(__doc__)
+    add = parser.group()
+    add("--save-dir", type=args.path, default="save/", help="the folder of runs and evaluations, at any depth")
+    add("--out-dir", type=args.path, help="where to write (default: SAVE_DIR/report)")
+    add("--baseline", metavar="NAME", help="a row or run (default: the table's own, else `baseline`, else the oldest)")
+    add("--replaced", action="store_true", help="also show the runs that a pipeline or a sweep has replaced")
+    args.add_overwrite(parser)
+    add = parser.group("error analysis")
+    add("--system", metavar="NAME", help="the row or run to study (default: the first table's best but the baseline)")
+    add("--num-errors", type=args.count, default=10, help="errors in the sample")
+    add("--seed", type=args.seed, default=42, help="the same seed gives the same sample")
+    return parser.parse_args()
+
+
 def main() -> None:
-    flags = args.report(__doc__)
-    page = rq.ResultsPage(flags.save_dir, flags.out_dir or flags.save_dir / "report", flags.baseline, flags.system)
+    flags = parse_flags()
+    out_dir = flags.out_dir or flags.save_dir / "report"
+    page = rq.ResultsPage(flags.save_dir, out_dir, flags.baseline, flags.system, flags.replaced)
 
     page.add_summary()  # the best system, and the one that made the file to hand in
     page.add_problems("Needs attention")
     for study in page.add_studies():  # one for each set of labelled questions and each decoder
         study.add_scores("Scores")
         study.add_settings("Settings")
-        if study.has_answers:
+        study.add_details("By dataset and seed")
+        if study.is_main and study.has_answers:
             study.add_lengths("Answer lengths")
             study.add_confidence("Confidence")
             study.add_errors("Errors", flags.num_errors, flags.seed)
             study.add_every_answer("Every answer")
-        else:
+        elif study.is_main:
             study.add_entities("Entities")
     page.add_rules("The course's rules")
     page.add_submissions("Test: for the leaderboard" if page.for_course else "Test: answers and checked files")

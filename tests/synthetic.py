@@ -4,6 +4,7 @@
 """
 
 import json
+import os
 import random
 import sys
 from pathlib import Path
@@ -75,7 +76,13 @@ def member(folder):
 def sweep(folder, cells, baseline=None, title="A grid"):
     """`cells` holds (label, axes, seed, folder or None, status)."""
     rows = [
-        {"label": label, "axes": axes, "seed": seed, "folder": place and place.name, "status": status}
+        {
+            "label": label,
+            "axes": axes,
+            "seed": seed,
+            "folder": place and os.path.relpath(place, folder),
+            "status": status,
+        }
         for label, axes, seed, place, status in cells
     ]
     write_versioned(folder / "sweep.json", 1, {"name": "grid", "title": title, "baseline": baseline, "cells": rows})

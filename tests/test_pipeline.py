@@ -11,8 +11,8 @@ from test_augment_translation import service  # noqa: F401  (a fixture: no test 
 from tiny_translator import save_translator
 
 import robustqa as rq
-from robustqa.report.folders import read_save_dir
-from robustqa.report.lineage import Ancestry, lineages
+from robustqa.catalogue.folder import Catalogue
+from robustqa.report.lineage import lineages
 from robustqa.results.evaluations import saved_evaluations
 
 
@@ -34,7 +34,7 @@ def test_full_is_the_reports_recipe(pipeline, tiny_base, tmp_path):
         "tapt-bt-01": "tapt-01",
         "tapt-eda-01": "tapt-01",
     }
-    (lineage,) = [found for found in lineages(Ancestry(read_save_dir(save))) if found.place == "tapt-eda-01"]
+    (lineage,) = [found for found in lineages(Catalogue(save)) if found.place == "tapt-eda-01"]
     order = ["aug_context.py", "tapt.py", "train.py", "aug.py", "train.py", "train.py"]
     assert [command.split()[1] for command in lineage.commands[:6]] == order
     assert (save / "final" / "log_test.txt").read_text().count("Member") == 3

@@ -106,7 +106,9 @@ def test_the_ledger_of_uploads_keeps_its_entry_and_takes_another(script, release
 
 def test_everything_is_reported(script, released):
     done = script("report.py", "--save-dir", "save")
-    warned = sorted(line.split("/")[0] for line in done.stderr.splitlines() if ": unfinished. " in line)
+    warned = sorted(
+        line.partition(": unfinished")[0].split("/")[0] for line in done.stderr.splitlines() if ": unfinished. " in line
+    )
     assert warned == [f"warning: interrupted-{work}" for work in ("adaptation", "pipeline", "prediction", "training")]
     assert len(done.stderr.splitlines()) == len(warned)
     page = Path("save/report/index.html").read_text(encoding="utf-8")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from synthetic import answers, edit, evaluate, member, model, questions, sweep, train
 
+from robustqa.catalogue.folder import Catalogue
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
 from robustqa.ner.conll import Sentence
@@ -17,10 +18,9 @@ from robustqa.report import mistakes, score_figures, scores
 from robustqa.report.analysis import analyse, auroc, calibration_error
 from robustqa.report.answer_figures import word_counts
 from robustqa.report.diagnoses import update_diagnoses
-from robustqa.report.folders import read_save_dir
 from robustqa.report.grading import grade
 from robustqa.report.latex import latex
-from robustqa.report.lineage import Ancestry, lineages
+from robustqa.report.lineage import lineages
 from robustqa.report.score_figures import line_name, lines_along
 from robustqa.report.systems import check_name, comparisons
 from robustqa.report.tables import markdown, spreadsheet
@@ -33,7 +33,7 @@ HALF, THIRD, ALL = (answers(DEV, lambda at, every=every: at % every == 0) for ev
 
 
 def found_in(folder):
-    return comparisons(Ancestry(read_save_dir(folder)))
+    return comparisons(Catalogue(folder))
 
 
 def analysis_of(folder, baseline=None, system=None, index=0):
@@ -167,7 +167,7 @@ def test_systems_in_one_folder_are_told_apart_by_their_settings(tmp_path):
         evaluate(tmp_path / "pcl", model("m", kind="adapted", settings={"lr": lr, "seed": seed}), DEV, HALF)
     evaluate(tmp_path / "pcl", model("other", kind="adapted", settings={"lr": 0.2, "seed": 1}), DEV, HALF)
     rows = found_in(tmp_path)[0].rows
-    assert {row.label: len(row.trials) for row in rows} == {"pcl (lr 0.1)": 2, "pcl (lr 0.2)": 1, "pcl (lr 0.2) #2": 1}
+    assert {row.label: len(row.trials) for row in rows} == {"m in pcl (lr 0.1)": 2, "m in pcl (lr 0.2)": 1, "pcl": 1}
 
 
 def test_the_baseline_is_the_named_one_then_the_sweeps_then_baseline_then_the_oldest(tmp_path):
@@ -197,7 +197,7 @@ def test_sweeps_that_share_runs_have_a_table_each_and_can_be_reported_alone(tmp_
         edit(folder / "sweep.json", cells=[{"label": name, "axes": {}, "seed": 1, "status": "finished"} | places])
     assert labels(tmp_path) == [["one"], ["two"], ["parent-01", "child-01"]]
     assert analysis_of(tmp_path, "parent").subject.f1_gain.overall.mean == pytest.approx(50 - 100 / 3)
-    assert lineages(Ancestry(read_save_dir(folder)))[1].origin == "org/base → parent-01"
+    assert lineages(Catalogue(folder))[0].origin == "org/base → parent-01"
 
 
 def drawn_lines(folder, axis):
@@ -234,9 +234,10 @@ def test_what_is_unfinished_damaged_or_unknown_is_listed_and_the_rest_goes_on(tm
     (tmp_path / "course-01" / "checkpoint").mkdir(parents=True)
     sweep(tmp_path / "grid", [("x", {}, 1, None, "failed")])
 
-    states = {problem.place.split("/")[0]: problem.state for problem in read_save_dir(tmp_path).problems}
-    damaged = dict.fromkeys(["cut-01", "field-01", "newer-01", "lost-01", "shifted-01"], "damaged")
-    others = {"live-01": "unfinished", "writing-01": "unfinished", "ner-01": "skipped", "course-01": "skipped"}
+    (catalogue := Catalogue(tmp_path)).read_answers()
+    states = {place.split("/")[0]: state for place, state, _ in scores.problem_table(catalogue).rows}
+    damaged = dict.fromkeys(["cut-01", "field-01", "newer-01", "lost-01", "shifted-01", "course-01"], "damaged")
+    others = {"live-01": "unfinished", "writing-01": "unfinished", "ner-01": "skipped"}
     assert states == damaged | others | {"grid": "failed"} and labels(tmp_path) == [["good-01"]]
 
 
@@ -249,9 +250,9 @@ def test_no_field_of_the_wrong_type_stops_the_tables(tmp_path):
         for key in json.loads(text):
             for value in (None, [[]], "x"):
                 edit(path, **{key: value})
-                ancestry = Ancestry(read_save_dir(tmp_path))
-                assert "good-01" in [row.label for found in comparisons(ancestry) for row in found.rows]
-                assert "good-01" in [lineage.place for lineage in lineages(ancestry)]
+                catalogue = Catalogue(tmp_path)
+                assert "good-01" in [row.label for found in comparisons(catalogue) for row in found.rows]
+                assert "good-01" in [lineage.place for lineage in lineages(catalogue)]
                 path.write_text(text)
 
 
@@ -262,7 +263,7 @@ def test_a_member_that_was_given_as_an_evaluation_goes_by_its_folder(tmp_path):
         "a/evaluations/eda-01",
     ]
     evaluate(tmp_path / "vote", System("vote", {}, [{"name": name, "digest": name} for name in names]), DEV, ALL)
-    assert lineages(Ancestry(read_save_dir(tmp_path)))[0].origin == "baseline + pcl + eda-01"
+    assert lineages(Catalogue(tmp_path))[0].origin == "baseline + pcl + eda-01"
 
 
 def test_lineage_survives_a_move_and_gives_commands_in_a_working_order(tmp_path):
@@ -274,13 +275,13 @@ def test_lineage_survives_a_move_and_gives_commands_in_a_working_order(tmp_path)
     shutil.move(old, tmp_path / "new")
     (tmp_path / "new" / "first run-01").rename(tmp_path / "new" / "renamed")
 
-    _, child, ensemble = lineages(Ancestry(read_save_dir(tmp_path / "new")))
+    _, child, ensemble = lineages(Catalogue(tmp_path / "new"))
     assert child.origin == "org/base → renamed" and ensemble.origin == "second-01 + first run-01"
     assert ensemble.commands == [
         "python train.py --do-train --run-name 'first run'",
         "python train.py --do-train --run-name second",
-        f"python train.py --do-eval --save-dir {second}",
-        f"python train.py --do-eval --save-dir '{first}'",
+        "python train.py --do-eval --save-dir second-01",
+        "python train.py --do-eval --save-dir 'first run-01'",
         "python ensemble.py --runs a b",
     ]
 
@@ -349,9 +350,11 @@ def test_diagnoses_outlive_a_spreadsheet_and_another_sample(tmp_path, caplog):
     header, first, second = path.read_text("utf-8-sig").replace(",", ";").splitlines()
     path.write_text(f"{header};Mine\n{first}needs two sentences, é;x\n{second}\n", encoding="utf-16")
     update_diagnoses(path, drawn[2:])
-    assert update_diagnoses(path, []) == dict.fromkeys((m.key for m in drawn), "") | {
+    assert update_diagnoses(path, [])[0] == dict.fromkeys((m.key for m in drawn), "") | {
         drawn[0].key: "needs two sentences, é"
     }
     assert ",x" in path.read_text("utf-8")
     path.write_text("my own notes")
-    assert update_diagnoses(path, drawn) == {} and path.read_text() == "my own notes" and "left as it is" in caplog.text
+    assert (
+        update_diagnoses(path, drawn)[0] == {} and path.read_text() == "my own notes" and "left as it is" in caplog.text
+    )

@@ -49,14 +49,15 @@ def test_text_that_looks_like_a_number_stays_as_it_is_and_an_empty_table_keeps_i
 
 def test_a_spreadsheet_gets_no_formula_and_numbers_it_can_use():
     gain = Number(-1.5, interval=Interval(-1.5, -3, 0.25), noise=True)
-    rows = [[text, gain] for text in ("=1+1", " +1", "\t@A1", "-2", 'é, "b"')] + [[(Piece("=A1", True),), None]]
+    rows = [[text, gain] for text in ("=1+1", " +1", "\t@A1", "-2+1", 'é, "b"')] + [[(Piece("=A1", True),), None]]
     header, *read = csv.reader(io.StringIO(spreadsheet(Table("t", "T", ["Text", "=g"], rows)).removeprefix("\ufeff")))
     assert header == ["Text", "'=g", "'=g low", "'=g high", "'=g within noise"]
-    assert [row[0] for row in read] == ["'=1+1", "' +1", "' @A1", "'-2", 'é, "b"', "'=A1"]
+    assert [row[0] for row in read] == ["'=1+1", "' +1", "' @A1", "'-2+1", 'é, "b"', "'=A1"]
     assert read[0][1:] == ["-1.50", "-3.00", "0.25", "yes"] and read[-1][1:] == [""] * 4
 
 
-def test_latex_escapes():
+def test_latex_escapes_and_has_a_label():
+    assert latex(TABLE).count(r"\label{tab:t}") == 1
     assert escape(r"5% a_b & #1 $ {x}") == r"5\% a\_b \& \#1 \$ \{x\}"
     assert (
         escape("\\~^<|>") == r"\textbackslash{}\textasciitilde{}\textasciicircum{}\textless{}\textbar{}\textgreater{}"
@@ -87,3 +88,14 @@ def test_figure_labels_are_not_formulas_and_none_is_dropped():
     shown = [text.get_text().strip() for text in figure.legends[0].get_texts()]
     assert shown[:3] == [*names[:2], "東京\ufffd"] and len(shown[3]) <= 90
     assert picture.png.startswith(b"\x89PNG") and picture.pdf.startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("letters", [5, 8, 13, 30])
+def test_a_legend_lies_within_its_figure(letters):
+    names = [f"{'W' * letters}-{number:02d}" for number in range(8)]
+    with drawing.canvas(3) as figure:
+        axes = figure.subplots()
+        drawing.legend(figure, [axes.plot([0, 1])[0] for _ in names], names)
+        figure.draw_without_rendering()
+        box = figure.legends[0].get_window_extent()
+    assert len(figure.legends) == 1 and 0 <= box.x0 < box.x1 <= figure.bbox.width

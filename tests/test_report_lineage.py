@@ -5,8 +5,8 @@ import shutil
 
 from synthetic import answers, edit, evaluate, member, model, questions, train
 
-from robustqa.report.folders import read_save_dir
-from robustqa.report.lineage import Ancestry, lineages
+from robustqa.catalogue.folder import Catalogue
+from robustqa.report.lineage import lineages
 from robustqa.results.evaluations import System
 
 DEV = questions(3)
@@ -14,26 +14,24 @@ RIGHT = answers(DEV, lambda at: True)
 
 
 def by_place(folder):
-    return {lineage.place: lineage for lineage in lineages(Ancestry(read_save_dir(folder)))}
+    return {lineage.place: lineage for lineage in lineages(Catalogue(folder))}
 
 
 def trained(lineage):
     return [command.split()[4] for command in lineage.commands if "--do-train" in command]
 
 
-def test_real_lineages_run_in_an_empty_folder(script, data, tiny_qa, tmp_path):
-    def said(place):
-        found = (result for result in read_save_dir(save).results if result.holder.name == place)
-        return {result.folder.name: result.predictions for result in found if not result.borrowed}
+def test_real_lineages_run_in_an_empty_folder_and_name_nothing_outside(script, data, tiny_qa, tmp_path, monkeypatch):
+    def said(save, place):
+        found = (result for result in Catalogue(save).results if result.holder.name == place)
+        return [result.predictions for result in found if not result.borrowed]
 
     save = tmp_path / "my save"
     dev, test = (["--eval-dir", data / split, "--eval-datasets", "towns"] for split in ("val", "test"))
     script("train.py", "--do-eval", "--model", tiny_qa, *dev, "--save-dir", save / "baseline")
     training = ["--train-dir", data / "train", "--train-datasets", "towns", "--val-dir", data / "val", "--max-steps", 1]
-    (save / "eda-01").mkdir()
-    (save / "eda-01" / "notes.txt").write_text("An earlier try has taken this number.")
     script("train.py", "--do-train", *training, "--model", tiny_qa, "--lr", 0.1, "--run-name=eda", "--save-dir", save)
-    members = ["--runs", save / "baseline", save / "eda-02"]
+    members = ["--runs", save / "baseline", save / "eda-01"]
     script("ensemble.py", *members, *test, "--save-dir", save / "final")
     script("ensemble_weighted.py", *members, *test, "--val-dir", data / "val", "--save-dir", save / "mean")
 
@@ -41,16 +39,19 @@ def test_real_lineages_run_in_an_empty_folder(script, data, tiny_qa, tmp_path):
     scripts = {place: [command.split()[1] for command in lineage.commands] for place, lineage in found.items()}
     assert scripts == {
         "baseline": ["train.py"],
-        "eda-02": ["train.py"],
+        "eda-01": ["train.py"],
         "final": ["train.py", "train.py", "ensemble.py"],
         "mean": ["train.py", "train.py", "ensemble_weighted.py"],
     }
-    assert "as a member of final" in found["baseline"].remarks[0] and "called eda-01" in found["final"].remarks[0]
-    for place, wanted in {place: said(place) for place in found}.items():
-        shutil.rmtree(save)
-        for command in found[place].commands:
+    for place, lineage in found.items():
+        (empty := tmp_path / f"for {place}").mkdir()
+        monkeypatch.chdir(empty)
+        for outside in (tiny_qa, *data.iterdir()):
+            (empty / outside.name).symlink_to(outside)
+        for command in lineage.commands:
+            assert tmp_path.parent.name not in command
             script(*shlex.split(command)[1:])
-        assert wanted and said(place.replace("-02", "-01")) == wanted
+        assert said(empty / save.name, place) == said(save, place) != []
 
 
 def test_of_two_runs_with_the_same_weights_the_named_one_is_made(tmp_path):
@@ -62,22 +63,22 @@ def test_of_two_runs_with_the_same_weights_the_named_one_is_made(tmp_path):
     assert trained(found["pcl"]) == trained(found["vote"]) == ["long"]
 
 
-def test_one_command_that_made_two_members_is_run_twice_and_the_numbers_follow(tmp_path):
+def test_one_command_that_made_two_members_is_run_twice_and_a_remark_gives_the_new_numbers(tmp_path):
     _, second, third = (train(tmp_path / "save", "eda", DEV, RIGHT) for _ in range(3))
-    command = ["ensemble.py", "--runs", "save/eda-03", "save/eda-02/", "other/eda-02"]
+    command = ["ensemble.py", "--runs", "save/eda-03", "save/eda-02/"]
     evaluate(tmp_path / "vote", System("vote", {}, [member(third), member(second)]), DEV, RIGHT, command=command)
     vote = by_place(tmp_path)["vote"]
     assert trained(vote) == ["eda", "eda"]
-    assert vote.commands[-1] == "python ensemble.py --runs save/eda-01 save/eda-02/ other/eda-02"
+    assert len(vote.remarks) == 1 and "eda-03 is called eda-01" in vote.remarks[0]
 
 
 def test_a_teacher_is_made_first_and_a_deleted_parent_is_named(tmp_path):
     parent, teacher = train(tmp_path, "parent", DEV, RIGHT), train(tmp_path, "teacher", DEV, RIGHT)
     child = train(tmp_path, "child", DEV, RIGHT, parent=parent)
-    edit(child / "manifest.json", command=["train.py", "--do-train", "--run-name", "child", f"--teacher={teacher}"])
+    edit(child / "manifest.json", teachers=model(teacher, run=teacher).sources)
     shutil.rmtree(parent)
     found = by_place(tmp_path)["child-01"]
-    assert trained(found) == ["teacher", "child"] and found.remarks[0].startswith(f"{parent} is needed too")
+    assert trained(found) == ["teacher", "child"] and found.remarks[0].startswith("parent-01 is needed too")
 
 
 def test_a_run_that_was_resumed_with_an_evaluation_is_trained_once(tmp_path):

@@ -40,13 +40,13 @@ def test_every_table_and_figure_has_its_files_and_the_page_needs_none_of_them(re
     folder, imported = report
     assert "matplotlib" in imported and not imported & {"torch", "transformers"}
     page = (folder / "index.html").read_text("utf-8")
-    files = {path.relative_to(folder).as_posix() for path in folder.glob("*/*")}
+    files = {path.relative_to(folder).as_posix() for path in folder.glob("*/[!.]*")}
     assert set(re.findall(r'href="((?:tables|figures)/.*?)"', page)) == files
     tables = "scores datasets gains seeds confidence kinds sample changes problems rules".split()  # noqa: SIM905
     figures = "gains datasets against-reinit-layers lengths confidence kinds curves".split()  # noqa: SIM905
     wanted = {f"{name}.{suffix}" for name in tables for suffix in ("md", "tex", "csv")}
     wanted |= {f"{name}.{suffix}" for name in figures for suffix in ("png", "pdf")}
-    assert {re.sub(r".*(/|-exact-)|-qa-\w+", "", name) for name in files} == wanted
+    assert {re.sub(r".*/(save\d+-)?", "", name) for name in files} == wanted
     assert set(re.findall(r'src="(.{5})', page)) == {"data:"} and "<script>window" not in page
 
 
@@ -62,11 +62,16 @@ def test_without_labels_it_lists_the_answers_and_a_second_report_clears_only_its
     saved = evaluate(tmp_path / "a", model("m"), test, answers(test, bool))
     assert "no scores" in script("report.py", "--save-dir", tmp_path).stderr
     tables = tmp_path / "report" / "tables"
-    assert len(list(tables.glob("test-*-answered.*"))) == 3
+    assert len(list(tables.glob("test-answered.*"))) == 3
     (tables / "mine.tex").write_text("")
     (saved / "evaluation.json").unlink()
     script("report.py", "--save-dir", tmp_path)
-    assert sorted(path.name for path in tables.iterdir()) == ["mine.tex", "problems.csv", "problems.md", "problems.tex"]
+    assert sorted(path.name for path in tables.glob("[!.]*")) == [
+        "mine.tex",
+        "problems.csv",
+        "problems.md",
+        "problems.tex",
+    ]
 
 
 def test_a_real_run_and_its_upload(script, data, tiny_qa, tmp_path):

@@ -65,10 +65,10 @@ def test_the_first_lines_name_the_best_and_the_upload_and_say_why_they_differ(tm
     assert "To upload: final/test_answers.csv. It was made by final, the simple ensemble of baseline-01 + eda" in start
     assert "Its dev F1 is 50.00 [" in start and "pcl scores +50.00 [" in start and "more than noise" in start
     assert "As the highest of 4" in start
-    assert "It is transductive" in start and "It has not answered the test set" in start
+    assert "It is transductive" in start and f" --runs {tmp_path.name}/pcl " in start
     assert "pcl ‡ best 100.00" in text and "final upload 50.00" in text
     assert "Dev (oodomain_val): 36 questions" in text and "Test (oodomain_test): 36 questions" in text
-    for table in ("uploads.csv", "test-*-answered.csv"):
+    for table in ("uploads.csv", "test-answered.csv"):
         assert ",50.00," in next(tmp_path.glob(f"report/tables/{table}")).read_text("utf-8")
 
 
@@ -78,8 +78,9 @@ def test_the_upload_is_the_last_test_file_that_is_still_as_it_was_checked(tmp_pa
     adapted = model("m", kind="adapted", transductive=True)
     second = check(evaluate(tmp_path / "pcl", adapted, test, answers(test, bool)))
     assert "To upload: pcl/test" in first_lines(tmp_path) and "They are the same system" in first_lines(tmp_path)
+    assert "transductive" in first_lines(tmp_path).partition("To upload")[2]
     second.write_text("edited")
-    assert "To upload: final/test" in first_lines(tmp_path) and "answered the test set too" in first_lines(tmp_path)
+    assert "To upload: final/test" in first_lines(tmp_path)
     first.unlink()
     assert "has changed or gone since" in first_lines(tmp_path)
 
@@ -96,8 +97,8 @@ def test_an_upload_never_borrows_the_score_of_another_system_in_its_folder(tmp_p
 def test_other_data_hears_of_no_course_and_a_labelled_test_set_is_named_as_one(tmp_path, page_of, labelled_test):
     project(tmp_path / "save", ["leases"], labelled_test)
     text = page_of(tmp_path / "save")
-    exported = "".join(path.read_text("utf-8") for path in tmp_path.glob("save/report/tables/*"))
-    assert not re.search("course|leaderboard|upload", text + exported, re.IGNORECASE)
+    exported = "".join(path.read_text("utf-8") for path in tmp_path.glob("save/report/tables/[!.]*"))
+    assert not re.search("course|leaderboard|(?<!tab:)upload", text + exported, re.IGNORECASE)
     assert "Best on dev (oodomain_val): pcl." in text and "Test (oodomain_test): 12 questions of leases" in text
     assert ("On test (oodomain_test), its F1 is 66.67." in text) == labelled_test
 
@@ -133,13 +134,15 @@ def test_systems_that_abstain_share_a_table_and_are_scored_with_and_without_an_a
     def rows(table):
         return [list(map(str, row)) for row in table.rows]
 
-    table = scores._abstention_table(analysis)
+    table = scores.abstention_table(analysis)
     assert rows(table) == [
         ["baseline", "66.67", "100.00", "0.00", "0.0", "None"],
         ["tuned", "83.33", "75.00", "100.00", "50.0", "1.00"],
     ]
-    assert "never answering scores 33.33" in table.note
-    assert [row[-1] for row in rows(scores.score_table(analysis))] == ["30", "80"]
+    overall = scores.score_table(analysis)
+    rules = [row[overall.columns.index("Answers")] for row in overall.rows]
+    assert rules == ["at most 30 tokens, never abstains", "at most 80 tokens, may abstain", None]
+    assert rows(overall)[-1][:3] == ["never answering", "None", "33.33"]
     kinds = scores.kinds_table(analysis)
     assert kinds.columns[-2:] == ["Wrongly abstained", "Should abstain"]
     assert [row[-2:] for row in rows(kinds)] == [["0.0", "33.3"], ["16.7", "0.0"]]

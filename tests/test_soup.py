@@ -6,9 +6,9 @@ from runs import eval_f1, manifest, questions, training, weights
 from safetensors.numpy import load_file
 from transformers import AutoModelForQuestionAnswering
 
+from robustqa.catalogue.folder import Catalogue
 from robustqa.models import soup
-from robustqa.report.folders import read_save_dir
-from robustqa.report.lineage import Ancestry, lineages
+from robustqa.report.lineage import lineages
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def test_the_report_gives_the_commands_of_every_member(script, data, tiny_qa, tm
     for seed in "12":
         script("train.py", *training(data, tiny_qa, tmp_path, "--max-steps", "1", "--seed", seed))
     script(*averaging(data, tmp_path / "soup", tmp_path / "run-01", tmp_path / "run-02"))
-    (soup_lineage,) = [found for found in lineages(Ancestry(read_save_dir(tmp_path))) if found.place == "soup"]
+    (soup_lineage,) = [found for found in lineages(Catalogue(tmp_path)) if found.place == "soup"]
     assert [command.split()[1] for command in soup_lineage.commands] == ["train.py", "train.py", "ensemble_weighted.py"]
 
 

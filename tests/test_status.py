@@ -17,9 +17,9 @@ from filelock import FileLock
 from runs import eval_f1, manifest, training
 from test_resume import after_calls, interrupt
 
+from robustqa.catalogue import entries
 from robustqa.results._work import working_in
 from robustqa.results.runs import claim_run
-from robustqa.status import _entries
 from robustqa.training.learner import Learner
 
 ROOT = Path(__file__).parent.parent
@@ -158,13 +158,13 @@ def test_work_is_running_only_while_it_holds_its_lock(script, status, tmp_path):
     assert "interrupted: step 1,200 of 3,000\n" in script("status.py", "--save-dir", tmp_path).stdout
 
 
-def test_a_run_that_starts_while_status_holds_its_lock_still_resumes(status, tmp_path, monkeypatch):
+def test_a_run_that_starts_while_status_holds_its_lock_still_resumes(status, tiny_qa, tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt), claim_run(tmp_path, "run", {}, START):
         raise KeyboardInterrupt
 
     def start():
         with claim_run(tmp_path, "run", {}, START) as run:
-            run.checkpoint.mkdir()
+            shutil.copytree(tiny_qa, run.checkpoint)
 
     def slow_look(lock):
         with FileLock(lock):
@@ -173,7 +173,7 @@ def test_a_run_that_starts_while_status_holds_its_lock_still_resumes(status, tmp
         return False
 
     starter = threading.Thread(target=start)
-    monkeypatch.setattr(_entries, "is_held", slow_look)
+    monkeypatch.setattr(entries, "is_held", slow_look)
     status(tmp_path)
     starter.join()
     assert states(status(tmp_path)) == {"run-01": "finished"}
@@ -252,7 +252,7 @@ def test_replaced_runs_are_listed_and_keep_their_weights(
         "vote": "it builds on baseline-01, which is out of date",
         "baseline-02": "",
     }
-    assert replaced() == ["baseline-01"]
+    assert replaced() == ["baseline-01", "tuned-01"]
 
     grid.write_text(GRID)
     run_sweep()  # its parent is the pipeline's baseline-02

@@ -1,25 +1,31 @@
-"""The model card. Whatever a user has named passes through `_text` or a table, and so stays text."""
+"""The model card. Whatever a user has named stays text, and a path is shown only by its last name."""
 
 import json
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from transformers import PreTrainedModel
 
 import robustqa
+from robustqa.catalogue.entries import Source, noting_damage, source_name
+from robustqa.catalogue.folder import Catalogue
+from robustqa.catalogue.paths import is_on_hub, without_folders
+from robustqa.catalogue.results import Result
+from robustqa.data.records import Example
 from robustqa.data.windows import WindowSettings
 from robustqa.export._onnx import MODEL, OUTPUTS, Check
-from robustqa.export._records import Records, Scored
-from robustqa.models.sources import ModelSource, _is_absolute
-from robustqa.plugins import is_plugin, parse_reference
-from robustqa.report.tables import Number, Value, _markdown_text, markdown, table
+from robustqa.models.sources import ModelSource
+from robustqa.report.analysis import estimate, lead_of, marks_of
+from robustqa.report.tables import Number, Value, markdown, markdown_text, table
 from robustqa.results import _rules
 from robustqa.results._answering_file import Answering
-from robustqa.results._evaluation_files import Decoding
-from robustqa.results._recorded import flag_of, parts_of
-from robustqa.results.intervals import _bootstrap, _Ratios, paired_gain
+from robustqa.results._evaluation_files import HEADER, Decoding
+from robustqa.results._manifests import Training
+from robustqa.results._recorded import last_part, value_of
+from robustqa.training.identity import data_digest
 
 CARD = "README.md"
 _STAGES = {"qa": "Trained to answer questions", "tapt": "Masked language modelling", "soup": "An average of weights"}
@@ -46,16 +52,56 @@ print(output.start_logits, output.end_logits)
 ```"""
 
 
+@dataclass(frozen=True)
+class Records:
+    """What the catalogue has on one model."""
+
+    origin: Source  # the model that the oldest of the runs started from
+    runs: list[Training]  # the model's ancestors and its own run, oldest first
+    scores: list[Result]  # of exactly these weights, unadapted, oldest first
+    parent_scores: list[Result]
+
+    @property
+    def questions(self) -> list[Example]:
+        return self.scores[-1].questions.examples if self.scores else []
+
+
+def read_records(source: ModelSource, named: Path) -> Records:
+    """Scores are looked for in the folder that the user has `named`, and in and beside the model's run."""
+    named = named.expanduser()
+    catalogues = [Catalogue(named.parents[1] if (named / HEADER).exists() else named, 0)] if named.is_dir() else []
+    origin: Source = source.describe()
+    runs, parent_scores = [], []
+    if source.run:
+        catalogues.append(beside := Catalogue(source.run.resolve().parent, 1))
+        own = next((entry for entry in beside.entries if entry.folder.resolve() == source.run.resolve()), None)
+        if own and own.run:
+            origin, ancestors = beside.ancestors(own.sources[0], own)
+            runs = [entry.run for entry in (*ancestors, own) if entry.run]
+            parent_scores = _scored([beside], own.sources[0]["digest"])
+    return Records(origin, runs, _scored(catalogues, source.digest), parent_scores)
+
+
+def _scored(catalogues: Sequence[Catalogue], weights: str) -> list[Result]:
+    found = {}
+    for catalogue in catalogues:
+        for result in catalogue.owners:
+            if result.header.scores and result.system.kind == "model" and result.system.sources[0]["digest"] == weights:
+                with noting_damage(result.folder, catalogue.problems):
+                    found[result.folder.resolve()] = result if result.answers else None
+    return sorted(filter(None, found.values()), key=lambda result: result.header.created)
+
+
 def model_card(
     source: ModelSource, model: PreTrainedModel, answering: Answering, records: Records, onnx: Check | None
 ) -> str:
-    name = _short(source.run.resolve() if source.run else source.absolute_name)
+    name = source.run.resolve().name if source.run else _name_of(source.describe())
     scores = _one_for_each_set(records.scores, answering.decoding)
     blocks = [
         _front_matter(records),
-        f"# {_text(name)}",
+        f"# {markdown_text(name)}",
         f"An extractive question-answering model: it answers with a span of the passage that it is given. It is a "
-        f"{_text(model.config.model_type)} with {model.num_parameters():,} parameters, exported by robustqa "
+        f"{markdown_text(model.config.model_type)} with {model.num_parameters():,} parameters, exported by robustqa "
         f"{robustqa.__version__}.",
         "## Use",
         _USE,
@@ -65,7 +111,7 @@ def model_card(
         "## Data and lineage",
         *_lineage(records),
         "## Scores",
-        *(_scores(scored, records.parent_scores, answering.decoding) for scored in scores),
+        *(_scores(scored, records, answering.decoding) for scored in scores),
         *([] if scores else ["No evaluation of these weights on labelled questions is on record."]),
         "## Limits",
         _bullets(_limits(source, scores)),
@@ -73,26 +119,17 @@ def model_card(
     return "\n\n".join(block.strip() for block in blocks) + "\n"
 
 
-def _short(value: object) -> str:
-    """A path without its folders, which are nobody else's business."""
-    return parts_of(value)[-1] if _is_absolute(str(value)) else str(value)
-
-
-def _text(value: object) -> str:
-    return _markdown_text(_short(value))
-
-
 def _bullets(items: Iterator[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
 
 
-def _name_of(described: Mapping[str, Any]) -> str:
-    return _short(described.get("run") or described["name"])
+def _name_of(source: Source) -> str:
+    return source["name"] if is_on_hub(source) else source_name(source)
 
 
 def _front_matter(records: Records) -> str:
     fields = {"library_name": "transformers", "pipeline_tag": "question-answering", "tags": ["robustqa"]}
-    if records.runs and not records.origin["run"] and not _is_absolute(records.origin["name"]):
+    if records.runs and is_on_hub(records.origin):
         fields["base_model"] = records.origin["name"]
     return "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in fields.items()), "---"])
 
@@ -123,105 +160,118 @@ def _answering(answering: Answering) -> Iterator[str]:
 
 
 def _lineage(records: Records) -> Iterator[str]:
-    origin = _text(_name_of(records.origin))
+    origin = markdown_text(_name_of(records.origin))
     if not records.runs:
         yield f"This is a copy of {origin}. robustqa has no record of its training."
         return
     yield f"It starts from {origin}, whose own training is not on record here, and went through these runs in order."
     for number, run in enumerate(records.runs, 1):
-        rows: list[dict[str, Value]] = [{"What": what, "On record": value} for what, value in _facts(run.manifest)]
-        yield markdown(table("", f"{number}. {_short(run.run and run.run.resolve())}", rows))
+        rows: list[dict[str, Value]] = [{"What": what, "On record": value} for what, value in _facts(run)]
+        yield markdown(table("", f"{number}. {run.folder.name}", rows))
 
 
-def _facts(manifest: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    command, results, sizes = manifest["command"], manifest.get("results") or {}, manifest.get("data_sizes", {})
-    yield "Stage", f"{_STAGES.get(manifest['stage'], manifest['stage'])}, on {manifest['created'][:10]}"
-    if members := manifest.get("sources"):
-        yield "Members", ", ".join(map(_name_of, members))
+def _facts(run: Training) -> Iterator[tuple[str, str]]:
+    manifest, command = run.manifest, run.commands[-1]
+    results, sizes = manifest.get("results") or {}, manifest.get("data_sizes", {})
+    yield "Stage", f"{_STAGES.get(run.stage, run.stage)}, on {run.created[:10]}"
+    if run.stage == "soup":
+        yield "Members", ", ".join(map(_name_of, run.sources))
     else:
-        named = flag_of(command, "--train-datasets") or flag_of(command, "--corpus") or ""
-        files = manifest.get("data_files") or filter(None, named.split(","))
-        data = ", ".join(parts_of(file)[-1] for file in files) or "the script's default datasets"
+        named = value_of(command, "--train-datasets") or value_of(command, "--corpus")
+        data = ", ".join(map(last_part, run.data_files or named.split(","))) or "the script's default datasets"
         counts = [
             f"{sizes[part]:,} {unit}" for part, unit in (("train", "questions"), ("corpus", "lines")) if part in sizes
         ]
         yield "Training data", data + "".join(f" ({count})" for count in counts)
-    if made := [_made_by(command) for command in manifest.get("data_commands", ())]:
+    if made := [_made_by(command) for command in run.commands[:-1]]:
         yield "That data was made by", "; ".join(made)
+    if run.teachers:
+        yield "Taught by", ", ".join(map(_name_of, run.teachers))
     if folds := manifest["settings"].get("folds"):
         yield "Steps", f"{results.get('step', 0):,} over {folds} folds, whose models' weights were averaged"
-    elif results.get("step"):
+    elif run.kept:
         validated = f", as the best on {sizes['val']:,} validation questions" if "val" in sizes else ""
-        yield "Steps", f"{results['step']:,}; the checkpoint of step {results['best_step']:,} was kept{validated}"
+        yield "Steps", f"{results['step']:,}; the checkpoint of {run.kept} was kept{validated}"
     settings = {**manifest["settings"], **(manifest.get("xtune") or {})}
-    for flag in ("loss", "learner", "teacher"):
-        settings[flag] = (value := flag_of(command, f"--{flag}")) and _own(value)
+    settings |= {flag: _own(value_of(command, f"--{flag}")) for flag in ("loss", "learner", "transform")}
     shown = {name: value for name, value in settings.items() if (value and name not in _UNREMARKABLE) or name == "seed"}
     yield "Settings", ", ".join(f"{name.replace('_', '-')} {_plain(value)}" for name, value in shown.items())
-    yield "Libraries", ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())
+    yield "Libraries", ", ".join(f"{name} {version}" for name, version in run.versions.items())
 
 
 def _own(value: str) -> str:
-    """A user's function with its options, or a model, without any folders."""
-    if is_plugin(value):
-        return re.sub(r"""(['"])[^'"]*[/\\]""", r"\1", parse_reference(value).call)
-    return _short(value)
+    """A user's function with its options, but without its file or any folders."""
+    return without_folders(value).rpartition(".py:")[2]
 
 
 def _plain(value: Any) -> str:
     if isinstance(value, dict):
-        return "/".join(f"{_short(name)}={_plain(item)}" for name, item in value.items())
+        return "/".join(f"{without_folders(name)}={_plain(item)}" for name, item in value.items())
     if isinstance(value, list):
         return "/".join(map(_plain, value))
-    return f"{value:.4g}" if isinstance(value, float) else "yes" if value is True else _short(value)
+    return f"{value:.4g}" if isinstance(value, float) else "yes" if value is True else without_folders(str(value))
 
 
 def _made_by(command: Sequence[str]) -> str:
-    method, datasets = flag_of(command, "--method"), flag_of(command, "--train-datasets")
-    names = ", ".join(parts_of(name)[-1] for name in (datasets or "").split(",") if name)
+    method, datasets = value_of(command, "--method"), value_of(command, "--train-datasets")
+    names = ", ".join(map(last_part, datasets.split(",")))
     return command[0] + (f", with {_own(method)}" if method else "") + (f", from {names}" if names else "")
 
 
-def _one_for_each_set(scores: Sequence[Scored], decoding: Decoding) -> list[Scored]:
+def _one_for_each_set(scores: Sequence[Result], decoding: Decoding) -> list[Result]:
     """For each set of questions, the newest evaluation that was decoded as the export decodes, or else the newest."""
-    return list({each.questions: each for each in sorted(scores, key=lambda each: each.decoding == decoding)}.values())
+    ranked = sorted(scores, key=lambda result: result.decoding == decoding)
+    return list({result.header.questions: result for result in ranked}.values())
 
 
-def _scores(scored: Scored, parent_scores: Sequence[Scored], decoding: Decoding) -> str:
-    examples = scored.examples
-    datasets = list(dict.fromkeys(example.dataset for example in examples))
-    parts = {"All": list(range(len(examples)))}
-    if len(datasets) > 1:
-        parts |= {f"In {name}": [at for at, item in enumerate(examples) if item.dataset == name] for name in datasets}
-    without = [at for at, example in enumerate(examples) if not example.answers]
-    if without:
-        parts["With an answer"] = [at for at, example in enumerate(examples) if example.answers]
-        parts["Without an answer"] = without
-    rows: list[dict[str, Value]] = []
-    for name, chosen in parts.items():
-        if chosen:
-            f1, em = _estimates(scored, chosen)
-            rows.append({"Questions": name, "Count": Number(len(chosen), 0), "F1": f1, "Exact match": em})
+def _scores(result: Result, records: Records, decoding: Decoding) -> str:
+    questions, (marks,) = result.questions, marks_of([[result]])
+    examples, datasets = questions.examples, questions.datasets
+    parts = {"All": marks}
+    for name in datasets if len(datasets) > 1 else ():
+        parts[f"In {name}"] = marks.only(np.array([example.dataset == name for example in examples]))
+    has_answer = np.array([bool(example.answers) for example in examples])
+    if not has_answer.all():
+        parts |= {"With an answer": marks.only(has_answer), "Without an answer": marks.only(~has_answer)}
+    parts = {name: part for name, part in parts.items() if part.counted.any()}
+    rows: list[dict[str, Value]] = [
+        {
+            "Questions": name,
+            "Count": Number(part.counted.sum(), 0),
+            "F1": Number.of(f1.overall),
+            "Exact match": Number.of(em.overall),
+        }
+        for (name, part), (f1, em) in zip(parts.items(), estimate(questions, [*parts.values()]), strict=True)
+    ]
+    title = f"{len(examples):,} questions of {', '.join(datasets)}"
+    return markdown(table("", title, rows, " ".join(_notes(result, records, decoding))))
 
-    notes = ["Brackets hold 95% intervals, by a bootstrap over passages. A score without one has too few passages."]
-    if scored.trained_on:
-        notes.append("The model was trained on these questions, so the scores say nothing about new ones.")
-    elif scored.picked_checkpoint:
-        notes.append("These questions picked the checkpoint, so the scores are optimistic.")
-    if without:
-        notes.append(f"Never answering scores {100 * len(without) / len(examples):.2f}.")
-    if scored.decoding != decoding:
-        notes.append(f"These answers were not decoded as above, but with {_decoded(scored.decoding)}.")
-    alike = [other for other in parent_scores if other.examples == examples]
-    if alike:  # the parent's best way of decoding, so that the gain is not one that a flag would give too
-        before = max(alike, key=lambda other: (sum(f1 for f1, _ in other.marks), other.decoding == scored.decoding))
-        ours, theirs = (100 * np.array(each.marks)[:, 0] for each in (scored, before))
-        how = "" if before.decoding == scored.decoding else f", with {_decoded(before.decoding)}"
-        notes.append(
-            f"The model that the last run started from scores {theirs.mean():.2f} F1 on them{how}, "
-            f"so the gain is {paired_gain(ours, theirs, examples)}."
+
+def _notes(result: Result, records: Records, decoding: Decoding) -> Iterator[str]:
+    header, content = result.header, data_digest(result.questions.examples)
+    validated, trained = ({run.recipe.get("data", {}).get(part) for run in records.runs} for part in ("val", "train"))
+    yield "Brackets hold 95% intervals, by a bootstrap over passages. A score without one has too few passages."
+    if result.rules:
+        yield f"They are scored by {result.rules}."
+    if header.held_out:
+        yield f"The scores are {header.caveat}."
+    if not result.is_fair or content in trained:
+        yield "The model was trained on these questions, so the scores say nothing about new ones."
+    elif content in validated or any(o.in_training and o.header.questions == header.questions for o in records.scores):
+        yield "These questions picked the checkpoint, so the scores are optimistic."
+    if header.shown and header.shown.never_answering:
+        yield f"Never answering scores {header.shown.never_answering.f1:.2f}."
+    if result.decoding != decoding:
+        yield f"These answers were not decoded as above, but with {_decoded(result.decoding)}."
+    # The parent's best way of decoding counts, so that the gain is not one that a flag would give too.
+    if alike := [other for other in records.parent_scores if other.questions is result.questions]:
+        before = max(alike, key=lambda other: (other.score.f1, other.decoding == result.decoding))
+        how = "" if before.decoding == result.decoding else f", with {_decoded(before.decoding)}"
+        gain = Number.of(lead_of([result], [before]), signed=True)
+        yield (
+            f"The model that the last run started from scores {before.score.f1:.2f} F1 on them{how}, "
+            f"so the gain is {gain.spelled}."
         )
-    return markdown(table("", f"{len(examples):,} questions of {', '.join(datasets)}", rows, " ".join(notes)))
 
 
 def _decoded(decoding: Decoding) -> str:
@@ -230,15 +280,7 @@ def _decoded(decoding: Decoding) -> str:
     return f"the {decoding.decoder} decoder, answers of at most {decoding.max_answer_length} tokens and {abstention}"
 
 
-def _estimates(scored: Scored, chosen: Sequence[int]) -> list[Number]:
-    """F1 and exact match over the chosen questions."""
-    places = [(scored.examples[at].dataset, scored.examples[at].context) for at in chosen]
-    columns = 100 * np.array(scored.marks)[list(chosen)].T
-    found = [estimates.overall for estimates in _bootstrap([*map(_Ratios.mean_of, columns)], places)]
-    return [Number(each.mean, interval=each if each.known else None) for each in found]
-
-
-def _limits(source: ModelSource, scores: Sequence[Scored]) -> Iterator[str]:
+def _limits(source: ModelSource, scores: Sequence[Result]) -> Iterator[str]:
     if source.manifest.get("status") == "unfinished":
         yield "Its training had not finished. These are the weights of the best checkpoint up to then."
     yield "It only copies one span from the passage. It cannot count, answer yes or no, or join several places."
@@ -250,9 +292,9 @@ def _limits(source: ModelSource, scores: Sequence[Scored]) -> Iterator[str]:
         )
     yield "It can be wrong while it is confident, and it inherits the biases of its data. Check answers that matter."
     if source.public_checkpoint:
-        yield f"It descends from {_text(source.public_checkpoint)}, whose training data may overlap yours."
+        yield f"It descends from {markdown_text(source.public_checkpoint)}, whose training data may overlap yours."
     yield "No licence is on record. The terms of the model that it starts from, and of its data, still apply."
     touched = source.describe()["rules"] | ({"checkpoint": ""} if source.public_checkpoint else {})
-    if touched and _rules.is_course_data(example.key for scored in scores for example in scored.examples):
+    if touched and _rules.is_course_data(example.key for scored in scores for example in scored.questions.examples):
         uses = "; ".join(words for rule, words in _rules.RULES.items() if rule in touched)
         yield f"Its lineage uses {uses}. A course may not allow that: ask its staff."

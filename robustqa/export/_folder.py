@@ -10,7 +10,6 @@ from pathlib import Path
 from robustqa import outputs
 from robustqa.errors import UserError
 from robustqa.export import _card, _onnx
-from robustqa.export._records import read_records
 from robustqa.inference._systems import Model, named_system
 from robustqa.inference.members import _evaluations_of_system, _holds_answers_only
 from robustqa.inference.reader import Reader
@@ -50,7 +49,7 @@ def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> 
     source = _find(model)
     _check_ordinary(source)
     _check_destination(out_dir, source)
-    answering, loaded, records = _how_it_answers(model), load_trained(source), read_records(source, Path(model))
+    answering, loaded, records = _how_it_answers(model), load_trained(source), _card.read_records(source, Path(model))
 
     scratch = out_dir / f".export{SCRATCH_SUFFIX}"  # nothing reaches the folder until all is written and checked
     shutil.rmtree(scratch, ignore_errors=True)

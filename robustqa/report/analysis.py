@@ -2,14 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
+from statistics import stdev
 
 import numpy as np
 
-from robustqa.report.folders import Questions, Result
-from robustqa.report.grading import _ABSTAINING_KINDS, KINDS, Grade
-from robustqa.report.systems import Comparison, Row, Trial, rows_named, wanted_by_sweep, with_baseline
+from robustqa.catalogue.paths import without_folders
+from robustqa.catalogue.results import DEV, Questions, Result
+from robustqa.ner.tagging import tally
+from robustqa.report.grading import ABSTAINING_KINDS, KINDS, RIGHT, Grade, grade
+from robustqa.report.systems import Comparison, Row, Trial, grouped, rows_named, with_baseline
+from robustqa.results._evaluation_files import Prediction
+from robustqa.results.comparisons import held_out_from_all
 from robustqa.results.intervals import _FEWEST_IN_ALL, _FEWEST_IN_EACH, Estimates, Interval, _bootstrap, _Ratios
 
 COURSE_TEST_SIZES = {"race": 419, "relation_extraction": 2693, "duorc": 1248}
@@ -17,17 +23,97 @@ CONFIDENCE_BINS = 10
 
 
 @dataclass(frozen=True, eq=False)
+class Marks:
+    """How the seeds of one system did on each question."""
+
+    grades: list[list[Grade]]  # by seed; a tagger has none
+    right: np.ndarray  # shaped (seeds, questions)
+    f1: _Ratios
+    em: _Ratios
+    counted: np.ndarray  # for each question, whether it is held out from the training of every seed
+
+    def __sub__(self, other: "Marks") -> "Marks":
+        """The paired difference, on the questions that neither has trained on."""
+        return Marks([], self.right, self.f1 - other.f1, self.em - other.em, self.counted & other.counted)
+
+    def only(self, part: np.ndarray) -> "Marks":
+        return replace(self, counted=self.counted & part)
+
+
+def marks_of(rows: Sequence[Sequence[Result]]) -> list[Marks]:
+    """For each row of results, which all answer the same questions."""
+    questions = rows[0][0].questions
+    examples, known = questions.examples, dict[tuple[int, int, int], Grade]()  # systems mostly agree
+    has_threshold = any(result.decoding.abstains for results in rows for result in results)
+    abstaining = has_threshold or not all(example.answers for example in examples)
+
+    def graded(at: int, answer: Prediction) -> Grade:
+        if (key := (at, answer.start, answer.end)) not in known:
+            known[key] = grade(examples[at], answer, abstaining)
+        return known[key]
+
+    found = []
+    for results in rows:
+        grades = [[graded(at, answer) for at, answer in enumerate(result.predictions)] for result in results]
+        if questions.tagged:  # entity F1 is no mean over sentences, but a ratio of sums for each seed
+            hits, total = np.array([[tally(*pair) for pair in result.tags] for result in results]).transpose(2, 0, 1)
+            right, f1 = hits == total, _Ratios(100 * hits / len(results), total)
+        else:
+            right = np.array([[each.kind == RIGHT for each in seed] for seed in grades])
+            f1 = _Ratios.mean_of(np.mean([[each.f1 for each in seed] for seed in grades], axis=0))
+        trained_on = set().union(*(result.answers.trained_on for result in results))
+        counted = np.array([example.key not in trained_on for example in examples])
+        found.append(Marks(grades, right, f1, _Ratios.mean_of(100 * right.mean(axis=0)), counted))
+    return found
+
+
+def estimate(
+    questions: Questions, marks: Sequence[Marks], weights: dict[str, int] | None = None
+) -> list[tuple[Estimates, Estimates]]:
+    """The F1 and EM of each, or its gains, with intervals. The page and the model card get all theirs here."""
+    found = {}
+    for group in grouped(marks, lambda each: each.counted.tobytes()).values():  # these can share the bootstrap's draws
+        counted = group[0].counted if group[0].counted.any() else ~group[0].counted
+        places = list(compress(questions.places, counted))
+        scores = [_Ratios(s.above[:, counted], s.below[:, counted]) for each in group for s in (each.f1, each.em)]
+        estimates = _bootstrap(scores, places, weights if weights and {*weights} == {*dict(places)} else None)
+        found |= {each: (f1, em) for each, f1, em in zip(group, estimates[::2], estimates[1::2], strict=True)}
+    return [found[each] for each in marks]
+
+
+def f1_of(results: Sequence[Result]) -> Interval:
+    """The mean F1 of some results on the same questions."""
+    return estimate(results[0].questions, marks_of([results]))[0][0].overall
+
+
+def lead_of(results: Sequence[Result], over: Sequence[Result]) -> Interval:
+    ours, theirs = marks_of([results, over])
+    return estimate(results[0].questions, [ours - theirs])[0][0].overall
+
+
+@dataclass(frozen=True, eq=False)
 class Scored:
     """A row with its scores. The arrays are shaped (seeds, questions), and the estimates are of the seeds' mean."""
 
     row: Row
-    grades: list[list[Grade]]
-    f1s: np.ndarray
-    right: np.ndarray
+    marks: Marks
+    rank: tuple[bool, float]  # higher is better
     f1: Estimates
     em: Estimates
     f1_gain: Estimates
     em_gain: Estimates
+
+    @property
+    def grades(self) -> list[list[Grade]]:
+        return self.marks.grades
+
+    @property
+    def right(self) -> np.ndarray:
+        return self.marks.right
+
+    @cached_property
+    def f1s(self) -> np.ndarray:
+        return np.array([[each.f1 for each in seed] for seed in self.grades])
 
     @property
     def confidence(self) -> np.ndarray:
@@ -36,7 +122,7 @@ class Scored:
     @property
     def spread(self) -> float | None:
         """The standard deviation of F1 over the seeds."""
-        return float(self.f1s.mean(axis=1).std(ddof=1)) if len(self.f1s) > 1 else None
+        return stdev(result.score.f1 for result in self.row.results) if len(self.row.trials) > 1 else None
 
     def share(self, kind: str) -> float:
         return 100 * sum(grade.kind == kind for grades in self.grades for grade in grades) / self.f1s.size
@@ -62,13 +148,13 @@ class Analysis:
     @cached_property
     def kinds(self) -> tuple[str, ...]:
         """The kinds of answer. Those about "no answer" appear only if some system has one."""
-        rare = [kind for kind in _ABSTAINING_KINDS if any(system.share(kind) for system in self.systems)]
+        rare = [kind for kind in ABSTAINING_KINDS if any(system.share(kind) for system in self.systems)]
         return (*KINDS, *rare)
 
     @property
-    def _highest(self) -> list[Scored]:
-        top = max(system.f1.overall.mean for system in self.systems)
-        return [system for system in self.systems if round(top - system.f1.overall.mean, 9) == 0]
+    def highest(self) -> list[Scored]:
+        top = max(system.rank for system in self.systems)
+        return [system for system in self.systems if system.rank == top]
 
     @property
     def pair(self) -> list[Scored]:
@@ -79,12 +165,12 @@ def within_noise(gain: Interval) -> bool:
     return round(gain.low, 9) <= 0 <= round(gain.high, 9)
 
 
-def _interval_note(analysis: Analysis, shown: Sequence[Interval], explanation: str) -> str:
+def interval_note(analysis: Analysis, shown: Sequence[Interval], explanation: str) -> str:
     """Explain the intervals that a table or a figure has, and say why it lacks the others."""
     sentences = [explanation] if any(each.known for each in shown) else []
     if not all(each.known for each in shown):
         sentences.append(
-            f"Where no interval is given, there are too few {analysis.comparison.questions.task.passage}s, and any "
+            f"Where no interval is given, there are too few {analysis.comparison.questions.passage}s, and any "
             f"difference may be noise. An interval needs {_FEWEST_IN_ALL}, and {_FEWEST_IN_EACH} in each dataset."
         )
     return " ".join(sentences)
@@ -93,48 +179,38 @@ def _interval_note(analysis: Analysis, shown: Sequence[Interval], explanation: s
 def analyse(comparison: Comparison, found: Sequence[Comparison], baseline: str | None, subject: str | None) -> Analysis:
     comparison, reference = with_baseline(comparison, found, baseline)
     rows, questions = comparison.rows, comparison.questions
-    marks = questions.task.mark(questions.examples, [[trial.result for trial in row.trials] for row in rows])
-    grades, f1s, right, f1 = zip(*marks, strict=True)
-    em = [_Ratios.mean_of(100 * seeds.mean(axis=0)) for seeds in right]
-    at, weights = rows.index(reference), _test_sizes(questions, found)
-    gains = [[score - scores[at] for score in scores] for scores in (f1, em)]
-    columns = [_bootstrap(scores, questions.places, weights) for scores in (f1, em, *gains)]
-    systems = [Scored(*parts) for parts in zip(rows, grades, f1s, right, *columns, strict=True)]
+    marks, weights = marks_of([row.results for row in rows]), _test_sizes(questions, found)
+    at = rows.index(reference)
+    scores = estimate(questions, marks, weights)
+    gains = estimate(questions, [each - marks[at] for each in marks], weights)
+    ranks = _ranks(rows, marks)
+    systems = [Scored(row, marks[n], ranks[n], *scores[n], *gains[n]) for n, row in enumerate(rows)]
 
     named = rows_named(rows, subject) if subject else []
     candidates = [s for s in systems if s.row in named] or [s for s in systems if s.row is not reference] or systems
-    chosen = max(candidates, key=lambda system: system.f1.overall.mean)
-    remarks = missing_names(comparison, baseline, reference, (subject, chosen.row))
+    chosen = max(candidates, key=lambda system: system.rank)
+    sweep = comparison.sweep if comparison.split.name == DEV else None
+    wanted = sweep.baseline if sweep and sweep.title and sweep.baseline else baseline
+    remarks = []
+    if wanted and not any(rows_named(rows, str(name)) for name in (wanted, baseline) if name):
+        remarks.append(f"{without_folders(str(wanted))} has no result here, so {reference.label} stands in for it.")
     return Analysis(comparison, systems, systems[at], chosen, weights, remarks)
 
 
-def _f1_of(results: list[Result]) -> Interval:
-    """The mean F1 of some results on the same questions."""
-    questions = results[0].questions
-    ((*_, f1),) = questions.task.mark(questions.examples, [results])
-    return _bootstrap([f1], questions.places)[0].overall
-
-
-def _lead_of(results: list[Result], over: list[Result]) -> Interval:
-    questions = results[0].questions
-    (*_, ours), (*_, theirs) = questions.task.mark(questions.examples, [results, over])
-    return _bootstrap([ours - theirs], questions.places)[0].overall
-
-
-def missing_names(
-    comparison: Comparison, baseline: str | None, reference: Row, *more: tuple[str | None, Row]
-) -> list[str]:
-    """A remark for each name that the user gave, and for which another row had to be taken."""
+def _ranks(rows: Sequence[Row], marks: Sequence[Marks]) -> list[tuple[bool, float]]:
+    """As a pipeline ranks: by F1 on the questions that none has trained on, and last those that trained on all."""
+    trained_on = (result.answers.trained_on for row in rows for result in row.results)
+    common = held_out_from_all(rows[0].results[0].questions.examples, trained_on)
+    sums = [(each.f1.above[:, common].sum(axis=1), each.f1.below[:, common].sum(axis=1)) for each in marks]
     return [
-        f"{name} has no result on these questions with this decoder, so {row.label} stands in for it."
-        for name, row in ((baseline or wanted_by_sweep(comparison), reference), *more)
-        if name and not rows_named(comparison.rows, name)
+        (all(result.is_fair for result in row.results), round(float((above / np.maximum(below, 1)).sum()), 9))
+        for row, (above, below) in zip(rows, sums, strict=True)
     ]
 
 
 def _test_sizes(questions: Questions, found: Sequence[Comparison]) -> dict[str, int] | None:
     """The course's sizes for the course's datasets. For others, those of an unlabelled set that was answered."""
-    if not questions.task.has_answers:
+    if questions.tagged:
         return None
     unlabelled = [other.questions.examples for other in found if not other.questions.labelled]
     options = [COURSE_TEST_SIZES, *(Counter(example.dataset for example in examples) for examples in unlabelled)]

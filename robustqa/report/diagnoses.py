@@ -1,8 +1,10 @@
 """The file beside the results page in which the student diagnoses each sampled error. No diagnosis is ever dropped."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 
 from robustqa.data._tables import find_header, lines_of, rows_under
@@ -20,19 +22,26 @@ COLUMNS = ["Key", "Dataset", "Question", "Answer", "Prediction", "Diagnosis"]
 _KEY = re.compile(r"error-[0-9a-f]{8}")
 
 
-def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> dict[str, str]:
-    """Add a row for each error that has none, and give the diagnoses by key."""
+def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> tuple[dict[str, str], list[str]]:
+    """Add a row for each error that has none. Gives the diagnoses by key, and a remark on each row that was unreadable.
+
+    A file with such a row is left as it is, since writing it again would lose that row.
+    """
     try:
-        header, *rows = _read(path) if path.exists() else [COLUMNS]
-    except (UserError, Malformed) as error:
-        log.warning(f"{path} is left as it is, and its diagnoses are not shown: {error}")
-        return {}
+        header, rows, faults = _read(path) if path.exists() else (COLUMNS, [], [])
+    except UserError as error:
+        header, rows, faults = COLUMNS, [], [str(error).replace(f"{path.parent}{os.sep}", "")]
+    remarks = [f"Part of {path.name} is not shown, and the file is left as it is: {fault}" for fault in faults]
+    for remark in remarks:
+        log.warning(remark)
     key, diagnosis = header.index("Key"), header.index("Diagnosis")
     rows = [row + [""] * (len(header) - len(row)) for row in rows]
     found: dict[str, str] = {}
     for row in rows:  # a row that was copied has a second diagnosis
         if name := row[key].strip():
             found[name] = f"{found.get(name, '')} {row[diagnosis].strip()}".strip()
+    if faults:
+        return found, remarks
     added = []
     for mistake in mistakes:
         if mistake.key not in found:
@@ -45,10 +54,11 @@ def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> dict[str, str]:
         ours = [name in COLUMNS[:-1] for name in header]
         kept = [[inert(cell) if at < len(ours) and ours[at] else cell for at, cell in enumerate(row)] for row in rows]
         write_text(path, csv_text([header, *kept, *added]))
-    return found
+    return found, []
 
 
-def _read(path: Path) -> list[list[str]]:
+def _read(path: Path) -> tuple[list[str], list[list[str]], list[str]]:
+    """The columns' names, the rows, and what is wrong with each row that is left out."""
     lines = list(lines_of(read_text(path)))
     header = find_header(lines[:1], lambda cells: {"Key", "Diagnosis"} <= set(map(_column, cells)))
     if header is None:
@@ -56,7 +66,16 @@ def _read(path: Path) -> list[list[str]]:
     names = list(map(_column, header.cells))
     while not names[-1]:  # a spreadsheet adds these above the rest of a diagnosis that was cut at a comma
         names = names[:-1]
-    return [names, *(_whole(cells, line, names, header.separator) for line, cells in rows_under(header, lines))]
+    # Each line that starts with a key starts a row, so one open quote cannot take in the rest of the file.
+    starts = [at for at, line in enumerate(lines) if at == 1 or (at and _KEY.match(line.lstrip('" ')))]
+    rows, faults = [], []
+    for start, end in pairwise([*starts, len(lines)]):
+        try:
+            for line, cells in rows_under(header._replace(line=start), lines[:end]):
+                rows.append(_whole(cells, line, names, header.separator))
+        except Malformed as error:
+            faults.append(str(error))
+    return names, rows, faults
 
 
 def _column(name: str) -> str:

@@ -66,10 +66,12 @@ def label(text: str, most: int = 64) -> str:
 def legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
     """Below the plots, in as many columns as fit. The figure grows to hold it."""
     labels = [label(name, 90) for name in names]
-    columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.55 + 0.064 * max(map(len, labels))))))
-    rows = math.ceil(len(labels) / columns)
-    figure.set_figheight(figure.get_figheight() + 0.2 * rows)
-    figure.legend(handles, labels, loc="outside lower center", ncols=math.ceil(len(labels) / rows))
+    for rows in range(1, len(labels) + 1):
+        drawn = figure.legend(handles, labels, loc="outside lower center", ncols=math.ceil(len(labels) / rows))
+        if drawn.get_window_extent().width < figure.bbox.width or rows == len(labels):
+            break
+        drawn.remove()
+    figure.set_figheight(figure.get_figheight() + drawn.get_window_extent().height / figure.dpi)
 
 
 def some_of(shown: int, total: int, noun: str = "systems") -> str:

@@ -14,7 +14,7 @@ KINDS = RIGHT, TOO_LONG, TOO_SHORT, OVERLAPPING, ELSEWHERE = (
     "overlapping",
     "elsewhere",
 )
-_ABSTAINING_KINDS = _ABSTAINED, _UNANSWERABLE = "wrongly abstained", "should abstain"
+ABSTAINING_KINDS = _ABSTAINED, _UNANSWERABLE = "wrongly abstained", "should abstain"
 
 
 @dataclass(frozen=True, slots=True)

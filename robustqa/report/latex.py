@@ -55,7 +55,7 @@ def _cell(value: Value) -> str:
 def latex(table: Table) -> str:
     head = [r"\toprule", " & ".join(map(escape, table.columns)) + r" \\", r"\midrule"]
     rows = [" & ".join(map(_cell, row)) + r" \\" for row in table.rows]
-    caption = rf"\caption{{{escape(f'{table.title}. {table.note}'.strip())}}}"
+    caption = rf"\caption{{{escape(f'{table.title}. {table.note}'.strip())}}}\label{{tab:{table.name}}}"
     lines = [_PREAMBLE]
     if table.widths:
         shares = (width / sum(table.widths) - 1e-4 for width in table.widths)

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -11,14 +10,13 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 import robustqa
-from robustqa.errors import UserError
+from robustqa import outputs
 from robustqa.report.drawing import Picture
 from robustqa.report.latex import latex
-from robustqa.report.lineage import Lineage
+from robustqa.report.lineage import Origin
 from robustqa.report.tables import NOISE, Number, Table, markdown, spreadsheet
-from robustqa.storage import atomic_path, read_versioned, write_versioned
 
-PAGE, LISTING, LISTING_VERSION = "index.html", ".files.json", 1
+PAGE, WRITER = "index.html", "report.py"
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Browser:
     data: dict[str, Any]
 
 
-Block = Table | Picture | Browser | list[Lineage] | str
+Block = Table | Picture | Browser | list[Origin] | str
 
 
 @dataclass(frozen=True)
@@ -39,20 +37,16 @@ class Section:
 
 
 def write_report(
-    folder: Path, title: str, sections: Sequence[Section], summary: Sequence[tuple[str, str]] = ()
+    folder: Path, title: str, sections: Sequence[Section], summary: Sequence[tuple[str, str]]
 ) -> dict[str, bytes]:
     """Write every file, and delete those of the last page that this one lacks. Gives the files by name."""
     files = dict(_exports(sections)) | {PAGE: _page(title, sections, summary).encode("utf-8", "replace")}
-    earlier: set[str] = set()
-    with suppress(UserError, OSError, KeyError, TypeError):
-        earlier = set(read_versioned(folder / LISTING, LISTING_VERSION)["files"])
-    for name, content in files.items():
-        with atomic_path(folder / name) as scratch:
-            scratch.write_bytes(content)
+    outputs.write({folder / name: content for name, content in files.items()}, WRITER)
     for path in [*folder.glob("tables/*"), *folder.glob("figures/*")]:
-        if path.relative_to(folder).as_posix() in earlier - files.keys():
+        if path.relative_to(folder).as_posix() not in files and outputs.is_ours(path, WRITER):
             path.unlink()
-    write_versioned(folder / LISTING, LISTING_VERSION, {"files": list(files)})
+    # Earlier releases listed their files here. From now on the hashes tell which are ours and unchanged.
+    (folder / ".files.json").unlink(missing_ok=True)
     return files
 
 

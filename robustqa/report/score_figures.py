@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from robustqa.report.analysis import Analysis, Scored, _interval_note, within_noise
+from robustqa.report.analysis import Analysis, Scored, interval_note, within_noise
 from robustqa.report.drawing import COLOURS, GREY, Picture, canvas, finish, label, legend, some_of
-from robustqa.report.systems import FAMILY, grouped, slug
+from robustqa.report.systems import FAMILY, grouped, slug, unique
+from robustqa.results.intervals import Interval
 
 MOST_ROWS = 25
+_NO_SCORE = Interval(math.nan, math.nan, math.nan)  # on a dataset all of whose questions a system has trained on
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:e[-+]?\d+)?)")
 _BAR_NUMBER: dict[str, Any] = {"ha": "center", "size": 8, "bbox": {"fc": "white", "lw": 0, "pad": 0.8, "alpha": 0.85}}
 _AXIS_NAMES = {"reinit_layers": "re-initialised blocks", "num_epochs": "epochs", "lr": "learning rate"}
@@ -25,7 +27,7 @@ def by_dataset(analysis: Analysis) -> Picture:
     with canvas(3.3) as figure:
         axes, bars = figure.subplots(), []
         for at, system in enumerate(systems):
-            found = [*(system.f1.datasets[name] for name in datasets), system.f1.overall][: len(names)]
+            found = [*(system.f1.datasets.get(name, _NO_SCORE) for name in datasets), system.f1.overall][: len(names)]
             places = np.arange(len(names)) + (at - (len(systems) - 1) / 2) * width
             colour = {analysis.subject: COLOURS[0], analysis.baseline: "#aaaaaa"}.get(system) or next(colours)
             means = [each.mean for each in found]
@@ -39,7 +41,7 @@ def by_dataset(analysis: Analysis) -> Picture:
         axes.grid(axis="x", visible=False)
         legend(figure, bars, [system.row.title for system in systems])
         explanation = "Lines are 95% intervals. Two can overlap while the paired gain is real."
-        note = _interval_note(analysis, found, explanation) + some_of(len(systems), len(analysis.systems))
+        note = interval_note(analysis, found, explanation) + some_of(len(systems), len(analysis.systems))
         return finish(figure, f"{analysis.comparison.slug}-datasets", "F1 by dataset", note)
 
 
@@ -57,7 +59,7 @@ def gains(analysis: Analysis) -> Picture:
         axes.set_yticks(range(len(systems)), [label(system.row.title) for system in systems])
         axes.set(ylim=(len(systems) - 0.4, -0.6), xlabel=f"F1 gain over {label(analysis.baseline.row.label)}")
         explanation = "Lines are 95% intervals of the paired difference. A hollow grey dot is within noise."
-        note = _interval_note(analysis, [analysis.baseline.f1.overall], explanation)
+        note = interval_note(analysis, [analysis.baseline.f1.overall], explanation)
         note += some_of(len(systems) + 1, len(analysis.systems))
         return finish(figure, f"{analysis.comparison.slug}-gains", "Gain over the baseline", note)
 
@@ -76,8 +78,7 @@ def against_settings(analysis: Analysis) -> Iterator[Picture]:
     names: set[str] = set()
     for axis in axes:
         if lines := lines_along(analysis.systems, axis):
-            name = slug(axis) or "setting"
-            name = f"{name}-{len(names)}" if name in names else name
+            name = unique(slug(axis) or "setting", names)
             names.add(name)
             yield _against(analysis, axis, lines, f"{analysis.comparison.slug}-against-{name}")
 
@@ -133,6 +134,6 @@ def _against(analysis: Analysis, axis: str, found: list[list[Scored]], name: str
         axes.set(xlabel=label(_axis_name(axis)) + (" (log scale)" if logarithmic else ""), ylabel="F1")
         names = [f"{line_name(line, axis)} {line[0].row.marks}".rstrip() for line in lines]
         legend(figure, [*handles, base], [*names, f"baseline: {analysis.baseline.row.title}"])
-        note = _interval_note(analysis, f1s, "Vertical lines are 95% intervals, set a little apart.")
+        note = interval_note(analysis, f1s, "Vertical lines are 95% intervals, set a little apart.")
         note += some_of(len(lines), len(found), "lines")
         return finish(figure, name, f"F1 against {_axis_name(axis)}", note)

@@ -4,11 +4,13 @@ import csv
 import html
 import io
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 from tabulate import tabulate
 
+from robustqa import outputs
 from robustqa.results.intervals import Interval
 
 NOISE = "~"
@@ -23,6 +25,15 @@ class Number:
     noise: bool | None = None  # set only for a difference: whether its interval includes 0
     signed: bool = False  # whether it is a difference, even if it has no interval
     caveat: str = ""  # why it has no interval
+
+    @classmethod
+    def of(cls, found: Interval, signed: bool = False) -> "Number":
+        return cls(found.mean, interval=found if found.known else None, signed=signed)
+
+    @property
+    def spelled(self) -> str:
+        """With its interval, for a sentence."""
+        return f"{self} {self.bounds}".strip()
 
     def __str__(self) -> str:
         return self._spell(self.value, self.digits)
@@ -70,6 +81,15 @@ def table(
     return Table(name, title, columns, [[row[column] for column in columns] for row in rows], note, (), emphasis)
 
 
+def without_sparse(table: Table, optional: Collection[str]) -> Table:
+    """Without those of the `optional` columns that have a value in fewer than a quarter of the rows."""
+    kept = [
+        name not in optional or 4 * sum(row[at] is not None for row in table.rows) >= len(table.rows)
+        for at, name in enumerate(table.columns)
+    ]
+    return replace(table, columns=[*compress(table.columns, kept)], rows=[[*compress(row, kept)] for row in table.rows])
+
+
 def printable(text: str) -> str:
     """One line, without the control characters and halves of emoji that no format can hold."""
     return _UNPRINTABLE.sub("\ufffd", re.sub(r"\s+", " ", text))
@@ -81,31 +101,29 @@ def spell(value: Value, escape: Callable[[str], str], highlight: Callable[[Piece
     return "".join(map(highlight, value)) if isinstance(value, tuple) else escape(value or "")
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     escaped = re.sub(r"[\\`*_\[\]|]", r"\\\g<0>", html.escape(printable(text), quote=False))
     return escaped.replace("$", "&#36;").replace("~", "&#126;")  # not every dialect knows a backslash before these
 
 
 def _markdown_piece(piece: Piece) -> str:
-    text = _markdown_text(piece.text)
+    text = markdown_text(piece.text)
     text = f"<u>{text}</u>" if piece.predicted else text
     return f"<b>{text}</b>" if piece.gold else text  # stars fail next to punctuation
 
 
 def markdown(table: Table) -> str:
     def cell(value: Value) -> str:
-        return spell(value, str if isinstance(value, Number) else _markdown_text, _markdown_piece)
+        return spell(value, str if isinstance(value, Number) else markdown_text, _markdown_piece)
 
     sides = ["right" if table.numeric(at) else None for at in range(len(table.columns))] if table.rows else None
     rows = [list(map(cell, row)) for row in table.rows]
     body = tabulate(rows, list(map(cell, table.columns)), "pipe", colalign=sides, disable_numparse=True)
-    return "\n\n".join(filter(None, [f"**{_markdown_text(table.title)}**", body, _markdown_text(table.note)])) + "\n"
+    return "\n\n".join(filter(None, [f"**{markdown_text(table.title)}**", body, markdown_text(table.note)])) + "\n"
 
 
 def inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return outputs.inert(printable(text))
 
 
 def csv_text(rows: Sequence[Sequence[str]]) -> str:

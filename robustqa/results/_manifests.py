@@ -42,6 +42,7 @@ class Training:
     losses: list[float]
     validations: list[dict[str, float]]
     kept: str  # where in the training its checkpoint is from
+    kept_early: bool  # whether that is before the end
 
 
 def read_training(folder: Path) -> Training:
@@ -70,6 +71,7 @@ def read_training(folder: Path) -> Training:
         [float(loss) for loss in results.get("losses", ())],
         validations,
         kept_epoch(manifest),
+        results.get("best_step") not in (None, results.get("step")),
     )
 
 

@@ -1,16 +1,34 @@
-"""Read the commands and paths that runs and evaluations have put on record, perhaps on another machine."""
+"""Read the commands and paths that runs and evaluations have put on record, perhaps on another machine.
+
+The script's own parser cannot do it, since that may be a user's, or have changed since.
+"""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from pathlib import PureWindowsPath
 
 
-def flag_of(command: Sequence[str], flag: str) -> str | None:
-    """The value that the command gives to this flag. If it gives several, the last counts, as it did for the script."""
-    words = [part for word in command for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    return next((value for name, value in reversed(list(pairwise(words))) if name == flag), None)
+def flags_of(command: Sequence[str]) -> dict[str, list[str]]:
+    """Each flag with the values that follow it. If a flag is repeated, the last counts, as it did for the script."""
+    flags: dict[str, list[str]] = {}
+    values: list[str] = []
+    for word in command:
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            values = flags[flag] = [value] if equals else []
+        else:
+            values.append(word)
+    return flags
+
+
+def value_of(command: Sequence[str], flag: str) -> str:
+    """It is empty if the command gives the flag no value. The flag may have been shortened, as argparse allows."""
+    return next((values[0] for typed, values in flags_of(command).items() if values and flag.startswith(typed)), "")
 
 
 def parts_of(path: object) -> tuple[str, ...]:
     """Windows's rules know both kinds of slash."""
     return PureWindowsPath(str(path)).parts
+
+
+def last_part(path: object) -> str:
+    return PureWindowsPath(str(path)).name

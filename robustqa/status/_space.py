@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from robustqa.catalogue.entries import RUNNING, Entry, walk
 from robustqa.results._evaluation_files import EVALUATIONS
 from robustqa.results.runs import STATE
-from robustqa.status._entries import RUNNING, Entry, walk
 from robustqa.storage import _delete, _previous, is_scratch
 
 _ABANDONED_AFTER = 600  # seconds; a younger scratch file may still be being written

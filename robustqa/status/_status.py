@@ -1,69 +1,58 @@
 """A save folder's status, as data. `_wording` turns that into text."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from robustqa.catalogue.entries import DAMAGED, FINISHED, INTERRUPTED, RUNNING, Entry, absolute
+from robustqa.catalogue.folder import Catalogue
+from robustqa.catalogue.pipelines import Pipeline
+from robustqa.catalogue.results import Result, ways_of_answering
 from robustqa.cli import commands
-from robustqa.errors import UserError
 from robustqa.jobs._commands import quoted, spell
-from robustqa.results import uploads
-from robustqa.results._recorded import flag_of
+from robustqa.results._recorded import value_of
+from robustqa.results.comparisons import best_first
 from robustqa.status import _space, _wording
-from robustqa.status._currency import mark_out_of_date
-from robustqa.status._dev import dev_scores
-from robustqa.status._entries import (
-    FINISHED,
-    INTERRUPTED,
-    RUNNING,
-    Entry,
-    Questions,
-    absolute,
-    read_entries,
-    walk,
-    warning_if_damaged,
-)
-from robustqa.status._launchers import PipelineState, read_launchers
 from robustqa.status._space import Unneeded
-from robustqa.storage import file_digest
+
+log = logging.getLogger(__name__)
 
 
 class Status:
     """What a save folder holds at this moment. Print it for the table, or take `as_json()`."""
 
     def __init__(self, save_dir: str | Path) -> None:
-        self.save_dir, self._root = Path(save_dir), absolute(save_dir)
-        if not self._root.is_dir():
-            raise UserError(f"{save_dir} is not a folder. Set --save-dir to the folder that holds your runs.")
-        self._sizes = walk(self._root)
-        self._entries = read_entries(self._root, self._sizes)
-        self._launchers = read_launchers(sorted(self._sizes), self._entries)
-        mark_out_of_date(self._entries, self._launchers, self._name)
-        self._dev_sets, self._scores = dev_scores(self._entries)
-        self._uploads: list[tuple[Path, uploads.Upload]] = []
-        for folder in self._sizes:
-            with warning_if_damaged(folder / uploads.LEDGER):
-                self._uploads += [(folder, upload) for upload in uploads.read_ledger(folder)]
+        self.save_dir, self.catalogue = Path(save_dir), Catalogue(save_dir)
+        for problem in self.catalogue.problems:
+            if problem.state == DAMAGED:
+                log.warning(f"Ignored {self.catalogue.place(problem.path)}: {problem.detail}")
+        # An entry shows one score: that on the first set of questions which it has answered.
+        self._sets: list[dict[Entry, Result]] = []
+        for results in self.catalogue.dev_sets():
+            if any(all(entry not in earlier for earlier in self._sets) for entry in results):
+                self._sets.append(results)
 
     def __str__(self) -> str:
         return _wording.overview(self.as_json())
 
     def as_json(self) -> dict[str, Any]:
         """docs/status.md describes its keys."""
-        dev = [self._dev(questions) for questions in self._dev_sets]
+        catalogue = self.catalogue
+        rows = {entry: self._row(entry) for entry in catalogue.entries}
+        dev = [self._dev(number, rows) for number in range(len(self._sets))]
         return {
             "format_version": 1,
             "save_dir": str(self.save_dir),
-            "bytes": sum(self._sizes.values()),
-            "entries": [self._row(entry) for entry in self._entries],
+            "bytes": sum(catalogue.sizes.values()),
+            "entries": list(rows.values()),
             "dev": dev,
             "best": dev[0]["best"] if dev else None,
             "last_checked": self._last_checked(),
-            "pipelines": [self._pipeline(pipeline) for pipeline in self._launchers.pipelines],
+            "pipelines": [self._pipeline(pipeline) for pipeline in catalogue.pipelines if pipeline.state],
             "sweeps": [
-                {"name": self._name(sweep.folder), "cells": [cell.status for cell in sweep.cells]}
-                for sweep in self._launchers.sweeps
+                {"name": catalogue.place(sweep.folder), "cells": [cell.status for cell in sweep.cells]}
+                for sweep in catalogue.sweeps
             ],
             "unneeded": self._listed(self.unneeded()),
             "replaced": self._replaced(),
@@ -71,7 +60,10 @@ class Status:
 
     def unneeded(self) -> list[Unneeded]:
         """What killed processes have left. That is never a run's weights: only the user knows what those are for."""
-        return self._inside(list(_space.leftovers(self._entries)))
+        root = self.catalogue.root
+        inside = _space.leftovers([entry for entry in self.catalogue.entries if entry.holder.is_relative_to(root)])
+        # Nothing is deleted through a link, which may lead into another project.
+        return [item for item in inside if item.path.resolve() == root.resolve() / item.path.relative_to(root)]
 
     def describe_unneeded(self) -> str:
         return _wording.to_free(self._listed(self.unneeded()), self._replaced())
@@ -85,73 +77,79 @@ class Status:
         return _wording.freed(sum(item.size for item in deleted), len(agreed) - len(deleted))
 
     def _replaced(self) -> list[dict[str, Any]]:
-        runs = [entry for entry in self._entries if entry.replaced and entry.manifest]
+        runs = [entry for entry in self.catalogue.entries if entry.replaced and entry.run]
         return [{"path": self._path(run.folder), "bytes": run.size, "reason": run.detail} for run in runs]
-
-    def _inside(self, items: Sequence[Unneeded]) -> list[Unneeded]:
-        """Nothing is deleted through a link, which may lead into another project."""
-        root = self._root.resolve()
-        return [item for item in items if item.path.resolve() == root / item.path.relative_to(self._root)]
-
-    def _name(self, path: Path) -> str:
-        return path.name if path == self._root else path.relative_to(self._root).as_posix()
 
     def _path(self, path: Path) -> str:
         """As the user can type it, from where they are."""
-        return str(self.save_dir / path.relative_to(self._root) if path.is_relative_to(self._root) else path)
+        root = self.catalogue.root
+        return str(self.save_dir / path.relative_to(root) if path.is_relative_to(root) else path)
 
     def _listed(self, items: Sequence[Unneeded]) -> list[dict[str, Any]]:
         return [{"path": self._path(item.path), "bytes": item.size, "reason": item.reason} for item in items]
 
     def _row(self, entry: Entry) -> dict[str, Any]:
-        scored, place = self._scores.get(entry), entry.holder if entry.is_work else entry.folder
-        score = scored and scored.score
+        number = next((number for number, results in enumerate(self._sets) if entry in results), None)
+        result, remarks = None, []
+        if number is not None:
+            results = self._sets[number]
+            result, ways = results[entry], dict(zip(results, ways_of_answering([*results.values()]), strict=True))
+            remarks = [result.header.caveat, ways[entry]]
+        if entry.run and entry.run.kept_early:
+            remarks.append(f"kept {entry.run.kept}")
+        is_whole_folder = entry.is_work or self.catalogue.main_of(entry.holder) is entry
         return {
-            "name": self._name(place),
-            "path": self._path(place),
+            "name": self.catalogue.name(entry),
+            "path": self._path(entry.holder if is_whole_folder else entry.folder),
             "kind": entry.kind,
             "state": entry.state,
             "detail": entry.detail,
-            "f1": score and score.f1,
-            "em": score and score.em,
-            "dev": scored and self._dev_sets.index(scored.questions),
-            "transductive": bool(scored and scored.system.transductive),
+            "f1": result and result.score.f1,
+            "em": result and result.score.em,
+            "dev": number,
+            "kept": entry.run and (entry.run.kept or None),
+            "remarks": list(filter(None, remarks)),
+            "transductive": bool(result and result.system.transductive),
             "bytes": entry.size,
             "progress": entry.progress,
             "resume": _resuming(entry) if entry.state == INTERRUPTED and entry.command else None,
         }
 
-    def _best(self, questions: Questions) -> Entry | None:
-        """Of those whose score is final. Of equals, the first that is up to date."""
-        f1s = {
-            entry: scored.score.f1
-            for entry in self._entries
-            if (scored := self._scores.get(entry)) and scored.score and scored.questions == questions
-            if entry.manifest.get("status") != "unfinished"
+    def _dev(self, number: int, rows: Mapping[Entry, dict[str, Any]]) -> dict[str, Any]:
+        results = self._sets[number]
+        first = next(iter(results.values()))
+        final = [e for e in results if rows[e]["dev"] == number and e.has_final_scores and not e.replaced]
+        by_folder = {results[entry].folder: entry for entry in sorted(final, key=lambda e: e.state != FINISHED)}
+        best = by_folder[best_first([*by_folder])[0]] if final else None
+        scores = first.header.scores
+        assert scores
+        return {
+            "datasets": list(scores.datasets),
+            "count": scores.overall.count,
+            "task": first.header.task,
+            "decoder": first.decoding.decoder if first.header.task == "qa" else "",
+            "rules": first.rules or None,
+            "never_answering": scores.never_answering and scores.never_answering.f1,
+            "best": best and rows[best],
         }
-        return max(f1s, key=lambda entry: (f1s[entry], entry.state == FINISHED), default=None)
-
-    def _dev(self, questions: Questions) -> dict[str, Any]:
-        best = self._best(questions)
-        described = {name: value for name, value in asdict(questions).items() if name != "digest"}
-        return described | {"best": best and self._row(best)}
 
     def _last_checked(self) -> dict[str, Any] | None:
-        if not self._uploads:
+        if not (checked := self.catalogue.checked):
             return None
-        folder, upload = max(self._uploads, key=lambda pair: pair[1].checked)
-        file = absolute(folder / upload.file)
+        # A file may have gone back to what an earlier check saw.
+        file = next((each for each in reversed(checked) if each.path == checked[-1].path and each.intact), checked[-1])
+        upload = file.upload
         return {
-            "file": self._path(file),
+            "file": self._path(file.path),
             "checked": upload.checked,
             "split": upload.split,
             "f1": upload.f1,
-            "made_by": upload.maker and self._path(absolute(folder / upload.maker.folder)),
+            "made_by": upload.maker and self._path(absolute(file.ledger / upload.maker.folder)),
             "note": upload.note,
-            "changed": not file.is_file() or file_digest(file) != upload.digest,
+            "changed": not file.intact,
         }
 
-    def _pipeline(self, pipeline: PipelineState) -> dict[str, Any]:
+    def _pipeline(self, pipeline: Pipeline) -> dict[str, Any]:
         command = spell(["run.py", "--save-dir", self._path(pipeline.folder)])
         resume = command if pipeline.remembers_flags and pipeline.state != RUNNING else None
         return {"path": self._path(pipeline.folder), "state": pipeline.state, "step": pipeline.step, "resume": resume}
@@ -160,7 +158,7 @@ class Status:
 def _resuming(entry: Entry) -> str:
     """Its command, after a `cd` to where that was typed. If the save folder has moved, the command names its place."""
     script, *arguments = entry.command
-    typed, start = Path(flag_of(entry.command, "--save-dir") or "save").expanduser(), Path.cwd()
+    typed, start = Path(value_of(entry.command, "--save-dir") or "save").expanduser(), Path.cwd()
     # A member of an ensemble keeps its progress in its own folder, which is not the command's --save-dir.
     is_at_home = not (entry.is_work and (script.startswith("ensemble") or "--do-train" in arguments))
     if is_at_home and typed.resolve() != entry.save_dir.resolve():

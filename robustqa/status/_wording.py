@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from robustqa.catalogue.entries import INTERRUPTED, OUT_OF_DATE, RUNNING
 from robustqa.columns import aligned
 from robustqa.jobs._commands import spell
 from robustqa.report.tables import printable
-from robustqa.status._entries import INTERRUPTED, OUT_OF_DATE, RUNNING
 
 Json = Mapping[str, Any]
 
@@ -78,7 +78,8 @@ def _state(entry: Json) -> str:
         details.append(f"step {progress['step']:,} of {progress['total']:,}")
         if entry["state"] == RUNNING:
             details.append(f"about {_duration(progress['seconds_left'])} left")
-    return f"{entry['state']}: {', '.join(details)}" if details else entry["state"]
+    state = f"{entry['state']}: {', '.join(details)}" if details else entry["state"]
+    return "; ".join([state, *entry["remarks"]])
 
 
 def _best(sets: Sequence[Json]) -> Iterator[str]:
@@ -86,11 +87,16 @@ def _best(sets: Sequence[Json]) -> Iterator[str]:
         mark = f"[{number}] " if len(sets) > 1 else ""
         unit = "questions" if dev["task"] == "qa" else "sentences"
         decoder = ", with the starter decoder" if dev["decoder"] == "starter" else ""
+        rules = f", by {dev['rules']}" if dev["rules"] else ""
         found = "none has finished"
         if best := dev["best"]:
             notes = {"transductive": best["transductive"], OUT_OF_DATE: best["state"] == OUT_OF_DATE}
+            notes |= dict.fromkeys(best["remarks"], True)
             found = f"{best['name']}, F1 {best['f1']:.2f}" + "".join(f" ({note})" for note in notes if notes[note])
-        yield printable(f"{mark}Best on {dev['count']:,} {unit} of {', '.join(dev['datasets'])}{decoder}: {found}.")
+        questions = f"{dev['count']:,} {unit} of {', '.join(dev['datasets'])}"
+        yield printable(f"{mark}Best on {questions}{decoder}{rules}: {found}.")
+        if dev["never_answering"] is not None:
+            yield f"{mark}Never answering scores {dev['never_answering']:.2f}."
     if sets:
         yield "A score that was picked on dev is optimistic. report.py gives intervals."
 

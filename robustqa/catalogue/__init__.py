@@ -1,0 +1,1 @@
+"""The one catalogue of a save folder. `status`, the results page and the model card only show it."""

@@ -1,0 +1,82 @@
+"""The recorded commands that make a run or a system again."""
+
+from dataclasses import dataclass
+
+from robustqa.catalogue.entries import Entry, Source, source_name
+from robustqa.catalogue.folder import Catalogue
+from robustqa.catalogue.results import Result
+from robustqa.results._recorded import value_of
+
+Command = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    command: Command
+    makes: object = None  # a run or a system's digest, since one command can have made several; None for data
+
+
+class Lineage:
+    """Collects the commands that some results need, each after those that it needs itself."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+        self.steps: list[Step] = []
+        self.runs: list[Entry] = []  # those that the commands train, in order
+        self.lost: list[str] = []  # the names of models that are needed, and that the save folder did not make
+        self._results: set[Result] = set()
+
+    def add_run(self, entry: Entry) -> None:
+        if not entry.run or entry in self.runs:
+            return
+        for source in (*entry.run.sources, *entry.run.teachers):
+            self._add_model(source, entry)
+        *data, command = entry.run.commands
+        for made in data:  # data is made again only if another command has written over it
+            place = _output_of(made)
+            earlier = [step.command for step in self.steps if step.makes is None and _output_of(step.command) == place]
+            if earlier[-1:] != [made]:
+                self.steps.append(Step(made))
+        # A run may have been resumed with --do-eval added. Both commands together would train it twice.
+        trainings = [result.header.command for result in entry.results if "--do-train" in result.header.command]
+        self.steps.append(Step(trainings[-1] if trainings else command, entry))
+        self.runs.append(entry)
+
+    def add_result(self, result: Result) -> None:
+        if result in self._results:
+            return
+        self._results.add(result)
+        owner, command = self.catalogue.owners.get(result), result.header.command
+        if owner and owner.run:
+            self.add_run(owner)
+        else:
+            for source in result.system.sources:
+                if result.system.kind in ("model", "adapted"):
+                    self._add_model(source)
+                else:
+                    self._add_member(source, result)
+        # An ensemble evaluates a model itself if it has to, so a command that was borrowed from one is never needed.
+        is_training = owner and owner.run and (command == owner.command or "--do-train" in command)
+        if not (result.borrowed or is_training or Step(command, result.digest) in self.steps):
+            self.steps.append(Step(command, result.digest))
+
+    def _add_model(self, source: Source, child: Entry | None = None) -> None:
+        found = self.catalogue.find(source, child)
+        if found and found.run and found.folder.is_relative_to(self.catalogue.home):
+            self.add_run(found)
+        elif source.get("run") and source_name(source) not in self.lost:
+            self.lost.append(source_name(source))
+
+    def _add_member(self, source: Source, ensemble: Result) -> None:
+        """What makes the folder that the ensemble names, with the member's answers and its dev score."""
+        member = self.catalogue.find(source, self.catalogue.owners.get(ensemble))
+        if not member or member.is_model:
+            self._add_model(source)
+        for result in member.results if member and member not in self.catalogue.outside else ():
+            asked = result.header.scores or result.header.questions == ensemble.header.questions
+            if result.digest == source["digest"] and asked:
+                self.add_result(result)
+
+
+def _output_of(command: Command) -> object:
+    return value_of(command, "--out-dir") or value_of(command, "--out-file") or command
