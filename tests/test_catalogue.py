@@ -73,8 +73,8 @@ def test_scores_gains_and_the_best_leave_out_what_was_trained_on(page, tmp_path)
         saved = evaluate(tmp_path / name, model(name), DEV, spans)
         seen = Seen(frozenset(example.key for example in DEV[:trained]))
         save_evaluation(read_evaluation(saved).having_seen(seen), tmp_path / name)
-    half, found = page(tmp_path)["half"], status(tmp_path)
-    assert (half["F1"], half["F1 gain"]) == ("16.67", "-33.33")
+    rows, found = page(tmp_path), status(tmp_path)
+    assert (rows["half"]["F1"], rows["half"]["F1 gain"], rows["by-heart"]["F1 gain"]) == ("16.67", "-33.33", "")
     assert found["entries"]["half"]["f1"] == pytest.approx(100 / 6) and found["entries"]["by-heart"]["remarks"]
     assert found["best"]["name"] == "baseline" and "Best on dev: baseline." in text_in(tmp_path / "report")
 

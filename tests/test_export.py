@@ -62,9 +62,7 @@ def test_the_card_has_the_runs_own_records(script, run, tiny_qa, tmp_path):
     assert card.index(f"starts from {tiny_qa.name}") < card.index("**1. first-01**") < card.index("**2. run-01**")
     assert "(36 questions)" in card and "lr 0.003" in card and "windows of 32 tokens that overlap by 8" in card
     assert "at most 2 tokens" in card and f"threshold of {answering['decoding']['null_threshold']:.4g}" in card
-    assert (
-        f"calibration error is {answering['confidence']['error']:.1%}" in card and "Cross-validated it scores" in card
-    )
+    assert f"calibration error is {answering['confidence']['error']:.1%}" in card and "F1 cross-validated" in card
 
     newest = max(run.glob("evaluations/*/evaluation.json"), key=lambda path: json.loads(path.read_bytes())["created"])
     examples, answers = read_answers(newest.parent)

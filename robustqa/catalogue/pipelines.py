@@ -66,7 +66,8 @@ def read_pipeline(folder: Path, entries: Sequence[Entry]) -> Pipeline | None:
     stopped = [step for step, record in steps.items() if lacking.intersection(record["jobs"])]
     has_stopped = stopped if steps else any("started" in record for record in old.values())
     state = RUNNING if is_at_work(folder / ".pipeline.lock") else INTERRUPTED if has_stopped else FINISHED
-    rows = {folder / row["evaluation"]: row for record in steps.values() for row in record.get("rows", ())}
+    asked_rows = [row for record in steps.values() for row in record.get("rows", ())]
+    rows = {folder / row["evaluation"]: row for row in asked_rows if row["evaluation"]}
     cells = [Cell(str(row["label"]), {}, None, place.parents[1], place, "finished") for place, row in rows.items()]
     return Pipeline(
         folder,

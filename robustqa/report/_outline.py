@@ -48,7 +48,7 @@ class Study:
     def add_scores(self, heading: str) -> None:
         overall = self.mark.put_on(scores.score_table(self.analysis), self.analysis.comparison.rows)
         blocks = self.parts[heading] = [*self.analysis.remarks, overall]
-        if len(self.analysis.systems) > 1:
+        if any(map(self.analysis.has_gain, self.analysis.systems)):
             blocks.append(score_figures.gains(self.analysis))
         if self.has_answers and (abstaining := scores.abstention_table(self.analysis)):
             blocks.append(abstaining)

@@ -48,7 +48,7 @@ def _about_best(analysis: Analysis, best: Scored, found: Sequence[Comparison]) -
     first, *others = best.row.results
     text = f"F1 {Number.of(best.f1.overall).spelled}" + (f", the mean of {len(others) + 1} seeds" if others else "")
     text += "".join(f", {words}" for words in (first.rules and f"by {first.rules}", first.header.caveat) if words)
-    if best is not analysis.baseline:
+    if analysis.has_gain(best):
         text += f"; against {analysis.baseline.row.label}, {_spelled_gain(best.f1_gain.overall)}"
     if tied := [system.row.label for system in analysis.highest if system is not best]:
         text += f"; tied with {', '.join(tied) if len(tied) <= 3 else f'{len(tied)} others'}"

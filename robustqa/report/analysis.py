@@ -145,6 +145,11 @@ class Analysis:
         ranked = sorted(self.systems, key=lambda s: (s not in (self.baseline, self.subject), -s.f1.overall.mean))
         return [system for system in self.systems if system in ranked[:most]]
 
+    def has_gain(self, system: Scored) -> bool:
+        """There is none if either side has trained on all the questions."""
+        results = [*system.row.results, *self.baseline.row.results]
+        return system is not self.baseline and all(result.is_fair for result in results)
+
     @cached_property
     def kinds(self) -> tuple[str, ...]:
         """The kinds of answer. Those about "no answer" appear only if some system has one."""

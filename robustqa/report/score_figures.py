@@ -46,7 +46,7 @@ def by_dataset(analysis: Analysis) -> Picture:
 
 
 def gains(analysis: Analysis) -> Picture:
-    systems = [system for system in analysis.best(MOST_ROWS + 1) if system is not analysis.baseline]
+    systems = [system for system in analysis.best(MOST_ROWS + 1) if analysis.has_gain(system)]
     with canvas(0.8 + 0.24 * max(3, len(systems))) as figure:
         axes = figure.subplots()
         axes.axvline(0, color=GREY, linewidth=1)

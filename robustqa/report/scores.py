@@ -45,7 +45,7 @@ def _estimate(analysis: Analysis, found: Interval | None, gain: bool = False) ->
 
 
 def _gain(analysis: Analysis, system: Scored, found: Interval | None) -> Number | None:
-    return None if system is analysis.baseline else _estimate(analysis, found, gain=True)
+    return _estimate(analysis, found, gain=True) if analysis.has_gain(system) else None
 
 
 def _number(value: float | None, digits: int = 2) -> Number | None:
@@ -124,6 +124,8 @@ def score_table(analysis: Analysis) -> Table:
     if len(systems) > 1:
         note += _gain_note(analysis)
     note += _weights_note(analysis)
+    if any(system.row.label.endswith(" *") for system in systems):
+        note += "* The weights or the models were chosen on dev. "
     if any(ways.values()):
         note += "The rows answer under different rules, which alone can make a gain. "
     if any(system.row.in_domain for system in systems):
