@@ -198,6 +198,16 @@ def test_each_sweep_keeps_its_own_baseline(page, tmp_path):
     assert [row["F1 gain"] for row in second.values()] == ["", "25.00"]
 
 
+def test_cells_that_differ_only_in_a_folder_outside_keep_their_rows(page, tmp_path):
+    cells = []
+    for at, client in enumerate(("acme", "zenith"), 1):
+        run, teacher = train(tmp_path, "run", DEV, right_on(9 * at), lr=at), f"clients/{client}/reader"
+        cells.append((f"by {teacher}", {"teacher": teacher}, 1, run, "finished"))
+    sweep(tmp_path / "sweeps" / "grid", cells, cells[1][0])
+    gains = {name: row["F1 gain"] for name, row in page(tmp_path, "grid-scores").items()}
+    assert gains == {"by reader": "-25.00", "by reader #2": ""} and "clients" not in text_in(tmp_path / "report")
+
+
 def test_a_grids_table_has_its_axes_and_in_domain_scores_and_a_curve_for_each_cell(page, tmp_path, monkeypatch):
     squad, cells = invented(36, ["indomain"]), []
     for at, idea in enumerate(("plain", "mine", "other"), 1):

@@ -162,6 +162,12 @@ def test_a_copy_counts_once_but_another_recipe_with_the_same_weights_has_its_row
     ]
 
 
+def test_the_same_command_with_other_weights_is_not_averaged_as_a_seed(tmp_path):
+    train(tmp_path, "eda", DEV, HALF)
+    train(tmp_path, "eda", DEV, ALL)
+    assert labels(tmp_path) == [["eda-01", "eda-02"]]
+
+
 def test_systems_in_one_folder_are_told_apart_by_their_settings(tmp_path):
     for lr, seed in ((0.1, 1), (0.1, 2), (0.2, 1)):
         evaluate(tmp_path / "pcl", model("m", kind="adapted", settings={"lr": lr, "seed": seed}), DEV, HALF)

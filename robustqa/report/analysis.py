@@ -71,7 +71,7 @@ def estimate(
     questions: Questions, marks: Sequence[Marks], weights: dict[str, int] | None = None
 ) -> list[tuple[Estimates, Estimates]]:
     """The F1 and EM of each, or its gains, with intervals. The page and the model card get all theirs here."""
-    found = {}
+    found: dict[Marks, tuple[Estimates, Estimates]] = {}
     for group in grouped(marks, lambda each: each.counted.tobytes()).values():  # these can share the bootstrap's draws
         counted = group[0].counted if group[0].counted.any() else ~group[0].counted
         places = list(compress(questions.places, counted))
@@ -194,8 +194,7 @@ def analyse(comparison: Comparison, found: Sequence[Comparison], baseline: str |
     named = rows_named(rows, subject) if subject else []
     candidates = [s for s in systems if s.row in named] or [s for s in systems if s.row is not reference] or systems
     chosen = max(candidates, key=lambda system: system.rank)
-    sweep = comparison.sweep if comparison.split.name == DEV else None
-    wanted = sweep.baseline if sweep and sweep.title and sweep.baseline else baseline
+    wanted = comparison.baseline if comparison.is_sweep and comparison.split.name == DEV else baseline
     remarks = []
     if wanted and not any(rows_named(rows, str(name)) for name in (wanted, baseline) if name):
         remarks.append(f"{without_folders(str(wanted))} has no result here, so {reference.label} stands in for it.")

@@ -30,10 +30,10 @@ def learning_curves(catalogue: Catalogue, found: Sequence[Comparison], replaced:
 
     A row of a table has one curve, which is the mean of its seeds.
     """
-    rows: dict[Training, tuple[str, str]] = {}
+    rows: dict[Training | None, tuple[str, str]] = {}
     for comparison in found:
-        sweep = comparison.slug if comparison.sweep and comparison.sweep.title else ""
-        for trial in (trial for row in comparison.rows for trial in row.trials if trial.run):
+        sweep = comparison.slug if comparison.is_sweep else ""
+        for trial in (trial for row in comparison.rows for trial in row.trials):
             rows.setdefault(trial.run, (sweep, trial.label))
     shown = (entry.run for entry in catalogue.entries if replaced or not entry.replaced)
     places = {run: rows.get(run, ("", catalogue.place(run.folder))) for run in shown if run and run.losses}

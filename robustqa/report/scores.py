@@ -97,8 +97,8 @@ def score_table(analysis: Analysis) -> Table:
     ways = dict(zip(results, ways_of_answering(results), strict=True))
     seeds = any(system.spread is not None for system in systems)
     any_kept_early = any(trial.run and trial.run.kept_early for system in systems for trial in system.row.trials)
-    is_sweep = comparison.sweep and comparison.sweep.title
-    axes = dict.fromkeys(axis for system in systems for axis in system.row.axes if is_sweep and axis != FAMILY)
+    axes = dict.fromkeys(axis for system in systems for axis in system.row.axes if axis != FAMILY)
+    axes = axes if comparison.is_sweep else {}
 
     def cells(system: Scored) -> dict[str, Value]:
         row = system.row

@@ -80,6 +80,7 @@ class Comparison:
     sweep: Sweep | None  # or a pipeline's table, which has no title
     rows: list[Row]
     heading: str  # the sweep's title, or the place of a pipeline below the save folder
+    baseline: str | None  # the label of the row that the sweep or the pipeline measures from
 
     @property
     def first(self) -> Result:
@@ -93,6 +94,10 @@ class Comparison:
     @property
     def split(self) -> Split:
         return self.first.split
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.sweep and self.sweep.title)
 
     def is_like(self, other: "Comparison") -> bool:
         return _setting(self.first) == _setting(other.first)
@@ -133,7 +138,7 @@ def comparisons(catalogue: Catalogue, replaced: bool = False) -> list[Comparison
     catalogue.read_answers()
     results = [result for result in catalogue.results if _is_shown(catalogue, result, replaced)]
     tables = [*(pipeline.table for pipeline in catalogue.pipelines if pipeline.table), *catalogue.sweeps]
-    in_cells = {table: _cell_trials(catalogue, table, results) for table in tables}
+    in_cells = {table: _cell_trials(catalogue, table, replaced) for table in tables}
     claimed = {result for trials in in_cells.values() for t in trials for result in (t.result, t.in_domain) if result}
 
     def table_around(result: Result) -> Sweep | None:
@@ -151,10 +156,12 @@ def comparisons(catalogue: Catalogue, replaced: bool = False) -> list[Comparison
         loose = [_trial(catalogue, result, table) for result in others.get(table, ())]
         trials = cells + _labelled(_distinct(loose, cells), {trial.label for trial in cells})
         place = catalogue.place(table.folder) if table and table.folder != catalogue.root else ""
+        heading = table.title or place if table else ""
+        baseline = _labels(catalogue, table).get(table.baseline, table.baseline) if table and table.baseline else None
         for members in sorted(grouped(trials, lambda trial: _setting(trial.result)).values(), key=len, reverse=True):
             rows = [Row(label, seeds, seeds[0].axes) for label, seeds in grouped(members, lambda t: t.label).items()]
             name = unique(_file_name(table.folder.name if table and (table.title or place) else "", members[0]), found)
-            found[name] = Comparison(name, table, rows, table.title or place if table else "")
+            found[name] = Comparison(name, table, rows, heading, baseline)
     return sorted(found.values(), key=lambda comparison: comparison.split.name != DEV)
 
 
@@ -208,17 +215,27 @@ def _abstention(catalogue: Catalogue, result: Result) -> str:
     return f"above {result.decoding.null_threshold:g}" if len(thresholds) > 1 else "sometimes"
 
 
-def _cell_trials(catalogue: Catalogue, sweep: Sweep, shown: Sequence[Result]) -> list[Trial]:
+def _labels(catalogue: Catalogue, sweep: Sweep) -> dict[str, str]:
+    """Each label as it is shown. Two that differed only in their folders still differ."""
+    paths, labels = Paths(catalogue), dict[str, str]()
+    for cell in sweep.cells:
+        if cell.label not in labels:
+            labels[cell.label] = unique(paths.cell(cell.label, cell.axes)[0], labels.values(), " #")
+    return labels
+
+
+def _cell_trials(catalogue: Catalogue, sweep: Sweep, replaced: bool) -> list[Trial]:
     held, paths = grouped(catalogue.results, lambda result: result.holder.resolve()), Paths(catalogue)
+    labels = _labels(catalogue, sweep)
     found: dict[Hashable, Trial] = {}
     for cell in sweep.cells:
         results = held.get(cell.folder.resolve(), []) if cell.folder and cell.status == "finished" else []
         if cell.evaluation:  # that one, and the same system's answers to the test set
             named = [result for result in results if result.folder.name == cell.evaluation.name]
             results = named + [r for r in results if r.split.name == TEST and any(map(r.same_system, named))]
-        label, axes = paths.cell(cell.label, cell.axes)
+        label, axes = labels[cell.label], paths.cell(cell.label, cell.axes)[1]
         for result in {_setting(result): result for result in results}.values():  # the newest
-            if result in shown or not catalogue.owners[result].replaced:
+            if replaced or not (result in catalogue.owners and catalogue.owners[result].replaced):
                 trial = replace(_trial(catalogue, result, sweep), label=label, axes=axes, seed=cell.seed)
                 found.setdefault((label, *_identity(result)), trial)
     trials = [_on_siblings_axes(trial, list(found.values())) for trial in found.values()]
@@ -278,7 +295,15 @@ def _distinct(trials: Sequence[Trial], cells: Sequence[Trial]) -> list[Trial]:
 
 def _labelled(trials: Sequence[Trial], taken: set[str]) -> list[Trial]:
     """Give each recipe a label of its own, which is the same in every comparison."""
-    groups = list(grouped(trials, lambda trial: digest(trial.recipe)).values())
+    # Seeds share a row. Other weights from the same recipe and seed, as after an edit to the code, get their own.
+    repeats = grouped(trials, lambda trial: (digest(trial.recipe), trial.seed))
+
+    def row_of(trial: Trial) -> tuple[str, int]:
+        recipe = digest(trial.recipe)
+        systems = dict.fromkeys(other.result.digest for other in repeats[recipe, trial.seed])
+        return recipe, [*systems].index(trial.result.digest)
+
+    groups = list(grouped(trials, row_of).values())
     namesakes = grouped(groups, _group_name)
     labelled: list[Trial] = []
     families: dict[str, str] = {}
@@ -352,8 +377,8 @@ def with_baseline(comparison: Comparison, found: Sequence[Comparison], name: str
 
     Any other comparison takes the named row from elsewhere, if that has answered the same questions.
     """
-    own = comparison.sweep.baseline if comparison.sweep else None
-    if name and not rows_named(comparison.rows, name) and not (own and comparison.sweep and comparison.sweep.title):
+    own = comparison.baseline
+    if name and not rows_named(comparison.rows, name) and not (own and comparison.is_sweep):
         alike = filter(comparison.is_like, found)
         if guest := next((row for other in alike for row in rows_named(other.rows, name)), None):
             guest = replace(guest, axes={})  # they belong to another grid
