@@ -75,7 +75,7 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
         if files or not base:  # with some of a tokenizer's files, it had one of its own
             raise UserError(f"{source.folder} has no tokenizer.json. Save the model's tokenizer into that folder.")
         log.warning(f"{source.folder} has no tokenizer, so that of {base} is used.")
-        return load_tokenizer(ModelSource(base))
+        return load_tokenizer(find_model(base))
     if "vocab.json" in files:
         source.file("merges.txt")
     try:
