@@ -505,7 +505,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
         default="demo",
         help="the recipe: demo, small, full, cpu, best, compact, open, or a FILE of your own",
     )
-    add("--print-profile", action="store_true", help="only print the profile's file, to read it or to save a copy")
+    add("--print-profile", action="store_true", help="only print the profile, or the one that --save-dir holds")
     add("--data-dir", type=path, help="data in the course's layout (default: the profile's, usually datasets)")
     add("--archive", type=path, help="for step 1 to unpack into --data-dir first, such as datasets_50k.tar.gz")
     add("--save-dir", type=path, help="where everything goes; it remembers the other flags (default: save/PROFILE)")
@@ -517,7 +517,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
     add("--adapt-test", action="store_true", help="also run PCL on the test set")
     add("--dry-run", action="store_true", help="print the commands and an estimate of time and disk, and run nothing")
     add("--verbose", action="store_true", help="show all that the scripts print, which otherwise goes to SAVE_DIR/logs")
-    add("--forget", nargs="+", default=[], metavar="FLAG", help="flags that --save-dir is to forget, such as max-steps")
+    add("--forget", nargs="+", default=[], metavar="FLAG", help="what --save-dir is to forget: a flag, or its `recipe`")
     add("--all-steps", action="store_true", help=argparse.SUPPRESS)  # from run.py: the earlier steps had these flags
     add = parser.group("for step 3, 4 or 5, which trains each combination (robustqa run gives them to step 5)")
     add("--reinit-layers", type=count, nargs="+", metavar="N", help="top blocks to re-initialise")
@@ -531,13 +531,15 @@ def pipeline(description: str | None) -> argparse.Namespace:
         "(default: as the profile says)",
     )
     add("--add-runs", nargs="+", metavar="RUN", help="more members: runs of your own, or pcl for step 7's system")
-    add("--members", nargs="+", metavar="RUN", help="these in place of the candidates: names of jobs, or folders")
+    add("--members", nargs="+", metavar="RUN", help="in place of the candidates: jobs, sweeps' cells or folders")
     add = parser.group("passed on to the scripts")
     add_device(add)
     add_precision(add)
     _decoder(add)
     add("--max-answer-length", type=positive, help="in tokens (default: 30, or more if a run's training answers are)")
-    add("--abstain", action="store_true", help="give an empty answer where the passage seems to have none")
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--abstain", action="store_true", help="allow empty answers (default: if a training question has no answer)")
+    either("--no-abstain", action="store_true", help="always answer")
     add(
         "--engine",
         choices=["default", "textaugment"],
@@ -567,6 +569,7 @@ def sweep(description: str | None) -> argparse.Namespace:
     add("--seeds", type=seed, nargs="+", help="repeat each cell with these")
     add("--max-steps", type=positive, help="cap every training, to try a grid out")
     add_precision(add)
+    add_trust_code(add)
     add_language(add)
     _translation_models(add, can_go_without=True)
     add = parser.group("where the jobs run")

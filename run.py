@@ -10,7 +10,7 @@
     robustqa run --profile FILE     your edited copy of one of those, which are in profiles/
 
 A finished step is skipped and an interrupted one resumes, so it is always right to run the same command again.
-The save folder remembers the flags, so `robustqa run --save-dir FOLDER` is enough for that.
+The save folder holds the flags and the profile, so `robustqa run --save-dir FOLDER` is enough for that.
 """
 
 import sys
@@ -23,9 +23,11 @@ import util
 def main() -> None:
     flags = args.pipeline(__doc__)
     if flags.print_profile:
-        return print(rq.profile_text(flags.profile), end="")
-    for step in rq.steps():
-        rq.launch([f"steps/{step.name}", *sys.argv[1:], "--all-steps"])
+        return print(rq.profile_text(flags.profile, flags.save_dir if "profile" not in flags.typed else None), end="")
+    flags.all_steps = True
+    with rq.alone_in(rq.Pipeline(flags, args.parse)):  # from the first step to the last, so no other can slip between
+        for step in rq.steps():
+            rq.launch([f"steps/{step.name}", *sys.argv[1:], "--all-steps"])
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ from .jobs._commands import quoted as quoted
 from .jobs._pipeline import Pipeline as Pipeline
 from .jobs._preflight import check_machine as check_machine
 from .jobs._profile import profile_text as profile_text
+from .jobs._steps import alone_in as alone_in
 from .jobs._steps import plan_steps as plan_steps
 from .jobs._steps import run_step as run_step
 from .jobs._sweep import Sweep as Sweep

@@ -4,6 +4,7 @@
     python steps/08_submit.py --save-dir save/small --ensemble weighted          all candidates' logits
     python steps/08_submit.py --save-dir save/small --add-runs save/mine-01 pcl  with more members
     python steps/08_submit.py --save-dir save/small --members pcl                step 7's system alone
+    python steps/08_submit.py --save-dir save/small --members "TAPT + eda"       a sweep's cell, with all its seeds
 
 The table under [submit] in the profile's file takes the `members` best candidates on dev, or all of them, or the `runs`
 that it names. `full` votes over three models, as the report does.
@@ -29,8 +30,10 @@ ENSEMBLES: dict[str, dict[str, Any]] = {
 
 def choose_members(pipeline: rq.Pipeline, table: dict[str, Any]) -> tuple[list[str], str]:
     """The members, each as a folder or the "@NAME" of a job, and the reason for them."""
-    flags, candidates = pipeline.flags, pipeline.candidates
-    named, added = pipeline.bring_in(flags.members), pipeline.bring_in(flags.add_runs)
+    flags = pipeline.flags
+    # Two trainings that have kept the same weights count once, unless the table has a weight for each.
+    candidates = pipeline.candidates if "weights" in table else pipeline.distinct(pipeline.candidates)
+    named, added = pipeline.distinct(pipeline.bring_in(flags.members)), pipeline.bring_in(flags.add_runs)
     pool = list(dict.fromkeys([*(named or candidates), *added]))
     if flags.ensemble == "single" and len(pool) > 1:
         return [f"@{pipeline.best(1, pool)[0]}"], f"the best of {len(pool)} by dev F1"
@@ -61,12 +64,14 @@ def jobs(pipeline: rq.Pipeline) -> None:
             pipeline.add(name, table | {"answer-test": True})
             continue
         runs, reason = choose_members(pipeline, table)
+        count = len(pipeline.meant(runs))  # a sweep's cell brings all its seeds
         if flags.ensemble or "model" in table or (flags.members and len(runs) == 1):
-            table = dict(ENSEMBLES[flags.ensemble if flags.ensemble and len(runs) > 1 else "vote"])
+            table = dict(ENSEMBLES[flags.ensemble if flags.ensemble and count > 1 else "vote"])
         table.pop("members", None)
 
         members = " + ".join(str(run).removeprefix("@") for run in runs)
-        system = f"{kind_of(table)} {members}" if len(runs) > 1 else f"{members} alone"
+        system = f"{kind_of(table)} {members}" if count > 1 else f"{members} alone"
+        system += ", with all seeds" if count > len(runs) else ""
         asker = f"--ensemble {flags.ensemble}" if flags.ensemble else "the profile"
         why = f"That is {reason}." if flags.members else f"That is {reason}, as {asker} says."
         pipeline.reasons[name] = f"Chosen: {system}. {why}"
@@ -76,7 +81,7 @@ def jobs(pipeline: rq.Pipeline) -> None:
         pipeline.add(name, table | {"runs": runs, "answer-test": True}, f"{title} *" if on_dev else title)
 
     # Where the test set has labels, it also scores the best model from before the fine-tune and the best from after.
-    stages = [pipeline.rows.get("baseline"), pipeline.rows.get("finetune")]
+    stages = [pipeline.rows_of("baseline"), pipeline.rows_of("finetune")]
     if tables:
         pipeline.score_test_set([*(pipeline.best(1, rows)[0] for rows in stages if rows), *tables])
 

@@ -20,7 +20,9 @@ def main(description: str | None, jobs: Part | None = None, then: Part | None = 
     def run() -> None:
         flags = args.pipeline(description)
         if flags.print_profile:
-            return print(rq.profile_text(flags.profile), end="")
+            return print(
+                rq.profile_text(flags.profile, flags.save_dir if "profile" not in flags.typed else None), end=""
+            )
         rq.run_step(Path(sys.argv[0]), flags, args.parse, jobs, then)
 
     util.run(run)

@@ -114,6 +114,7 @@ def test_a_sweep_reuses_a_pipelines_runs_and_the_other_way_round(script, pipelin
 def test_a_students_own_script_and_step_join_the_ensembles_and_the_table(short, tmp_path, monkeypatch):
     (tmp_path / "copier.py").write_text(OWN_SCRIPT)
     text = SHORT + f"[finetune.copied]\nscript = '{tmp_path / 'copier.py'}'\nlr = false\ncolour = 'red'"
+    text += f"\nmodel = '{tiny.save_model(tmp_path / 'other', seed=1)}'"
     own_step = tmp_path / "05_mine.py"
     own_step.write_text(
         '"""Mine."""\nimport launcher\n'

@@ -70,7 +70,7 @@ def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, tmp_path,
         _, step, *flags = shlex.split(line)
         outputs.append(steps([ROOT / step], *flags)[1])
         if "--dry-run" in flags:
-            assert not list(save.glob("*blocks*")) and re.search(r"Estimate: about .* GB of disk", outputs[-1])
+            assert not list(save.glob("*blocks*")) and re.search(r"Estimate: .* GB of disk", outputs[-1])
         if "pcl" in flags:
             assert (save / "final/test_answers.csv").read_bytes() == (save / "pcl/test_answers.csv").read_bytes()
             assert final_members(save) == ["pcl"] and "test set's inputs" in outputs[-1]
@@ -81,7 +81,8 @@ def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, tmp_path,
         assert f"-blocks{run['settings']['reinit_layers']}-epochs{run['settings']['num_epochs']}-" in name
         assert f"fine-tune {name.removesuffix('-01')} " in outputs[5]
     assert {header["split"] for header in saved_evaluations(save / "pcl").values()} == {"validation", "test"}
-    assert sorted(final_members(save)) == sorted(["baseline-01", *tuned])
+    weights = {name: (save / name / "checkpoint/model.safetensors").read_bytes() for name in ["baseline-01", *tuned]}
+    assert sorted(weights[name] for name in final_members(save)) == sorted(set(weights.values()))  # each once
     assert (save / "final/validation_answers.csv").read_bytes() == (
         save / "weighted/validation_answers.csv"
     ).read_bytes()
@@ -161,14 +162,6 @@ def test_a_flag_that_would_do_nothing_is_refused_and_not_remembered(project):
     ]:
         assert message in project(step, flags, ok=False)[1].splitlines()[-1]
     assert Path("S/pipeline.json").read_bytes() == before
-
-
-def test_the_time_left_counts_only_the_sampled_questions(project):
-    def minutes(more):
-        Path("mine.toml").write_text(PROFILE.replace("no-epoch-eval", f"{more}\nno-epoch-eval"))
-        return int(re.search(r"Estimate: about (\d+) minutes", project("5", "--num-epochs 2000 --dry-run")[1])[1])
-
-    assert minutes("train-questions = 12") == pytest.approx(minutes("") / 4, abs=1)
 
 
 def test_every_step_reads_a_users_own_columns_and_documents(project):

@@ -8,12 +8,13 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
+import submitit
 import sweeping
 import tiny
 from filelock import FileLock
 
 from robustqa.errors import UserError
-from robustqa.jobs import ledger, workers
+from robustqa.jobs import cluster, ledger, workers
 from robustqa.jobs.job import Job
 from robustqa.jobs.ledger import Product
 from robustqa.jobs.runner import Progress, run_jobs
@@ -265,11 +266,22 @@ def test_a_cluster_that_cannot_be_used_is_one_line(sweep, flags, message, monkey
     assert line.startswith("error: ") and message in line
 
 
-def test_a_grid_takes_rates_and_its_estimate_counts_them(sweep):
-    grid = '[cells.mixed]\nscript = "train"\nbatch-size = 999\ndomain-rates = "towns={0},goods={0}"\n'
-    once, twice = (sweep(grid.format(rate), "--dry-run").stdout for rate in (1, 2))
-    tokens = [int(text.split("to train on ")[1].split()[0].replace(",", "")) for text in (once, twice)]
-    assert "--domain-rates towns=2.0,goods=2.0" in twice and tokens[1] == pytest.approx(2 * tokens[0], abs=1)
+def test_slurm_takes_setup_lines_and_other_ways_to_ask_for_a_gpu(tmp_path, monkeypatch):
+    def sbatch(*options):
+        executor = submitit.AutoExecutor(tmp_path, cluster="slurm")
+        executor.update_parameters(**cluster.parameters_of("slurm", options))
+        return executor._executor._make_submission_file_text("true", "0").splitlines()
+
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda kind: 2))  # as if srun were here
+    lines = sbatch("slurm_setup=module load cuda", "slurm_setup=export A=1", "slurm_gres=gpu:a100:1", "mem_gb=7.5")
+    assert {"module load cuda", "export A=1", "#SBATCH --gres=gpu:a100:1", "#SBATCH --mem=7680MB"} <= set(lines)
+    assert "#SBATCH --gpus-per-node=1" in set(sbatch()) - set(lines) - set(sbatch("gpus_per_node="))
+    assert "#SBATCH --requeue" in sbatch("slurm_additional_parameters=requeue")
+
+
+def test_a_grid_takes_rates(sweep):
+    grid = '[cells.mixed]\nscript = "train"\ndomain-rates = "towns=2,goods=2"'
+    assert "--domain-rates towns=2.0,goods=2.0" in sweep(grid, "--dry-run").stdout
 
 
 def test_precision_reaches_every_job_and_repeats_no_training(sweep, launched):

@@ -8,8 +8,9 @@ import pytest
 import sweeping
 import tiny
 
-from robustqa.data.readers import read_datasets
-from robustqa.storage import write_versioned
+import args
+import robustqa as rq
+from robustqa.jobs import estimate
 
 TRAIN = '[cells.a]\nscript = "train"\n'
 
@@ -114,7 +115,10 @@ def test_a_grid_saved_on_windows_reads_the_same(dry_run, encoding):
         (f'{TRAIN}model = "@{{x}}"', "{x} is not one of its axes"),
         (f'{TRAIN}model = "@"', "no parent or cell ``"),
         (f'{TRAIN}model = "@bsae"\n[parents.base]\nscript = "train"', "no parent or cell `bsae`. Did you mean `base`"),
-        (f'{TRAIN}model = "@b"\n[parents.b]\nscript = "train"\nmodel = "@a"', "wait for each other: b -> a -> b"),
+        (
+            f'{TRAIN}model = "@b"\n[parents.b]\nscript = "train"\nmodel = "@a"',
+            "wait for each other: (b -> a -> b|a -> b -> a)",
+        ),
         (f'{TRAIN}model = "@b"\n[parents.b]\nscript = "aug"\nmethod = "eda"', "`model` cannot take `b`"),
         (f'{TRAIN}model = "@b"\nseeds = [1]\n[parents.b]\nscript = "train"\nseeds = [2]', "`b` has no seed 1"),
         (f'{TRAIN}[parents.unused]\nscript = "aug"\nmethod = "edda"', "'edda' is not a method"),
@@ -127,6 +131,8 @@ def test_a_grid_saved_on_windows_reads_the_same(dry_run, encoding):
         (TRAIN + "".join(f"axes.a{n} = {list(range(10))}\n" for n in range(8)), "100,000,000 combinations"),
         pytest.param(f"{TRAIN}lr = {'[' * 5000}{']' * 5000}", "nested too deeply", id="lists"),
         pytest.param(f"{TRAIN}lr{'.a' * 5000} = 1", "needs a value|nested too deeply", id="tables"),
+        (f'{TRAIN}choose-on = "new-wordings"', "`choose-on` is gone"),
+        (f"{TRAIN}freeze-layers = 2\nreinit-layers = 1", "has only 2"),
         (f'{TRAIN}loss = "gone.py:loss"', "gone.py does not exist"),
         ('[cells.a]\nscript = "ensemble"\nruns = ["./gone"]', "gone does not exist"),
         ('[cells.a]\nscript = "adapt"\nmethod = "eata"\nfisher-data = "gone.json"', "start from --data-dir"),
@@ -142,27 +148,54 @@ def test_an_unknown_grid_gets_the_list_of_those_that_exist(refusal):
     assert "appendix_f, laptop, " in refusal("sweep.py", "table9")
 
 
-def test_the_estimate_counts_tokens_and_says_what_it_rests_on(dry_run, tmp_path):
-    def tokens(printed):
-        counts = re.search(r"train on ([\d,]+) tokens and predict ([\d,]+)", printed).groups()
-        return [int(count.replace(",", "")) for count in counts]
+def test_the_estimate_scales_the_seconds_of_a_similar_job(dry_run, flags, tmp_path, monkeypatch):
+    def minutes(more):
+        found = re.search(r"Estimate: \w+ (\d+) minutes", dry_run(TRAIN + more))
+        return found and int(found[1])
 
-    def real(split):
-        examples = read_datasets(tmp_path / "data" / split, ["towns", "goods"])
-        return sum(len(tiny.tokenizer("distilbert")(item.question, item.context).input_ids) for item in examples)
+    monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))
+    assert minutes("train-questions = 4") is None
+    sweep = rq.Sweep(args_of(monkeypatch, tmp_path / "grid.toml", *flags), args.parse)
+    estimate.note_seconds(sweep.progress.due[0], 600)
+    assert minutes("train-questions = 4\nlr = 0.5") == 10
+    assert minutes("train-questions = 8\nnum-epochs = 6") == 40
+    assert minutes("train-questions = 4\ncrop = [8, 16]") is None
 
-    printed = dry_run(f"{TRAIN}num-epochs = 1000")
-    trained, predicted = tokens(printed)
-    assert [trained, predicted] == pytest.approx([1000 * real("oodomain_train"), 1000 * real("oodomain_val")], rel=0.1)
-    minutes = int(re.search(r"about (\d+) minutes", printed)[1])
-    assert minutes == pytest.approx((trained / 450 + predicted / 1400) / 60, abs=1.2) and "2 CPU cores" in printed
-    assert tokens(dry_run(f"{TRAIN}num-epochs = 1000\nmax-steps = 100"))[0] == pytest.approx(trained / 10, abs=1)
 
-    for name, finished, hardware, count in (("old-01", "2025", "cpu", 1), ("new-01", "2026", "cuda", 4)):
-        results = {"tokens": count * 1000, "seconds": 100, "hardware": hardware}
-        write_versioned(tmp_path / "save" / name / "manifest.json", 1, {"finished": finished, "results": results})
-    printed = dry_run(f"{TRAIN}num-epochs = 1000")
-    assert "40 tokens a second in training, measured by 1 finished run(s)" in printed and "(cuda)" in printed
+def args_of(monkeypatch, *words):
+    monkeypatch.setattr("sys.argv", ["sweep.py", *map(str, words)])
+    return args.sweep(None)
+
+
+def test_a_training_may_start_from_a_mean_of_weights(dry_run):
+    soup = '[parents.soup]\nscript = "ensemble_weighted"\nruns = ["@a"]\nsoup = true\nwith-parent = true\n'
+    printed = dry_run(f'{TRAIN}{soup}[cells.b]\nscript = "train"\nmodel = "@soup"')
+    assert commands(printed, "--do-train")[1]["model"] == commands(printed, "--soup")[0]["save-dir"]
+
+
+def test_the_language_reaches_every_job_that_scores_the_target_domains(dry_run):
+    base = '[parents.base]\nscript = "train"\ntrain-dir = "indomain_train"\nval-dir = "indomain_val"\n'
+    own = '[cells.own]\nscript = "evaluate"\nsquad-rules = true\n'
+    printed = dry_run(f'{base}{own}{TRAIN}model = "@base"', "--language", "de")
+    assert [command.get("language") for command in commands(printed)] == [None, None, "de", "de"]
+
+
+def test_the_pcl_grids_have_the_papers_settings_unless_a_folder_began_with_others(script, flags, tmp_path, monkeypatch):
+    for name in ("towns", "goods"):
+        tiny.write_dataset(tmp_path / "data" / "xquad" / name, tiny.examples(1, name))
+    printed = script("sweep.py", "pcl_table1_xquad", *flags, "--dry-run").stdout
+    runs, adapted = commands(printed, "--do-train"), commands(printed, "--eval-dir")
+    assert {(run["batch-size"], run.get("num-epochs", "3"), run["warmup"]) for run in runs} == {("32", "3", "0.06")}
+    assert all("no-guard" in command for command in adapted)
+    assert [command["dropout"] for command in adapted if command.get("method") == "eata"] == ["0.1"] * 2
+
+    (tmp_path / "old.toml").write_text(
+        f"include = '{Path(args.__file__).parent / 'experiments/earlier/pcl.toml'}'\n"
+        '[cells.a]\nscript = "evaluate"\nmodel = "@SQuAD run"'
+    )
+    sweeping.in_process(script, monkeypatch)
+    script("sweep.py", tmp_path / "old.toml", *flags)
+    assert "# SQuAD run: done" in script("sweep.py", "pcl_table1_xquad", *flags, "--dry-run").stdout
 
 
 IDEAS = "def mine(model, batch, weight=1, layers=None): ...\ndef other(model, batch): ...\n"

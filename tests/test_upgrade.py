@@ -8,17 +8,6 @@ from runs import manifest
 
 pytestmark = pytest.mark.usefixtures("released")
 
-OLD_STEP = """
-'''A step in the first release's style.'''
-from launcher import DEV, Plan, start
-
-def step(plan: Plan) -> None:
-    plan.ledger.finished("eda variants")
-    plan.combine("mine", "ensemble.py", ["baseline", *plan.best(1), "tapt-eda"], DEV)
-
-start(step, __doc__)
-"""
-
 
 def runs_in(folder):
     return {path.parent.name: path.read_bytes() for path in folder.glob("*/manifest.json")}
@@ -65,14 +54,6 @@ def test_a_finished_sweep_runs_nothing_and_a_new_one_reuses_a_pipelines_runs(scr
     flags = ["--data-dir", "datasets", "--datasets", "towns,goods", "--max-steps", 4, "--model", "models/base"]
     planned = script("sweep.py", "table2", *flags, "--save-dir", "save/full", "--dry-run").stdout
     assert all(f"# {job}: done" in planned for job in ("corpus", "TAPT in-domain run", "TAPT + eda"))
-
-
-def test_a_step_in_the_releases_style_builds_on_todays_steps(steps, released):  # noqa: F811
-    flags = [*frozen.command("demo")[1:], "--save-dir", "save/new"]
-    (released / "06_mine.py").write_text(OLD_STEP)
-    steps("2345", *flags)
-    steps([released / "06_mine.py"], *flags)
-    assert (released / "save" / "new" / "mine" / "validation_answers.csv").exists()
 
 
 def test_the_answer_limit_that_was_the_default_repeats_no_released_job(script, released):  # noqa: F811

@@ -3,46 +3,54 @@
 SAVE_DIR/pipeline.json
     flags      those that were typed, with their latest values
     choices    those of a single step, such as step 5's epochs, under the name of its section
-    steps      for each step that has begun: the flags that it keeps, its jobs' keys, and a hash of its file
+    steps      for each step that has begun: the flags that it keeps, its jobs' keys, its rows, and a hash of its file
     places     where each relative path led, as seen from SAVE_DIR, so that it is found from any working directory
+    recipe     the `text` of its profile, its name if it is `included` with robustqa, and the text of each such
+               profile that it has `begun`
 """
 
 import os
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from robustqa.errors import UserError
 from robustqa.jobs._commands import quoted
-from robustqa.jobs._profile import section_of
 from robustqa.jobs.grid import suggestion
 from robustqa.storage import read_versioned, write_versioned
 
 PIPELINE, PIPELINE_VERSION = "pipeline.json", 1
-_FOR_ALL_STEPS = (
+FOR_ALL_STEPS = (
     *("profile", "model", "data_dir", "datasets", "indomain_datasets", "no_backtranslation", "device"),
     *("fields", "documents", "empty_is_unanswerable"),
 )
 # A new value holds from the step that is given it, so that it never costs an earlier step's training.
 _FROM_A_STEP_ON = (
     *("max_steps", "indomain_questions", "adapt_test", "precision", "engine", "translation_models"),
-    *("decoder", "max_answer_length", "abstain"),
+    *("decoder", "max_answer_length", "abstain", "no_abstain", "language", "squad_rules"),
 )
 # The steps that take each of the rest. robustqa run gives it to the last of them.
 _FOR_ONE_STEP = {
     **dict.fromkeys(["reinit_layers", "num_epochs", "lr"], ("03_baseline", "04_tapt", "05_finetune")),
     **dict.fromkeys(["ensemble", "add_runs", "members"], ("08_submit",)),
 }
-_REMEMBERED = (*_FOR_ALL_STEPS, *_FROM_A_STEP_ON, *_FOR_ONE_STEP)
+_REMEMBERED = (*FOR_ALL_STEPS, *_FROM_A_STEP_ON, *_FOR_ONE_STEP)
+# Typing either flag of a pair makes the folder forget the other.
+_OPPOSITES = [("abstain", "no_abstain"), ("language", "squad_rules")]
 _PATHS = ("profile", "model", "data_dir", "documents", "add_runs", "members")
+
+
+def section_of(step: str | Path) -> str:
+    """steps/05_finetune.py reads [finetune]."""
+    return Path(step).stem.partition("_")[2]
 
 
 def read_history(save_dir: Path) -> dict[str, Any]:
     path = save_dir / PIPELINE
     stored = read_versioned(path, PIPELINE_VERSION) if path.exists() else {}
-    history = {part: stored.get(part, {}) for part in ("flags", "choices", "steps", "places")}
+    history = {part: stored.get(part, {}) for part in ("flags", "choices", "steps", "places", "recipe")}
     if not all(isinstance(part, dict) for part in history.values()):
         raise UserError(f"{path} is damaged. Delete it, and give the flags again: no finished work is lost.")
     return history
@@ -55,8 +63,9 @@ class Memory:
         self.save_dir, self.step = save_dir, step
         self.history = read_history(save_dir)
         self.differences: list[tuple[str, Any, Any]] = []  # each flag that has changed, from what and to what
-        self.typed: list[str] = getattr(command, "typed", [*vars(command)])  # an older args.py does not say
-        self._command = dict.fromkeys([*_REMEMBERED, "verbose", "forget", "archive"]) | vars(command)
+        self.typed: list[str] = command.typed
+        self.last_profile: str | None = self.history["flags"].get("profile")  # as it was typed
+        self._command = vars(command)
         for name in self._forgotten():
             self._change(name, forget=True)
         for name in (name for name in _REMEMBERED if name in self.typed):
@@ -86,16 +95,16 @@ class Memory:
         if not Path(path).is_absolute() and Path(path).exists():
             self.history["places"][path] = _relative(path, self.save_dir.resolve())
 
-    def note_step(self, jobs: Sequence[str], file: str) -> None:
+    def note_step(self, file: str) -> None:
         flags = vars(self.flags_of(self.step))
         kept = {name: flags[name] for name in _FROM_A_STEP_ON}
-        self.history["steps"][self.step] = {"flags": kept, "jobs": jobs, "file": file}
+        self.history["steps"][self.step] = {"flags": kept, "jobs": [], "file": file}
 
     def save(self) -> None:
         write_versioned(self.save_dir / PIPELINE, PIPELINE_VERSION, self.history)
 
     def _stored(self, step: str) -> dict[str, Any]:
-        stored = self.history["flags"] | self.history["choices"].get(section_of(Path(step)), {})
+        stored = self.history["flags"] | self.history["choices"].get(section_of(step), {})
         if step in self.history["steps"]:
             stored |= dict.fromkeys(_FROM_A_STEP_ON) | self.history["steps"][step]["flags"]
         return stored
@@ -109,9 +118,11 @@ class Memory:
 
     def _forgotten(self) -> list[str]:
         known = {name.replace("_", "-"): name for name in _REMEMBERED} | {"translator": "translation_models"}
-        if unknown := [word for word in self._command["forget"] or () if word not in known]:
+        words = [word for word in self._command["forget"] if word != "recipe"]  # that one is for `profile_of`
+        if unknown := [word for word in words if word not in known]:
             raise UserError(f"--forget: a save folder remembers no flag `{unknown[0]}`.{suggestion(unknown[0], known)}")
-        names = [known[word] for word in self._command["forget"] or ()]
+        names = [known[word] for word in words]
+        names += [name for pair in _OPPOSITES if set(pair) & set(self.typed) for name in pair]
         if self._command["all_steps"] and "profile" in self.typed:
             names.append("max_steps")  # whoever asks for a whole profile after a trial of it wants the real thing
         if self._owner("members") == self.step or self._command["all_steps"]:  # the latest way to name members holds
@@ -139,7 +150,7 @@ class Memory:
             self.differences.append((name, others[0], None if forget else value))
 
         choices = self.history["choices"]
-        store = choices.setdefault(section_of(Path(step)), {}) if name in _FOR_ONE_STEP else self.history["flags"]
+        store = choices.setdefault(section_of(step), {}) if name in _FOR_ONE_STEP else self.history["flags"]
         for flags in (store, *later):
             flags[name] = value
         if forget:

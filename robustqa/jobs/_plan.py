@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,23 @@ from robustqa.jobs import ledger
 from robustqa.jobs._code import as_written, find_code, is_code, readable
 from robustqa.jobs._commands import content_of
 from robustqa.jobs.flags import Parse, checked, script_defaults
-from robustqa.jobs.grid import ANSWERING, Entry, Settings, suggestion
+from robustqa.jobs.grid import Entry, suggestion
 from robustqa.jobs.job import (
+    ANSWERING,
     AUGMENTING,
     RETIRED,
+    SCORING,
     TRAINING,
     Cell,
     Job,
-    _augmentation,
-    _flat,
-    _is_own,
-    _reading_of,
+    augmentation,
     data_files,
+    flat,
+    is_own,
+    makes_model,
+    reading_of,
 )
+from robustqa.jobs.settings import Settings, completed, hardware_flags, under
 from robustqa.models.sources import find_model
 from robustqa.plugins import load_plugin, plugin_digest
 from robustqa.results.evaluations import System, saved_evaluations
@@ -35,12 +40,12 @@ from robustqa.storage import digest, file_digest
 
 # The flags that can name another entry as @NAME, and the scripts whose result each can take.
 _TAKES = {
-    "model": (*TRAINING, "evaluate"),
+    "model": (*TRAINING, "evaluate", "soup"),
     "xtune-teacher": ("train",),
-    "teacher": ("train", "evaluate", "ensemble", "ensemble_weighted"),
+    "teacher": ("train", "evaluate", "ensemble", "ensemble_weighted", "soup"),
     "train-dir": ("aug",),
     "corpus": ("aug_context",),
-    "runs": (*ANSWERING, "tapt"),
+    "runs": (*ANSWERING, "tapt", "soup"),
 }
 _FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
 _MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher", "teacher")
@@ -56,43 +61,43 @@ _ALSO_FOR_EVALUATION = (
 
 @dataclass
 class Plan:
-    settings: Settings
     data_dir: Path
+    save_dir: Path
     parse: Parse
     entries: dict[str, Entry] = field(default_factory=dict)
     in_pipeline: bool = False  # there the folders have plain names, and an ensemble runs its members itself
     needs_data: bool = True
     loads_code: bool = True  # to check methods and the user's own code, which takes the seconds that torch needs
-    device: str = "auto"
-    save_dir: Path | None = None
 
     def __post_init__(self) -> None:
-        # Each is made once, so a later change of the settings holds only for the entries that follow it.
         self.job, self.cell, self._seeds = cache(self._job_of), cache(self._cell_of), cache(self._seeds_of)
-        self._defaults = cache(lambda script: {} if _is_own(script) else script_defaults(script, self.parse))
+        self._defaults = cache(lambda script: {} if is_own(script) else script_defaults(script, self.parse))
         self._flags, self._content_of = cache(self._flags_of), cache(content_of)
-        self._visiting: list[str] = []
 
     def all_cells(self) -> list[Cell]:
         """Every cell at every seed. Parents that no cell uses are checked too."""
-        for label in self.entries:
-            self.check(label)
+        self.check(*self.entries)
         cells = [label for label, entry in self.entries.items() if entry.is_cell]
         return [self.cell(label, seed) for label in cells for seed in self._seeds(label)]
 
-    def check(self, label: str) -> None:
-        self._flags(label)
-        self._seeds(label)
+    def check(self, *labels: str) -> None:
+        for label in labels:
+            self._flags(label)
+        try:
+            TopologicalSorter({label: [*self._parents(self.entries[label])] for label in labels}).prepare()
+        except CycleError as error:
+            circle = error.args[1][::-1]
+            raise UserError(
+                f"{self.entries[circle[0]].place}: these wait for each other: {' -> '.join(circle)}."
+            ) from None
+        for label in labels:
+            self._seeds(label)
 
     def _flags_of(self, label: str) -> dict[str, Any]:
-        """The entry's own flags, with what the settings add."""
-        entry, settings = self.entries[label], self.settings
-        flags = {flag: value for flag, value in entry.flags.items() if flag != RETIRED}
-        method = _augmentation(flags) if entry.script in AUGMENTING else None
-        if entry.script in (*TRAINING, "evaluate", "adapt") or (method == "word2vec" and "vectors" not in flags):
-            flags.setdefault("model", settings.model)
-        if method == "backtranslation" and settings.translation_models:
-            flags["translation-models"] = list(settings.translation_models)
+        """The entry's flags as its script reads them, with what the settings add."""
+        entry, settings = self.entries[label], self.entries[label].settings
+        flags = completed(entry.script, entry.flags, settings)
+        retired = {RETIRED: flags.pop(RETIRED)} if RETIRED in flags else {}
         try:
             for seed in self._own_seeds(entry):
                 checked(entry.script, flags | {"seed": seed}, self.parse)
@@ -101,21 +106,16 @@ class Plan:
                 cap = checked(entry.script, unparsed | {"max-steps": settings.max_steps}, self.parse)["max-steps"]
                 flags["max-steps"] = min(cap, flags.get("max-steps", cap))
             flags |= {flag: find_code(value, entry.folder) for flag, value in flags.items() if is_code(value)}
-            if self.loads_code and not _is_own(entry.script):
+            if self.loads_code and not is_own(entry.script):
                 _check_method(entry.script, flags)
         except UserError as error:
             raise UserError(f"{entry.place}: {error}") from None
-        return flags | ({RETIRED: entry.flags[RETIRED]} if RETIRED in entry.flags else {})
+        return flags | retired
 
     def _seeds_of(self, label: str) -> Sequence[int | None]:
         """Its own seeds, or else those of the entries that it builds on. Each seed builds on the same seed."""
         entry = self.entries[label]
-        if label in self._visiting:
-            circle = " -> ".join([*self._visiting[self._visiting.index(label) :], label])
-            raise UserError(f"{entry.place}: these wait for each other: {circle}.")
-        self._visiting.append(label)
         inherited = {parent: self._seeds(parent) for parent in self._parents(entry)}
-        self._visiting.pop()
         seeded = {parent: seeds for parent, seeds in inherited.items() if seeds != [None]}
         choices: list[Sequence[int | None]] = [self._own_seeds(entry), *seeded.values(), [None]]
         seeds = list(dict.fromkeys(next(choice for choice in choices if choice)))
@@ -126,16 +126,17 @@ class Plan:
 
     def _own_seeds(self, entry: Entry) -> Sequence[int]:
         repeats = entry.is_cell and entry.script in ("train", "adapt")
-        return entry.seeds or (self.settings.seeds if repeats else ())
+        return entry.seeds or (entry.settings.seeds if repeats else ())
 
     def _parents(self, entry: Entry) -> Iterator[str]:
         for flag, value in entry.flags.items():
-            for label in (label for label in map(_named, _flat([value])) if label is not None):
+            for label in (label for label in map(_named, flat([value])) if label is not None):
                 if label not in self.entries:
                     hint = suggestion(label, self.entries)
                     raise UserError(f"{entry.place}: there is no parent or cell `{label}`.{hint}")
                 script = self.entries[label].script
-                if not _is_own(entry.script) and ("train" if _is_own(script) else script) not in _TAKES.get(flag, ()):
+                kind = "train" if is_own(script) else "soup" if self.entries[label].flags.get("soup") else script
+                if not is_own(entry.script) and kind not in _TAKES.get(flag, ()):
                     raise UserError(f"{entry.place}: `{flag}` cannot take `{label}`, which {script} makes.")
                 yield label
 
@@ -155,11 +156,11 @@ class Plan:
             if isinstance(value, Path):
                 return self.data_dir / value
             if isinstance(value, str) and (path := Path(value).expanduser()).exists():
-                is_input = flag in (*_MODELS, "vectors") or (_is_own(entry.script) and path.is_file())
+                is_input = flag in (*_MODELS, "vectors") or (is_own(entry.script) and path.is_file())
                 return path if is_input else value
             return value
 
-        takes_seed = _is_own(entry.script) or "seed" in self._defaults(entry.script)
+        takes_seed = is_own(entry.script) or "seed" in self._defaults(entry.script)
         seeded = {"seed": seed} if seed is not None and takes_seed else {}
         flags = {flag: resolve(flag, value) for flag, value in self._flags(label).items()}
         return self._make(entry, entry.script, seeded | flags)
@@ -168,12 +169,15 @@ class Plan:
         entry, job = self.entries[label], self.job(label, seed)
         if entry.script in ("train", "adapt"):
             seed = job.flags.get("seed", self._defaults(entry.script)["seed"])
-        if _makes_model(job):
+        if makes_model(job):
             given = self._flags(label) if entry.script == "train" else {}
             flags = {flag: given[flag] for flag in (*_EVALUATION_ONLY, *_ALSO_FOR_EVALUATION) if flag in given}
             flags["eval-dir"] = self.data_dir / flags.get("eval-dir", DEV)
             flags |= {"documents": job.flags["documents"]} if "documents" in flags else {}
-            job = self._make(entry, "evaluate", {**entry.evaluation, **flags, "model": job}, job)
+            # A run is scored with the windows that it was trained with, even if its table has its own.
+            shared = {flag: given.get(flag, value) for flag, value in entry.settings.answering.items()}
+            shared |= entry.settings.language | entry.settings.reading
+            job = self._make(entry, "evaluate", under(shared, flags) | {"model": job}, job)
         test = None
         if entry.answer_test:
             test = self._answering(entry, job, self.data_dir / TEST, job.flags["eval-datasets"])
@@ -189,9 +193,9 @@ class Plan:
         changes: dict[str, Any] = {"eval-dir": folder, "eval-datasets": datasets}
         if folder == self.data_dir / TEST:
             # A test set with labels counts as a validation split, so its CSV needs a name apart from dev's.
-            clashes = self.in_pipeline and _has_labels(job.flags | changes)
+            clashes = self.in_pipeline and has_labels(job.flags | changes)
             changes["sub-file"] = "held_out.csv" if clashes else "answers.csv"
-        if _makes_model(job):
+        if makes_model(job):
             return self._make(entry, "evaluate", changes | {"model": job}, job)
         if job.flags | changes == job.flags:
             return job
@@ -207,7 +211,7 @@ class Plan:
 
     def _make(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None = None) -> Job:
         """The job of these flags, or the stored one that an earlier release knew by other flags."""
-        if _is_own(script) or not self.save_dir:
+        if is_own(script):
             return self._keyed(entry, script, flags, home)
         if flags.get("max-answer-length") == 30:  # this was once the default, and so no part of a key
             earlier = self._keyed(entry, script, {**flags, "max-answer-length": False}, home)
@@ -222,10 +226,12 @@ class Plan:
         return self._keyed(entry, script, {**flags, RETIRED: False}, home)
 
     def _keyed(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None) -> Job:
-        defaults, answers = self._defaults(script), script in ANSWERING[1:]
-        hardware = self._hardware(script, flags)
+        settings, defaults, answers = entry.settings, self._defaults(script), script in SCORING
+        hardware = ["--visualize-predictions"] if script == "train" and self.in_pipeline else []
+        hardware += hardware_flags(script, flags, settings)
         if answers:
-            flags = {"precision": self.settings.precision, **flags}
+            rule = {} if flags.get("task") == "ner" else settings.rule
+            flags = under({"precision": settings.precision, **rule}, flags)
         flags = {
             flag: value
             for flag, value in flags.items()
@@ -234,7 +240,7 @@ class Plan:
             and not (script == "train" and flag in _EVALUATION_ONLY)
         }
         try:
-            inputs = [*self._add_data(script, flags), *_other_inputs(flags)]
+            inputs = [*self._add_data(script, flags, settings), *_other_inputs(flags)]
         except UserError as error:
             raise UserError(f"{entry.place}: {error}") from None
         if "runs" in flags and answers and not self.in_pipeline:
@@ -248,26 +254,18 @@ class Plan:
         # An average of weights is never overwritten, so one of other members needs another folder.
         name = entry.label if self.in_pipeline and not home and "soup" not in flags else ""
         # Paths count by what they hold, so that a save folder can move to another machine.
-        recipe = {flag: [_stand_in(item) for item in _flat([value])] for flag, value in flags.items()}
+        recipe = {flag: [_stand_in(item) for item in flat([value])] for flag, value in flags.items()}
         place = home.key if home else name if name and answers else None  # so `final` is never the folder of `vote`
-        key = digest("own" if _is_own(script) else script, recipe, [*map(self._content_of, inputs)], place)[:8]
+        key = digest("own" if is_own(script) else script, recipe, [*map(self._content_of, inputs)], place)[:8]
         seed = f", seed {flags['seed']}" if "seed" in flags else ""
         label = readable(entry.label, entry.axes.values()) + seed
         label = f"{home.label} on {flags['eval-dir'].name}" if home else label
-        return Job(key, label, script, flags, inputs, home, hardware, name)
+        is_final = entry.is_final and answers and bool(name)
+        return Job(key, label, script, flags, inputs, home, hardware, name, is_final)
 
-    def _hardware(self, script: str, flags: Mapping[str, Any]) -> list[str]:
-        """The flags that say how a script is to compute, and not what."""
-        found = ["--visualize-predictions"] if script == "train" and self.in_pipeline else []
-        if script in TRAINING and self.settings.precision != "auto" and "precision" not in flags:
-            found += ["--precision", self.settings.precision]
-        if script in (*TRAINING, *ANSWERING) and self.device != "auto" and "device" not in flags:
-            found += ["--device", self.device]
-        return found
-
-    def _add_data(self, script: str, flags: dict[str, Any]) -> Iterator[Path]:
+    def _add_data(self, script: str, flags: dict[str, Any], settings: Settings) -> Iterator[Path]:
         """Name the folders and the datasets that the entry leaves open, and give their files."""
-        if _is_own(script):
+        if is_own(script):
             yield Path(script)
             for flag, folder in flags.items():
                 if flag.endswith("-dir") and isinstance(folder, Path) and folder.is_dir():
@@ -275,37 +273,35 @@ class Plan:
             return
         for role in _READS.get(script, ["eval"]):
             folder = flags.setdefault(f"{role}-dir", self.data_dir / _FOLDERS[role])
-            names = flags.setdefault(f"{role}-datasets", self._datasets(folder))
+            names = flags.setdefault(f"{role}-datasets", datasets_in(folder, settings))
             files = data_files(flags, role)
             if isinstance(folder, Path):
                 yield from [find_dataset(folder, name) for name in names] if self.needs_data else files
         if script == "ensemble_weighted" and "val-dir" in flags:
             yield from data_files({"val-datasets": flags["eval-datasets"]} | flags, "val")
 
-    def _datasets(self, folder: Path | Job) -> list[str]:
-        if isinstance(folder, Job):
-            return list(folder.flags["train-datasets"])
-        if not folder.name.startswith("indomain"):
-            return list(self.settings.datasets)
-        present = [name for name in COURSE_INDOMAIN if any(folder.glob(f"{name}*"))]  # NewsQA is not always to be had
-        return list(self.settings.indomain_datasets or present or COURSE_INDOMAIN)
+
+def datasets_in(folder: Path | Job, settings: Settings) -> list[str]:
+    """The files that a table reads in this folder, unless it names its own."""
+    if isinstance(folder, Job):
+        return list(folder.flags["train-datasets"])
+    if not folder.name.startswith("indomain"):
+        return list(settings.datasets)
+    present = [name for name in COURSE_INDOMAIN if any(folder.glob(f"{name}*"))]  # NewsQA is not always to be had
+    return list(settings.indomain_datasets or present or COURSE_INDOMAIN)
 
 
 def _named(value: Any) -> str | None:
     return str(value)[1:] if str(value).startswith("@") else None
 
 
-def _makes_model(job: Job) -> bool:
-    return job.script in TRAINING or _is_own(job.script)
-
-
 def _is_system(member: Any) -> bool:
     return isinstance(member, Job) and member.script in ("adapt", "ensemble", "ensemble_weighted")
 
 
-def _has_labels(flags: Mapping[str, Any]) -> bool:
+def has_labels(flags: Mapping[str, Any]) -> bool:
     """Whether any of the questions that these flags ask to answer has a label."""
-    files, reading = [path for path in data_files(flags, "eval") if path.exists()], _reading_of(flags)
+    files, reading = [path for path in data_files(flags, "eval") if path.exists()], reading_of(flags)
     return any(item.answers is not None for path in files for item in inspect_file(path, reading).examples)
 
 
@@ -316,7 +312,7 @@ def _stand_in(value: Any) -> Any:
 def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
     """The models, the files and the user's own code that the flags name."""
     for flag, value in sorted(flags.items()):
-        for item in _flat([value]):
+        for item in flat([value]):
             if flag in _MODELS and isinstance(item, str if flag in _SYSTEMS else str | Path):
                 find_model(item)
             if isinstance(item, Path) and not flag.endswith("-dir"):
@@ -341,7 +337,7 @@ def _check_method(script: str, flags: Mapping[str, Any]) -> None:
     named = {flag.replace("-", "_"): value for flag, value in flags.items()}
     if script in AUGMENTING:
         options = ("engine", "vectors", "languages", "translation_models")
-        AugmentSettings(_augmentation(flags), **{name: named[name] for name in options if name in named})
+        AugmentSettings(augmentation(flags), **{name: named[name] for name in options if name in named})
     elif script == "adapt":
         from robustqa.tta.methods import METHODS, _all_options  # here, as it imports torch
 

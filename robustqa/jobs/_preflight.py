@@ -17,6 +17,7 @@ from robustqa.augment.backtranslation import _try_translator
 from robustqa.data._layout import DEV, SAMPLE, TEST, TRAIN
 from robustqa.data._settings import ReadSettings
 from robustqa.data.batches import window_batch
+from robustqa.data.readability import check_readable
 from robustqa.data.readers import inspect_file, read_datasets
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
@@ -24,7 +25,8 @@ from robustqa.errors import UserError, first_line
 from robustqa.inference.predict import predict
 from robustqa.jobs._pipeline import Pipeline
 from robustqa.jobs.estimate import disk_bytes
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, _augmentation, _is_own, _reading_of, data_files
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, augmentation, data_files, is_own, reading_of
+from robustqa.jobs.model_checks import check_models
 from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained, pretrained_ancestor
 from robustqa.models.sources import find_model
@@ -43,7 +45,7 @@ def check_machine(pipeline: Pipeline) -> None:
     model = cache(lambda: _starting_model(pipeline))
     trials = {
         "Data": lambda: _data(pipeline),
-        "Model": lambda: f"{pipeline.plan.settings.model}, with {model().model.num_parameters():,} weights",
+        "Model": lambda: _model(pipeline, model()),
         "Translator": lambda: _translator(pipeline),
         "Disk": lambda: _disk(pipeline, model()),
         "Device": lambda: _device(pipeline, model()),
@@ -66,10 +68,10 @@ def check_machine(pipeline: Pipeline) -> None:
 def _reading(pipeline: Pipeline) -> dict[Path, tuple[list[str], ReadSettings]]:
     """The folders of data that the jobs read, each with its datasets and the way to read them."""
     found: dict[Path, tuple[list[str], ReadSettings]] = {}
-    for job in (job for job in pipeline.jobs if not _is_own(job.script)):
+    for job in (job for job in pipeline.jobs if not is_own(job.script)):
         for role in ("train", "val", "eval"):
             if isinstance(folder := job.flags.get(f"{role}-dir"), Path):
-                names, _ = found.setdefault(folder, ([], _reading_of(job.flags)))
+                names, _ = found.setdefault(folder, ([], reading_of(job.flags)))
                 names += [name for name in job.flags.get(f"{role}-datasets", ()) if name not in names]
     return found
 
@@ -96,7 +98,7 @@ def _starting_model(pipeline: Pipeline) -> Loaded:
         if job.script in (*TRAINING, "evaluate", "adapt") and not isinstance(job.flags["model"], Job):
             scripts[job.flags["model"]].add(job.script)
     models = []
-    for name, users in (scripts or {pipeline.plan.settings.model: set()}).items():
+    for name, users in (scripts or {pipeline.model: set()}).items():
         source = find_model(name)
         models.append(load_trained(source) if users & {"evaluate", "adapt"} else load_model(source))
         remembered = source.manifest.get("windows", {}).get("max_length", WindowSettings.max_length)
@@ -106,11 +108,23 @@ def _starting_model(pipeline: Pipeline) -> Loaded:
     return models[0]
 
 
+def _model(pipeline: Pipeline, loaded: Loaded) -> str:
+    check_models(pipeline.progress.products)
+    for folder, (names, reading) in _reading(pipeline).items():
+        if folder.name in (TRAIN, DEV, TEST):
+            try:
+                examples = read_datasets(folder, names, settings=reading)
+            except UserError:  # the trial of the data has said so
+                continue
+            check_readable(loaded.tokenizer, examples)
+    return f"{pipeline.model}, with {loaded.model.num_parameters():,} weights"
+
+
 def _translator(pipeline: Pipeline) -> str:
     found = []
     for job in pipeline.progress.due:
-        if job.script in AUGMENTING and _augmentation(job.flags) == "backtranslation":
-            files, reading = data_files(job.flags, "train"), _reading_of(job.flags)
+        if job.script in AUGMENTING and augmentation(job.flags) == "backtranslation":
+            files, reading = data_files(job.flags, "train"), reading_of(job.flags)
             questions = [item.question for path in files for item in inspect_file(path, reading).examples]
             engine, models = job.flags.get("engine", "default"), job.flags.get("translation-models")
             found.append(_try_translator(questions, engine, models))

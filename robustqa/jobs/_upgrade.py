@@ -4,13 +4,13 @@ An entry of that file has a key, which is a hash of a command's words and of its
 was the job's own, however it was spelt, and if the job's inputs of today give the same key.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from robustqa.data.readers import find_dataset
 from robustqa.jobs._commands import Command, content_of
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, _is_own
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Locate, is_own
 from robustqa.results.evaluations import QUESTIONS, saved_evaluations
 from robustqa.results.runs import manifest_if_readable, numbered_runs
 from robustqa.storage import digest, read_versioned
@@ -18,7 +18,6 @@ from robustqa.storage import digest, read_versioned
 STEPS_VERSION = 1
 _PATHS = ("--train-dir", "--val-dir", "--eval-dir", "--save-dir", "--out-dir", "--out-file", "--corpus", "--runs")
 _NO_RECIPE = ("--model", "--run-name", "--visualize-predictions", "--device", "--val-dir")  # the inputs hold these
-Locate = Callable[[str, Any], Any]  # from a flag and its value to the path that the value stands for
 
 
 def _read_steps(save_dir: Path) -> dict[str, dict[str, Any]]:
@@ -33,7 +32,7 @@ def has_short_corpus(save_dir: Path) -> bool:
 
 
 def outputs_of(job: Job, command: Command, locate: Locate, save_dir: Path) -> list[Path]:
-    if _is_own(job.script):
+    if is_own(job.script):
         return []
     words = [str(word) for word in command]
     for label, entry in _read_steps(save_dir).items():

@@ -6,12 +6,11 @@ from typing import Any
 
 from robustqa.errors import UserError
 from robustqa.jobs.grid import suggestion
-from robustqa.jobs.job import _flat, _is_own
+from robustqa.jobs.job import SPACED, flat, is_own, program, words
 
 # From a script's name and arguments to its settings, or a UserError. The parsers live outside the package.
 Parse = Callable[[str, Sequence[str]], dict[str, Any]]
 
-_SPACED = ("runs", "weights", "translation-models")  # every other list is joined by commas
 _OURS = ("save-dir", "run-name", "out-dir", "out-file", "do-train", "do-eval")
 _REQUIRED = {
     "aug": ["--method", "?", "--out-dir", "?"],
@@ -25,25 +24,6 @@ _REQUIRED = {
 }
 
 
-def program(script: str) -> str:
-    return "train" if script == "evaluate" else script
-
-
-def words(flags: Mapping[str, Any]) -> list[object]:
-    """The flags as arguments. Paths stay paths, which the ledger knows by their content."""
-    found: list[object] = []
-    for flag, value in flags.items():
-        if isinstance(value, bool):
-            found += [f"--{flag}"] if value else []
-        elif isinstance(value, list):
-            found += [f"--{flag}", *(value if flag in _SPACED else [",".join(map(str, value))])]
-        elif isinstance(value, dict):
-            found += [f"--{flag}", ",".join(f"{name}={rate}" for name, rate in value.items())]
-        else:
-            found += [f"--{flag}", value]
-    return found
-
-
 def script_defaults(script: str, parse: Parse) -> dict[str, Any]:
     return {name.replace("_", "-"): value for name, value in parse(program(script), _REQUIRED[script]).items()}
 
@@ -51,17 +31,17 @@ def script_defaults(script: str, parse: Parse) -> dict[str, Any]:
 def checked(script: str, flags: Mapping[str, Any], parse: Parse) -> dict[str, Any]:
     """The flags with their values as the script reads them."""
     for flag, value in flags.items():
-        if flag in _OURS and not (_is_own(script) and flag != "save-dir"):
+        if flag in _OURS and not (is_own(script) and flag != "save-dir"):
             raise UserError(f"robustqa sets `{flag}` itself. Leave it out.")
-        if value in ([], "") or any(isinstance(item, dict | list) for item in _flat([value])):
+        if value in ([], "") or any(isinstance(item, dict | list) for item in flat([value])):
             raise UserError(f"`{flag}` needs a value: text, a number, true or a list.")
-    if _is_own(script):  # only it knows its flags
+    if is_own(script):  # only it knows its flags
         return {flag: Path(str(value)) if flag.endswith("-dir") else value for flag, value in flags.items()}
     defaults = script_defaults(script, parse)
     for flag, value in flags.items():
         if flag.removeprefix("no-") not in defaults:  # the parser would take any abbreviation
             raise UserError(f"{program(script)}.py has no flag `{flag}`.{suggestion(flag, defaults)}")
-        if isinstance(value, list) and not (flag in _SPACED or flag.endswith(("datasets", "languages"))):
+        if isinstance(value, list) and not (flag in SPACED or flag.endswith(("datasets", "languages", "crop"))):
             raise UserError(f"`{flag}` takes one value. To try several, write `axes.{flag} = [...]`.")
         is_switch = defaults.get(flag) is False or flag not in defaults
         if is_switch != isinstance(value, bool):

@@ -6,7 +6,7 @@ import math
 import re
 import tomllib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +14,13 @@ from robustqa.cli import scripts_folder
 from robustqa.data.text import read_text
 from robustqa.errors import UserError
 from robustqa.jobs._code import find_file
-from robustqa.jobs.job import _flat
+from robustqa.jobs.job import ANSWERING, SCRIPTS, flat
+from robustqa.jobs.settings import Settings
 from robustqa.storage import check_version
 
 GRID_VERSION = 1
-SCRIPTS = ("aug", "aug_context", "tapt", "train", "evaluate", "adapt", "ensemble", "ensemble_weighted")
-ANSWERING = SCRIPTS[3:]  # those that can be a cell
 _MOST_POINTS = 10_000  # at a minute each, they would take a week
 _PLACEHOLDER = re.compile(r"\{([^{}:]*)\}")  # with a colon, it is a dict among a plug-in's options
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What holds for a whole grid. sweep.py's flags of the same names replace these."""
-
-    model: str = "distilbert/distilbert-base-uncased"
-    datasets: Sequence[str] = ("race", "relation_extraction", "duorc")
-    indomain_datasets: Sequence[str] = ()
-    translation_models: Sequence[str] = ()
-    seeds: Sequence[int] = ()
-    max_steps: int | None = None
-    precision: str = "auto"  # from the flag alone, for the jobs that name none
 
 
 @dataclass(frozen=True)
@@ -49,8 +35,9 @@ class Entry:
     answer_test: bool
     is_cell: bool
     place: str  # for messages
-    evaluation: Mapping[str, Any] = field(default_factory=dict)  # more flags, for scoring the model that it makes
-    folder: Path = Path()  # of its file
+    folder: Path  # of its file
+    settings: Settings = field(default_factory=Settings)
+    is_final: bool = False  # whether it makes the files to hand in
 
 
 @dataclass(frozen=True)
@@ -62,7 +49,8 @@ class Grid:
     entries: dict[str, Entry]
 
 
-_SETTINGS = [setting.name.replace("_", "-") for setting in fields(Settings)]
+# The settings that a grid may have at its top. sweep.py's flags of the same names replace them.
+SETTINGS = ("model", "datasets", "indomain-datasets", "translation-models", "seeds", "max-steps")
 # A list gives the type of its items.
 _PARENT_FILE = {"format-version": int, "parents": dict}
 _GRID = {
@@ -79,10 +67,10 @@ _WORDS = {str: "text in quotes", int: "a whole number", bool: "true or false", d
 
 
 def find_grid(path: Path) -> Path:
-    return _find(path, "grid", "experiments")
+    return find_toml(path, "grid", "experiments")
 
 
-def _find(path: Path, kind: str, folder: str) -> Path:
+def find_toml(path: Path, kind: str, folder: str) -> Path:
     """The user's file, or else the one of that name that comes with robustqa."""
     included = {file.stem: file for file in sorted((scripts_folder() / folder).glob("*.toml"))}
     if path.is_file():
@@ -92,14 +80,22 @@ def _find(path: Path, kind: str, folder: str) -> Path:
     raise UserError(f"{path} is not a file. Name a {kind} of your own, or one of: {', '.join(included)}.")
 
 
-def read_grid(path: Path) -> Grid:
-    content = _read(path, _GRID)
+def read_grid(path: Path, as_released: bool = False) -> Grid:
+    """`as_released` takes included parents as they were before an upgrade changed them, if one has."""
+    content = parse_toml(path, read_text(path), _GRID)
     defaults = content.get("defaults", {})
     _check(defaults, dict.fromkeys(ANSWERING, dict), f"{path}, [defaults]")
     found = [*_entries(path, content, "parents", {}), *_entries(path, content, "cells", defaults)]
     if "include" in content:
         shared = path.parent / content["include"]
-        found += _entries(shared, _read(shared, _PARENT_FILE), "parents", {})
+        earlier = scripts_folder() / "experiments" / "earlier" / shared.name
+        if (
+            as_released
+            and earlier.is_file()
+            and shared.resolve().parent == earlier.resolve().parent.with_name("shared")
+        ):
+            shared = earlier
+        found += _entries(shared, parse_toml(shared, read_text(shared), _PARENT_FILE), "parents", {})
     entries: dict[str, Entry] = {}
     for entry in found:
         if entries.setdefault(entry.label, entry) is not entry:
@@ -111,7 +107,7 @@ def read_grid(path: Path) -> Grid:
         raise UserError(f"{path} has no cells. Add a table such as [cells.NAME].")
     if (baseline := content.get("baseline")) is not None and baseline not in cells:
         raise UserError(f"{path}: the baseline `{baseline}` is not a cell.{suggestion(baseline, cells)}")
-    settings = Settings(**{name.replace("-", "_"): content[name] for name in _SETTINGS if name in content})
+    settings = Settings(**{name.replace("-", "_"): content[name] for name in SETTINGS if name in content})
     return Grid(path.stem, content.get("title", path.stem), baseline, settings, entries)
 
 
@@ -120,9 +116,9 @@ def suggestion(word: str, known: Collection[str]) -> str:
     return f" Did you mean `{close[0]}`?" if close else ""
 
 
-def _read(path: Path, kinds: Mapping[str, Any]) -> dict[str, Any]:
+def parse_toml(path: Path, text: str, kinds: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        content = tomllib.loads("\n".join(re.split(r"\r\n?|\n", read_text(path))))
+        content = tomllib.loads("\n".join(re.split(r"\r\n?|\n", text)))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
@@ -150,7 +146,7 @@ def _entries(path: Path, content: Mapping[str, Any], section: str, defaults: Map
         place, is_cell = f'{path}, [{section}."{name}"]', section == "cells"
         if not isinstance(table, dict):
             raise UserError(f"{path}: `{name}` stands directly under [{section}]. Start a [{section}.NAME] first.")
-        script = _script_of(table, ANSWERING if is_cell else SCRIPTS, place, path.parent)
+        script = script_of(table, ANSWERING if is_cell else SCRIPTS, place, path.parent)
         merged = defaults.get(script, {}) | table
         _check({key: merged[key] for key in _ENTRY if key in merged}, _ENTRY, place)
         if "answer-test" in merged and not is_cell:
@@ -159,11 +155,11 @@ def _entries(path: Path, content: Mapping[str, Any], section: str, defaults: Map
         if {"seed", "seeds"} & {*axes, *flags}:
             raise UserError(f"{place}: a seed is not a flag or an axis here. Write `seeds = [1, 2]`.")
         seeds, answer_test = merged.get("seeds", ()), merged.get("answer-test", False)
-        for label, filled, point in _multiply(name, flags, axes, table, place):
-            yield Entry(label, script, filled, point, seeds, answer_test, is_cell, place, folder=path.parent)
+        for label, filled, point in multiply(name, flags, axes, table, place):
+            yield Entry(label, script, filled, point, seeds, answer_test, is_cell, place, path.parent)
 
 
-def _script_of(table: Mapping[str, Any], allowed: Sequence[str], place: str, folder: Path) -> str:
+def script_of(table: Mapping[str, Any], allowed: Sequence[str], place: str, folder: Path) -> str:
     """One of ours by its name, or the user's own by its file."""
     script = str(table.get("script"))
     if script.removesuffix(".py") in allowed:
@@ -176,11 +172,11 @@ def _script_of(table: Mapping[str, Any], allowed: Sequence[str], place: str, fol
     raise UserError(f"{place}: `script` must be one of {', '.join(allowed)}, or your own FILE.py, {found}.")
 
 
-def _multiply(
+def multiply(
     name: str, flags: Mapping[str, Any], axes: Mapping[str, Any], own: Collection[str], place: str
 ) -> Iterator[tuple[str, dict[str, Any], dict[str, Any]]]:
     """The label, the flags and the axes' values at each point. `own` are the flags that came from no defaults."""
-    mentioned = _PLACEHOLDER.findall(" ".join(value for value in _flat(flags.values()) if isinstance(value, str)))
+    mentioned = _PLACEHOLDER.findall(" ".join(value for value in flat(flags.values()) if isinstance(value, str)))
     if both := [axis for axis in axes if axis in own and axis not in mentioned]:
         raise UserError(f"{place}: `{both[0]}` is both a flag and an axis. Keep one.")
     for point in _points(axes, place):

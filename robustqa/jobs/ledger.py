@@ -8,7 +8,7 @@ SAVE_DIR/
 """
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,17 +20,13 @@ from robustqa.errors import UserError
 from robustqa.jobs import _upgrade
 from robustqa.jobs._code import as_written
 from robustqa.jobs._commands import Command, content_of
-from robustqa.jobs.flags import program, words
-from robustqa.jobs.job import AUGMENTING, RETIRED, TRAINING, Job, _is_own, data_files
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, data_files, is_own
 from robustqa.results.evaluations import QUESTIONS, System, saved_evaluations
 from robustqa.results.runs import MANIFEST, manifest_if_readable, now, numbered_runs
 from robustqa.storage import digest, read_versioned, write_versioned
 
 LEDGERS = ".ledger"
 _VERSION = 1
-_MODES = {"train": ["--do-train"], "evaluate": ["--do-eval"]}
-# A command starts with these flags, for its reader's sake. Its key has them all in alphabetical order.
-_FIRST = ("method", "model", "runs", "corpus", "train-dir", "train-datasets", "val-dir", "val-datasets", "eval-dir")
 Launcher = Callable[[Command], None]
 
 
@@ -76,6 +72,11 @@ def survey(jobs: list[Job], save_dir: Path, known: Mapping[Job, Product] | None 
     return products
 
 
+def command_of(job: Job, products: Mapping[Job, Product], save_dir: Path) -> Command:
+    """The job's command, with the paths that its parents have now."""
+    return _Record(job, products, save_dir).command
+
+
 def make(job: Job, products: Mapping[Job, Product], save_dir: Path, launcher: Launcher) -> Product:
     """Run the job, unless another sweep has done it meanwhile. Raises Timeout while another sweep is at it."""
     (save_dir / LEDGERS).mkdir(parents=True, exist_ok=True)
@@ -96,7 +97,7 @@ class _Record:
         self.entries = read_entries(self.file)
         self.waits = any(products[parent].due for parent in job.parents)
         inputs = [*job.inputs, *(path for parent in job.parents for path in products[parent].outputs)]
-        recipe = self._command(self.stem, first=())
+        recipe = self._command(self.stem, for_key=True)
         without_paths = [str(as_written(word)) for word in recipe if not isinstance(word, Path)]
         self.key = "" if self.waits else digest(without_paths, [*map(content_of, inputs)])
         self.entry: dict[str, Any] = next((item for item in self.entries.values() if item["key"] == self.key), {})
@@ -129,22 +130,11 @@ class _Record:
         about = read_versioned(self.file, _VERSION) if self.file.exists() else {"created": now()}
         write_versioned(self.file, _VERSION, about | {"commands": others | {f"{self.stem} {self.key}": self.entry}})
 
-    def _command(self, name: str, first: Sequence[str] = _FIRST) -> list[object]:
-        job = self.job
-        order = [*(flag for flag in first if flag in job.flags), *job.flags]
-        arguments = words(
-            {flag: self._located(flag, job.flags[flag]) for flag in order if flag != RETIRED or not first}
-        )
-        if _is_own(job.script):
-            return [Path(job.script).resolve(), *arguments, "--save-dir", self._place()]
-        command = [f"{program(job.script)}.py", *_MODES.get(job.script, []), *arguments]
-        if job.script in TRAINING:
-            return [*command, "--run-name", name, "--save-dir", self.save_dir]
-        return [
-            *command,
-            {"aug": "--out-dir", "aug_context": "--out-file"}.get(job.script, "--save-dir"),
-            self._place(),
-        ]
+    def _command(self, name: str, for_key: bool = False) -> list[object]:
+        if self.job.script in TRAINING:
+            return self.job.command(self._located, {"run-name": name, "save-dir": self.save_dir}, for_key)
+        flag = {"aug": "out-dir", "aug_context": "out-file"}.get(self.job.script, "save-dir")
+        return self.job.command(self._located, {flag: self._place()}, for_key)
 
     def _located(self, flag: str, value: Any) -> Any:
         if isinstance(value, list):
@@ -167,7 +157,7 @@ class _Record:
             return data / f"{job.name}.txt" if job.name else data / self.stem / "corpus.txt"
         if job.home:
             return self.products[job.home].path
-        return self.save_dir / (job.name if job.name and not _is_own(job.script) else self.stem)
+        return self.save_dir / (job.name if job.name and not is_own(job.script) else self.stem)
 
     def _path_of(self, outputs: list[Path]) -> Path:
         if self.job.script == "aug":
@@ -185,6 +175,8 @@ class _Record:
         contents = {self.save_dir / name: content for name, content in self.entry["outputs"].items()}
         if any(content_of(path) != content for path, content in contents.items()):
             return []
+        if self.job.is_final and not _is_latest(next(iter(contents)).parent):
+            return []
         at_home = not self.job.home or self._path_of(list(contents)) == self._place()
         return list(contents) if at_home else []
 
@@ -192,13 +184,13 @@ class _Record:
         """What this very command wrote. Other commands may have written runs of that name, or into that folder."""
         job, place = self.job, self._place()
         if job.script in TRAINING:
-            command = self.entry.get("command") or [*map(str, self._command(self.name, first=()))]
+            command = self.entry.get("command") or [*map(str, self._command(self.name, for_key=True))]
             for run, manifest in self._runs().items():
                 is_ours = command in (manifest.get("command"), manifest.get("finished_by"))
                 if is_ours and manifest.get("finished", "") > self.entry["started"]:
                     return [run] if content_of(run) != "missing" else []
             return []
-        if _is_own(job.script):  # it leaves a model in its folder, or a run inside it
+        if is_own(job.script):  # it leaves a model in its folder, or a run inside it
             models = [place, *sorted((path.parent for path in place.glob(f"*/{MANIFEST}")), reverse=True)]
             return [model for model in models if content_of(model) != "missing"][:1]
         if job.script in AUGMENTING:
@@ -221,3 +213,12 @@ class _Record:
 
     def _script_digest(self) -> str:
         return content_of(scripts_folder() / str(self.command[0]))
+
+
+def _is_latest(evaluation: Path) -> bool:
+    """Whether no other system has answered its questions in that folder since. The latest is the folder's own."""
+    headers = saved_evaluations(evaluation.parent.parent)
+    if not (ours := headers.get(evaluation)):
+        return False
+    latest = next(header for header in headers.values() if header["questions"] == ours["questions"])
+    return System(**latest["system"]).digest == System(**ours["system"]).digest

@@ -1,10 +1,12 @@
 """Run the jobs that are due, each when its parents are done and a worker is free."""
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 from threading import Event
@@ -12,15 +14,16 @@ from threading import Event
 from filelock import Timeout
 
 from robustqa.errors import UserError
-from robustqa.jobs import ledger
+from robustqa.jobs import estimate, ledger, staging
 from robustqa.jobs._commands import Command, spell
-from robustqa.jobs.job import Job
+from robustqa.jobs.job import TRAINING, Cell, Job
 from robustqa.jobs.ledger import Product
 from robustqa.jobs.workers import Worker
 
 log = logging.getLogger(__name__)
 
 _INTERRUPTED = 130
+Made = dict[Job, Product]
 
 
 @dataclass
@@ -35,8 +38,25 @@ class Progress:
     def ready(self) -> Iterator[Job]:
         """A failed job stays due, so nothing that depends on it ever becomes ready."""
         for job in self.due:
-            if job not in self.failures and not any(self.products[parent].due for parent in job.parents):
+            group = self.together(job)
+            needed = {parent for member in group for parent in member.parents}.difference(group)
+            if job not in self.failures and not any(self.products[parent].due for parent in needed):
                 yield job
+
+    def together(self, job: Job) -> list[Job]:
+        """The job alone, or all that write the final system's folder, if it is one of them."""
+        owner = job.home or job
+        return [owner, *(other for other in self.products if other.home == owner)] if owner.is_final else [job]
+
+    def status_of(self, cell: Cell) -> str:
+        """A cell whose parent failed has not been tried, so it is still pending."""
+        if cell.job in self.failures or cell.job.home in self.failures:
+            return "failed"
+        return "pending" if self.products[cell.job].due else "finished"
+
+    def evaluation_of(self, cell: Cell) -> Path | None:
+        """The folder of its dev evaluation, once that is finished."""
+        return None if self.products[cell.job].due else self.products[cell.job].outputs[0].parent
 
 
 def run_jobs(
@@ -48,15 +68,24 @@ def run_jobs(
     remark: Callable[[], str] = str,  # for the line that announces a job
 ) -> None:
     """With `go_on`, a failure stops only the jobs that depend on it. Without, it ends this process too."""
-    stop, numbers, total = Event(), count(1), len(progress.due)
+    stop, numbers = Event(), count(1)
+    total = len({member for job in progress.due for member in progress.together(job)})
 
-    def attempt(job: Job, worker: Worker) -> Product | str:
-        def launcher(command: Command) -> None:
-            log.info(f"[{next(numbers)}/{total}] {job.label}{remark()}\n$ {spell(command)}")
-            worker(command, save_dir / "logs" / f"{ledger.name_of(job, save_dir)}.txt", stop)
+    def launch(worker: Worker, job: Job, shown: Command, command: Command | None = None) -> None:
+        log.info(f"[{next(numbers)}/{total}] {job.label}{remark()}\n$ {spell(shown)}")
+        resumes, start = job.script in TRAINING and progress.products[job].path.exists(), time.monotonic()
+        worker(command or shown, save_dir / "logs" / f"{ledger.name_of(job, save_dir)}.txt", stop)
+        if not resumes:
+            estimate.note_seconds(job, time.monotonic() - start)
 
+    def make(job: Job, worker: Worker) -> Made:
+        if (group := progress.together(job))[0].is_final:
+            return staging.make_together(group, progress.products, save_dir, partial(launch, worker))
+        return {job: ledger.make(job, progress.products, save_dir, partial(launch, worker, job))}
+
+    def attempt(job: Job, worker: Worker) -> Made | str:
         try:
-            return _when_free(job, lambda: ledger.make(job, progress.products, save_dir, launcher), stop)
+            return _when_free(job, partial(make, job, worker), stop)
         except UserError as error:
             if not go_on:
                 raise
@@ -66,19 +95,19 @@ def run_jobs(
                 raise
             return f"it ended with code {end.code}, and says why above."
 
-    def settle(job: Job, outcome: Product | str) -> None:
+    def settle(job: Job, outcome: Made | str) -> None:
         if isinstance(outcome, str):
             progress.failures[job] = outcome
             log.warning(f"`{job.label}` failed: {outcome}")
         else:
-            progress.products[job] = outcome
+            progress.products.update(outcome)
         on_change()
 
     if len(workers) == 1:  # in this thread, where Ctrl-C arrives
         while job := next(progress.ready(), None):
             settle(job, attempt(job, workers[0]))
         return
-    free, running = list(workers), dict[Future[Product | str], tuple[Job, Worker]]()
+    free, running = list(workers), dict[Future[Made | str], tuple[Job, Worker]]()
     with ThreadPoolExecutor(len(workers)) as threads:
         try:
             while True:
@@ -109,7 +138,7 @@ def warn_of_edits(products: Mapping[Job, Product]) -> None:
         )
 
 
-def _when_free(job: Job, make: Callable[[], Product], stop: Event) -> Product:
+def _when_free(job: Job, make: Callable[[], Made], stop: Event) -> Made:
     told = False
     while True:
         try:
