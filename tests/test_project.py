@@ -164,6 +164,12 @@ def test_a_flag_that_would_do_nothing_is_refused_and_not_remembered(project):
     assert Path("S/pipeline.json").read_bytes() == before
 
 
+def test_a_step_knows_its_time_once_jobs_like_its_own_have_run(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))
+    assert " left" not in project("5", "--max-steps 1")[1]
+    assert project("5", "--lr 0.01")[1].count(" left in this step") == 2
+
+
 def test_every_step_reads_a_users_own_columns_and_documents(project):
     for split, skip in (("train", 0), ("val", 10), ("test", 20)):
         items, folder = tiny.examples(4, skip=skip), Path("own", f"oodomain_{split}")
@@ -176,9 +182,7 @@ def test_every_step_reads_a_users_own_columns_and_documents(project):
     Path("mine.toml").write_text(PROFILE + '[augment.corpus]\nscript = "aug_context"\nnum-aug = 0')
     project("1", "--data-dir own --datasets notes --fields question=asked,answer=said --documents texts --max-steps 1")
     _, output = project("2358")
-    assert (
-        "Scores on the test set" in output and "left" in output and "lives in" in Path("S/data/corpus.txt").read_text()
-    )
+    assert "Scores on the test set" in output and "lives in" in Path("S/data/corpus.txt").read_text()
     assert project("5")[0] == []
     Path("texts/towns10.txt").write_text(f"The gate is red. {tiny.examples(1, skip=10)[0].context}")
     assert project("3")[0] == ["train.py"]

@@ -150,7 +150,7 @@ def test_an_unknown_grid_gets_the_list_of_those_that_exist(refusal):
 
 def test_the_estimate_scales_the_seconds_of_a_similar_job(dry_run, flags, tmp_path, monkeypatch):
     def minutes(more):
-        found = re.search(r"Estimate: \w+ (\d+) minutes", dry_run(TRAIN + more))
+        found = re.search(r"Estimate: [a-z ]+ (\d+) minutes", dry_run(TRAIN + more))
         return found and int(found[1])
 
     monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))

@@ -33,8 +33,10 @@ def log_differences(whole: Pipeline) -> None:
 def time_left(whole: Pipeline, own: Collection[Job]) -> str:
     """For the line that announces a job. `own` are those that are still due in its step."""
     later = [job for job in whole.progress.due if whole.steps[job] > whole.memory.step]
-    here, in_all = estimate.time_of(own), estimate.time_of([*own, *later])
-    return here and f" ({here} left" + (f" in this step, {in_all} in all)" if in_all != here else ")")
+    if not estimate.are_timed(own):
+        return ""
+    in_all = f", {estimate.time_of([*own, *later])} in all" if later and estimate.are_timed(later) else ""
+    return f" ({estimate.time_of(own)} left in this step{in_all})"
 
 
 def log_estimate(whole: Pipeline) -> None:

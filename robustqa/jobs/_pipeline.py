@@ -385,9 +385,9 @@ class Pipeline:
         wanted = {folder.resolve() for folder in folders}
         return next((name for name, theirs in rows.items() if {path.resolve() for path in theirs} == wanted), None)
 
-    def _as_typed(self, rows: Sequence[str]) -> list[str | Path]:
+    def _as_typed(self, rows: Sequence[str]) -> list[object]:
         """For --members. A row that was brought in is there only for as long as its folders are named."""
-        return [word for name in rows for word in self._brought_in.get(name) or [name]]
+        return list(flat(self._brought_in.get(name, name) for name in rows))
 
     def _score_own_runs(self, label: str, seeds: list[Path]) -> str:
         for folder in seeds:

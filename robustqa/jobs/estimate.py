@@ -32,8 +32,12 @@ def seconds_of(job: Job) -> float | None:
     return timed["seconds"] * _work(job) / timed["work"]
 
 
+def are_timed(jobs: Collection[Job]) -> bool:
+    return all(seconds_of(job) is not None for job in jobs)
+
+
 def time_of(jobs: Collection[Job]) -> str:
-    """Such as "about 12 minutes", or "over 12 minutes" if some have never been timed. It is empty if none has."""
+    """Such as "about 12 minutes", or "at least" that if some have never been timed. It is empty if none has."""
     timed = [seconds for seconds in map(seconds_of, jobs) if seconds is not None]
     if not timed:
         return ""
@@ -42,7 +46,7 @@ def time_of(jobs: Collection[Job]) -> str:
         duration = f"{total / 3600:,.1f} hours"
     else:
         duration = f"{math.ceil(total / 60)} minutes" if total > 60 else "a minute"
-    return f"{'about' if len(timed) == len(jobs) else 'over'} {duration}"
+    return f"{'about' if len(timed) == len(jobs) else 'at least'} {duration}"
 
 
 def needs(jobs: Collection[Job], model: str) -> str:
