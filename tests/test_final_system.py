@@ -122,6 +122,13 @@ def test_a_sweeps_cell_joins_by_its_name_as_one_system_with_its_own_windows(
     assert Path("save/final/test_answers.csv").read_bytes() == (seeds[0] / "test_answers.csv").read_bytes()
 
 
+def test_a_table_with_its_own_windows_is_scored_and_adapted_with_them(project):
+    own = PROFILE.replace("lr = 0.02", "max-length = 128")
+    Path("mine.toml").write_text(f'{own}[adapt.pcl]\nscript = "adapt"\nmodel = "@plain"')
+    commands = [line for line in project("57", "--dry-run")[1].splitlines() if line.startswith("$ ")]
+    assert ["--max-length 128" in command for command in commands] == [True] * 3
+
+
 def test_untrusted_code_and_impossible_blocks_are_refused_before_any_job(project, script, data, tiny_qa, monkeypatch):
     Path("mine.toml").write_text(PROFILE.replace("lr = 0.02", "freeze-layers = 2"))
     project("3")

@@ -146,6 +146,9 @@ class Pipeline:
             raise UserError(f"{place} and `{twin.label}` would write to the same folder. Rename one.")
         title, answer_test = flags.pop("title", title or name), flags.pop("answer-test", False)
         scored = flags.pop("score", script not in AUGMENTING)
+        if script in ("evaluate", "adapt") and (parent := self.plan.entries.get(str(flags.get("model"))[1:])):
+            # A run keeps the windows that its own table gave it.
+            flags = {flag: parent.flags[flag] for flag in self.profile.windows if flag in parent.flags} | flags
 
         folder, is_final = self.profile.path.parent, answer_test and section_of(self._step) == "submit"
         settings = self._settings(rule={} if script in AUGMENTING else self._rule)
