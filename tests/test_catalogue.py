@@ -181,11 +181,26 @@ def test_an_edited_profile_gives_the_terminals_rows_and_gains(pipeline, page, ti
         profile.write_text(PROFILE.format(lr=lr, name=name))
         printed = pipeline("--profile", profile, "--model", tiny_qa, only="359")[1]
     rows = page(save)
-    assert [name for label in rows for name in re.findall("start|first|second", label)] == ["start", "second"]
-    *_, second = rows.values()
-    assert re.search(rf"second +{second['F1']} .* \+?{second['F1 gain']} \(", printed)
+    assert len(rows) == 2 and all(re.search(rf"\n{name} +{row['F1']} ", printed) for name, row in rows.items())
+    assert f"{rows['fine-tune second']['F1 gain']} (" in printed
     assert status(save)["best"]["name"] in ("start-02", "second-01")
     assert len(page(save, "dev-scores", "--replaced")) == 4
+
+
+def test_final_is_what_made_the_file_and_the_pages_command_takes_the_best(pipeline, page, tiny_qa, tmp_path):
+    save, profile = tmp_path / "save", tmp_path / "mine.toml"
+    profile.write_text(PROFILE.format(lr=0.0001, name="tuned") + '[submit.final]\nscript = "ensemble"\n')
+    pipeline("--profile", profile, "--model", tiny_qa, only="35")
+    for member in ("start", "tuned", "start"):
+        pipeline("--members", member, only="8")
+    rows, found = page(save), status(save)
+    start, tuned, final = (float(row["F1"]) for row in rows.values())
+    assert final == start == pytest.approx(found["entries"]["final"]["f1"], abs=0.01) and start < tuned
+    assert not found["last_checked"]["changed"] and all(Path(row["path"]).exists() for row in found["entries"].values())
+
+    (member,) = re.findall(r"robustqa 08_submit --save-dir save --members (\w+)<", text_in(save / "report"))
+    pipeline("--members", member, only="8")
+    assert [float(row["F1"]) for row in page(save).values()] == [start, tuned, tuned]
 
 
 def test_each_sweep_keeps_its_own_baseline(page, tmp_path):

@@ -25,7 +25,8 @@ class Pipeline:
     made: set[Entry]  # by any job, a sweep's too
     used: set[Entry]  # what the steps asked for when they last ran
     table: Sweep | None  # the rows that the steps printed, of which the first is the baseline
-    reasons: dict[Path, str]  # why a step chose a system, by that system's evaluation on dev
+    names: dict[Path, str]  # what --members calls each row, by the row's evaluation on dev
+    reasons: dict[Path, str]  # why a step chose a system, by the same
 
 
 def read_pipeline(folder: Path, entries: Sequence[Entry]) -> Pipeline | None:
@@ -77,6 +78,7 @@ def read_pipeline(folder: Path, entries: Sequence[Entry]) -> Pipeline | None:
         made,
         used,
         Sweep(folder, "", cells[0].label, cells) if cells else None,
+        {place: str(row["name"]) for place, row in rows.items()},
         {place: str(row["reason"]) for place, row in rows.items() if row.get("reason")},
     )
 

@@ -108,6 +108,7 @@ def _differences(catalogue: Catalogue, best: Scored, ours: Result) -> Iterator[s
     if pipeline:
         yield "A pipeline chooses its file by a rule that was set beforehand, and not by the highest score."
         yield from filter(None, [pipeline.reasons.get(ours.folder)])
+        member = pipeline.names.get(trial.result.folder, member)
         command = ["08_submit", "--save-dir", paths.shown(str(pipeline.folder)), "--members", member]
         yield f"To take {best.row.label} instead: {quoted(['robustqa', *command])}"
     else:
