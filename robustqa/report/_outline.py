@@ -44,6 +44,7 @@ class Study:
         self.is_main = is_main  # whether it is the page's first, or the first with the system that was asked for
         self.has_answers = not analysis.comparison.questions.tagged
         self.parts: dict[str, list[Block]] = {}
+        self.closer_look: dict[str, list[Block]] = {}  # these parts follow the scores of all the studies
 
     def add_scores(self, heading: str) -> None:
         overall = self.mark.put_on(scores.score_table(self.analysis), self.analysis.comparison.rows)
@@ -62,19 +63,19 @@ class Study:
         self.parts[heading] = [*score_figures.against_settings(self.analysis)]
 
     def add_entities(self, heading: str) -> None:
-        self.parts[heading] = [entities.kinds_table(self.analysis)]
+        self.closer_look[heading] = [entities.kinds_table(self.analysis)]
         if len(self.analysis.systems) > 1:
-            self.parts[heading].append(entities.change_table(self.analysis))
+            self.closer_look[heading].append(entities.change_table(self.analysis))
 
     def add_lengths(self, heading: str) -> None:
-        self.parts[heading] = [answer_figures.lengths(self.analysis)]
+        self.closer_look[heading] = [answer_figures.lengths(self.analysis)]
 
     def add_confidence(self, heading: str) -> None:
-        self.parts[heading] = [answer_figures.confidence(self.analysis), scores.confidence_table(self.analysis)]
+        self.closer_look[heading] = [answer_figures.confidence(self.analysis), scores.confidence_table(self.analysis)]
 
     def add_errors(self, heading: str, count: int, seed: int) -> None:
         analysis, file = self.analysis, diagnoses.FILE
-        blocks = self.parts[heading] = [answer_figures.kinds(analysis), scores.kinds_table(analysis)]
+        blocks = self.closer_look[heading] = [answer_figures.kinds(analysis), scores.kinds_table(analysis)]
         if drawn := mistakes.sample(analysis, count, seed):
             written, unread = diagnoses.update_diagnoses(self.out_dir / file, drawn)
             blocks += [mistakes.sample_table(analysis, drawn, written), *unread]
@@ -83,7 +84,7 @@ class Study:
             blocks.append(mistakes.change_table(analysis))
 
     def add_every_answer(self, heading: str) -> None:
-        self.parts[heading] = [Browser(mistakes.browser_data(self.analysis))]
+        self.closer_look[heading] = [Browser(mistakes.browser_data(self.analysis))]
 
 
 class ResultsPage:
@@ -137,12 +138,17 @@ class ResultsPage:
         if not self.scored:
             log.warning("Nothing has been evaluated on labelled questions, so the results page has no scores.")
         named = [each for each in self.analyses if self.system and rows_named(each.comparison.rows, self.system)]
+        closer_looks = []
         for analysis in self.analyses:
             comparison = analysis.comparison
             log.info(f"{comparison.title}: {len(analysis.systems)} system(s), against {analysis.baseline.row.label}")
             study = Study(analysis, self.out_dir, self.mark, analysis is (named or self.analyses)[0])
             self.sections.append(Section(comparison.slug, comparison.title, study.parts))
             yield study
+            if study.closer_look:
+                title = f"A closer look at {analysis.subject.row.label}, on {comparison.split}"
+                closer_looks.append(Section(f"{comparison.slug}-analysis", title, study.closer_look))
+        self.sections += closer_looks
 
     def add_rules(self, title: str) -> None:
         if rules := scores.rules_table(self.found):

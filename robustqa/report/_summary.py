@@ -23,8 +23,10 @@ def summary(catalogue: Catalogue, found: Sequence[Comparison], analyses: Sequenc
     file = catalogue.handed_in
     *_, ours = (file and file.maker and standing(file.maker, found, DEV)) or [None]
     if analyses:
-        analysis, best = _best(analyses, ours)
-        yield f"Best on {analysis.comparison.split}: {best.row.label}.", " ".join(_about_best(analysis, best, found))
+        analysis, best, count = _best(analyses, ours)
+        comparison = analysis.comparison
+        name = f"{best.row.label} ({comparison.heading})" if comparison.heading else best.row.label
+        yield f"Best on {comparison.split}: {name}.", " ".join(_about_best(analysis, best, count, found))
     if file:
         words = "To upload" if catalogue.for_course and file.is_test else "Last checked"
         yield f"{words}: {catalogue.place(file.path)}.", " ".join(_about_file(catalogue, found, file))
@@ -36,15 +38,15 @@ def summary(catalogue: Catalogue, found: Sequence[Comparison], analyses: Sequenc
         yield "Nothing to upload yet.", "No file here has been checked with submit.py."
 
 
-def _best(analyses: Sequence[Analysis], ours: Result | None) -> tuple[Analysis, Scored]:
-    """On the dev set of the file's system, or else on the one with most systems. Sweeps on it count too."""
+def _best(analyses: Sequence[Analysis], ours: Result | None) -> tuple[Analysis, Scored, int]:
+    """On the dev set of the file's system, or else on the one with most systems; and of how many, sweeps included."""
     shown = [analysis.comparison for analysis in analyses]
     main = max(shown, key=lambda c: (any(ours in row.results for row in c.rows), c.split.name == DEV, len(c.rows)))
     systems = [(each, system) for each in analyses if each.comparison.is_like(main) for system in each.systems]
-    return max(systems, key=lambda pair: (pair[1].rank, ours in pair[1].row.results))
+    return *max(systems, key=lambda pair: (pair[1].rank, ours in pair[1].row.results)), len(systems)
 
 
-def _about_best(analysis: Analysis, best: Scored, found: Sequence[Comparison]) -> Iterator[str]:
+def _about_best(analysis: Analysis, best: Scored, count: int, found: Sequence[Comparison]) -> Iterator[str]:
     first, *others = best.row.results
     text = f"F1 {Number.of(best.f1.overall).spelled}" + (f", the mean of {len(others) + 1} seeds" if others else "")
     text += "".join(f", {words}" for words in (first.rules and f"by {first.rules}", first.header.caveat) if words)
@@ -56,8 +58,8 @@ def _about_best(analysis: Analysis, best: Scored, found: Sequence[Comparison]) -
     yield from _other_rules(first, analysis.baseline.row.results[0])
     if first.system.transductive:
         yield _TRANSDUCTIVE
-    if len(analysis.systems) > 2:
-        yield f"As the highest of {len(analysis.systems)} on these questions, that is a little optimistic."
+    if count > 2:
+        yield f"As the highest of {count} on these questions, that is a little optimistic."
     if not others:
         yield from _on_test(first, found)
 
@@ -102,19 +104,18 @@ def _differences(catalogue: Catalogue, best: Scored, ours: Result) -> Iterator[s
         yield "Its weights were chosen on dev, so its score is a little optimistic."
 
     paths, maker = Paths(catalogue), catalogue.owners.get(ours)
-    trial = best.row.trials[0]
-    member = paths.shown(str(trial.folder or trial.result.folder))
+    members = {trial.result.folder: paths.shown(str(trial.folder or trial.result.folder)) for trial in best.row.trials}
     pipeline = next((each for each in catalogue.pipelines if each.state and maker in each.made), None)
     if pipeline:
         yield "A pipeline chooses its file by a rule that was set beforehand, and not by the highest score."
         yield from filter(None, [pipeline.reasons.get(ours.folder)])
-        member = pipeline.names.get(trial.result.folder, member)
-        command = ["08_submit", "--save-dir", paths.shown(str(pipeline.folder)), "--members", member]
+        names = [pipeline.names.get(evaluation, folder) for evaluation, folder in members.items()]
+        command = ["08_submit", "--save-dir", paths.shown(str(pipeline.folder)), "--members", *names]
         yield f"To take {best.row.label} instead: {quoted(['robustqa', *command])}"
     else:
         test = ["--eval-dir", f"datasets/{_layout.TEST}", "--eval-datasets", ",".join(ours.questions.datasets)]
         out = f"{paths.save_dir}/best"
-        answer = ["ensemble.py", "--runs", member, *test, "--save-dir", out, "--sub-file", "answers.csv"]
+        answer = ["ensemble.py", "--runs", *members.values(), *test, "--save-dir", out, "--sub-file", "answers.csv"]
         yield "The file is the last that submit.py checked, whatever its score."
         yield f"To answer the test set with {best.row.label} instead: {spell(answer)}"
 

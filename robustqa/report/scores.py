@@ -30,6 +30,7 @@ from robustqa.results._rules import COURSE_DATASETS, RULES, Touched, is_course_d
 from robustqa.results.intervals import Interval
 
 MARKS = {
+    " *": " Its weights or its models were chosen on dev",  # a pipeline puts this one in the row's label
     "†": "Descends from a public QA checkpoint",
     "‡": "Transductive: it learnt from the unlabelled text of these questions",
     "§": "Its adaptation collapsed",
@@ -66,7 +67,9 @@ def _dev_f1(results: Sequence[Result], found: Sequence[Comparison]) -> Number | 
 
 
 def _legend(rows: Sequence[Row]) -> str:
-    return "".join(f" {mark}{meaning}." for mark, meaning in MARKS.items() if any(mark in row.marks for row in rows))
+    return "".join(
+        f" {mark.strip()}{meaning}." for mark, meaning in MARKS.items() if any(mark in row.title for row in rows)
+    )
 
 
 def system_table(
@@ -124,8 +127,6 @@ def score_table(analysis: Analysis) -> Table:
     if len(systems) > 1:
         note += _gain_note(analysis)
     note += _weights_note(analysis)
-    if any(system.row.label.endswith(" *") for system in systems):
-        note += "* The weights or the models were chosen on dev. "
     if any(ways.values()):
         note += "The rows answer under different rules, which alone can make a gain. "
     if any(system.row.in_domain for system in systems):
