@@ -80,7 +80,7 @@ class Comparison:
     sweep: Sweep | None  # or a pipeline's table, which has no title
     rows: list[Row]
     heading: str  # the sweep's title, or the place of a pipeline below the save folder
-    baseline: str | None  # the label of the row that the sweep or the pipeline measures from
+    baseline: str  # the label of the row that the sweep or the pipeline measures from
 
     @property
     def first(self) -> Result:
@@ -157,7 +157,8 @@ def comparisons(catalogue: Catalogue, replaced: bool = False) -> list[Comparison
         trials = cells + _labelled(_distinct(loose, cells), {trial.label for trial in cells})
         place = catalogue.place(table.folder) if table and table.folder != catalogue.root else ""
         heading = table.title or place if table else ""
-        baseline = _labels(catalogue, table).get(table.baseline, table.baseline) if table and table.baseline else None
+        wanted = str(table.baseline) if table and table.baseline else ""
+        baseline = _labels(catalogue, table).get(wanted, wanted) if table else ""
         for members in sorted(grouped(trials, lambda trial: _setting(trial.result)).values(), key=len, reverse=True):
             rows = [Row(label, seeds, seeds[0].axes) for label, seeds in grouped(members, lambda t: t.label).items()]
             name = unique(_file_name(table.folder.name if table and (table.title or place) else "", members[0]), found)
