@@ -112,7 +112,7 @@ def test_cross_validation_needs_no_dev_set_resumes_and_leaves_a_model(script, ti
     assert not list(run.glob("folds/*/checkpoint"))
     assert rq.Reader(run).answer("Where does Ines live?", "Ines lives in Oslo.").confidence is not None
 
-    _, entry = json.loads(script("status.py", "--save-dir", tmp_path / "save", "--json").stdout)["entries"]
+    (entry,) = json.loads(script("status.py", "--save-dir", tmp_path / "save", "--json").stdout)["entries"]
     assert (entry["state"], entry["f1"]) == ("finished", pytest.approx(header["scores"]["overall"]["f1"]))
     script("export.py", "--model", run, "--out-dir", tmp_path / "export")
     assert "warning" not in script("report.py", "--save-dir", tmp_path / "save").stderr
