@@ -124,6 +124,7 @@ def make_recipe(flags: Namespace, evaluator: rq.Evaluator, fold: rq.Fold | None 
 
 def train(flags: Namespace, evaluator: rq.Evaluator, to_answer: Sequence[Any]) -> None:
     recipe = make_recipe(flags, evaluator).for_tensorboard(evaluator, flags.train_dir, flags.val_dir, flags.save_dir)
+    rq.check_readable(recipe.loaded.tokenizer, evaluator.kind.examples(to_answer))  # now, and not after the training
     folds = rq.make_folds(recipe.data["train"], flags.folds, flags.seed) if flags.folds else []
 
     settings, method = args.settings(flags, rq.TrainSettings), args.given(flags, *METHOD_FLAGS)

@@ -12,6 +12,7 @@ from .data.archives import unpack as unpack
 from .data.audit import audit_data as audit_data
 from .data.batches import Batch as Batch
 from .data.downloads import download as download
+from .data.readability import check_readable as check_readable
 from .data.readers import find_datasets as find_datasets
 from .data.readers import read_datasets as read_datasets
 from .data.readers import read_rows as read_rows

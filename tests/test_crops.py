@@ -61,10 +61,10 @@ def test_every_crop_is_labelled_with_its_answer_and_stays_in_its_passage(before,
 def test_crops_move_about_and_an_unanswerable_question_is_taught_no_answer():
     answerable = example_of(["the"] * 60, ["red"], ["the"] * 60)
     examples = [answerable, replace(answerable, answers=())]
-    windows, order = windows_of(examples, 384), np.repeat([0, 1], 100)
+    windows, order = windows_of(examples, 384), np.repeat([0, 1], 500)
     crops = crop_windows(windows, answer_tokens(windows, examples), order, 40, np.random.default_rng(0))
-    assert set(crops.size) == {40} and taught(crops, examples)[100:] == [None] * 100
-    assert set(label_windows(crops, examples)[:100, 0] - crops.lead[:100]) == set(range(16, 24))
+    assert set(crops.size) == {40} and taught(crops, examples)[500:] == [None] * 500
+    assert set(label_windows(crops, examples)[:500, 0] - crops.lead[:500]) == set(range(4, 36))
 
 
 def test_sizes_follow_each_other_over_the_epochs_and_each_epoch_has_every_question(tiny_qa):

@@ -7,7 +7,7 @@ import numpy as np
 
 from robustqa.data.windows import Windows
 
-MARGIN = 16  # the passage tokens that a crop keeps on each side of the answer, where it has room for them
+MARGIN = 4  # the passage tokens that a crop keeps on each side of the answer, where it has room for them
 
 
 def crop_sizes(sizes: Sequence[int], count: int) -> np.ndarray:
