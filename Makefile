@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test quick lint benchmark
 
 install:
 	@sh tools/install.sh
@@ -11,6 +11,11 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+# The tests of windows, losses, decoding and scores.
+quick: install
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 tests/data tests/results tests/training/test_objectives.py \
+		tests/training/test_train.py
 
 lint: install
 	$(BIN)/ruff check .

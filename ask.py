@@ -18,7 +18,7 @@ from contextlib import redirect_stdout
 import args
 import robustqa as rq
 import util
-from robustqa.inference._bulk import check_out_file
+from robustqa.inference.bulk import check_out_file
 
 
 def parse_flags() -> Namespace:

@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 import args
 import robustqa as rq
-from robustqa import _parent, plugins
+from robustqa import plugins, stopping
 from robustqa.errors import is_out_of_memory
 from robustqa.progress import is_first_process
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from robustqa.models.hardware import Hardware
 
 log = logging.getLogger("robustqa")
-_parent.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
+stopping.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
 
 
 class _Console(logging.Handler):
@@ -71,7 +71,7 @@ def hardware(flags: argparse.Namespace) -> Hardware:
 
 
 def evaluator(flags: argparse.Namespace) -> rq.Evaluator:
-    from robustqa.inference._task_kind import QUESTIONS
+    from robustqa.inference.task_kind import QUESTIONS
     from robustqa.ner.recipe import TAGGING
 
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
@@ -120,7 +120,7 @@ def publish(
     """
     from robustqa.ner.tagging import Tagging, publish_tagging
     from robustqa.results import evaluations
-    from robustqa.training._comparison import show_result
+    from robustqa.training.dashboard import show_result
 
     log_to(save_dir / f"log_{'validation' if result.scores else 'test'}.txt")
     for remark in remarks:
@@ -142,9 +142,9 @@ def run(main: Callable[[], object]) -> None:
     log.handlers = [_Console()]
     log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.propagate = False
-    signal.signal(signal.SIGTERM, _parent.interrupt)
+    signal.signal(signal.SIGTERM, stopping.interrupt)
     try:
-        _parent.end_with_launcher()
+        stopping.end_with_launcher()
         _with_own_tracebacks(main)
         sys.stdout.flush()  # here, where a failure still gets its one line
     except rq.UserError as error:
@@ -166,8 +166,8 @@ def run(main: Callable[[], object]) -> None:
         sys.exit("error: Out of memory. Close other programs, or use --device cpu: either keeps the effective batch.")
     except KeyboardInterrupt:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a launcher may pass the same interruption on again
-        print(_parent.MESSAGE, file=sys.stderr)
-        sys.exit(_parent.STATUS)
+        print(stopping.MESSAGE, file=sys.stderr)
+        sys.exit(stopping.STATUS)
 
 
 def _with_own_tracebacks(main: Callable[[], object]) -> None:

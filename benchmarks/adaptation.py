@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from robustqa.inference._task_kind import QUESTIONS
 from robustqa.inference.evaluate import Evaluator
+from robustqa.inference.task_kind import QUESTIONS
 from robustqa.models.hardware import choose_hardware
 from robustqa.models.sources import find_model
 from robustqa.ner.recipe import TAGGING

@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from robustqa.data.readers import read_file
+from robustqa.files.readers import read_file
 
 ROOT = Path(__file__).parent.parent
 

@@ -132,7 +132,7 @@ def compare(flags: argparse.Namespace, folder: str) -> None:
 
 
 def time_submit(test: Path, names: list[str], csv: Path) -> float:
-    from robustqa.data.readers import read_datasets
+    from robustqa.files.readers import read_datasets
     from robustqa.results.leaderboard import write_submission
 
     write_submission(csv, {example.id: example.context[:20] for example in read_datasets(test, names)})

@@ -23,12 +23,12 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
-from robustqa.data.readers import inspect_file, read_file, visible_files
-from robustqa.data.splitting import by_passage, deal
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
-from robustqa.data.writer import write_squad
 from robustqa.errors import UserError
+from robustqa.files.readers import inspect_file, read_file, visible_files
+from robustqa.files.splitting import by_passage, deal
+from robustqa.files.writer import write_squad
 
 
 def build(data_dir: Path, size: int, path: Path) -> None:

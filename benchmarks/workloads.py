@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
-from robustqa.data.readers import read_datasets
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, make_windows
-from robustqa.models._kernels import _onednn, _pack, predicts_with_onednn
+from robustqa.files.readers import read_datasets
+from robustqa.models.kernels import _onednn, _pack, predicts_with_onednn
 from robustqa.models.loading import load_tokenizer
 from robustqa.models.sources import find_model
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import robustqa
-from robustqa._parent import handle_ctrl_c
+from robustqa.stopping import handle_ctrl_c
 
 NOT_COMMANDS = {"args", "util"}
 

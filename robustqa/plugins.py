@@ -63,7 +63,7 @@ def _read_options(name: str, text: str) -> dict[str, Any]:
     )
 
 
-def _existing(reference: str) -> Reference:
+def existing_file(reference: str) -> Reference:
     found = parse_reference(reference)
     if not found.file.is_file():
         raise UserError(f"{found.file} does not exist, so {found.name} cannot be loaded from it.")
@@ -72,11 +72,11 @@ def _existing(reference: str) -> Reference:
 
 def load_plugin(reference: str) -> Any:
     """The function or class, with its options filled in."""
-    found = _existing(reference)
-    return _from_code(found.file.read_bytes(), found)
+    found = existing_file(reference)
+    return plugin_from_code(found.file.read_bytes(), found)
 
 
-def _from_code(code: bytes, reference: Reference) -> Any:
+def plugin_from_code(code: bytes, reference: Reference) -> Any:
     # The same code runs once, so that a loss and an architecture from one file know the same classes.
     name = f"{_MODULE_PREFIX}{digest(code.hex())}"
     if name not in sys.modules:
@@ -106,7 +106,7 @@ def _from_code(code: bytes, reference: Reference) -> Any:
     return partial(found, **reference.options)
 
 
-def _class_of(plugin: Any) -> type | None:
+def class_of(plugin: Any) -> type | None:
     """The class behind what `load_plugin` gave, unless that is a function."""
     found = plugin.func if isinstance(plugin, partial) else plugin
     return found if isinstance(found, type) else None
@@ -114,7 +114,7 @@ def _class_of(plugin: Any) -> type | None:
 
 def plugin_digest(reference: str) -> str:
     """Changes when the file or an option does, so that an edited idea is not mistaken for the earlier one."""
-    found = _existing(reference)
+    found = existing_file(reference)
     return digest(file_digest(found.file), found.call)
 
 
@@ -124,7 +124,7 @@ def own_traceback(error: BaseException) -> str | None:
     while step:
         if step.tb_frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX):
             return "".join(traceback.format_exception(type(error), error, step))
-        if not step.tb_next and isinstance(error, SyntaxError) and step.tb_frame.f_code is _from_code.__code__:
+        if not step.tb_next and isinstance(error, SyntaxError) and step.tb_frame.f_code is plugin_from_code.__code__:
             return "".join(traceback.format_exception_only(error))
         step = step.tb_next
     return None

@@ -58,9 +58,9 @@ def commit(scratch: Path, path: Path) -> None:
     with suppress(OSError):  # safetensors makes its files private, which shuts out a teammate on a shared disk
         scratch.chmod(0o666 & ~_UMASK)
     if _is_on_drive(path) and path.suffix == ".safetensors" and path.exists():
-        path.replace(_previous(path))
+        path.replace(previous_version(path))
         scratch.replace(path)
-        _delete(_previous(path))
+        delete_file(previous_version(path))
     else:
         _patiently(scratch.replace)(path)
 
@@ -69,13 +69,13 @@ def _is_on_drive(path: Path) -> bool:
     return path.resolve().is_relative_to(_COLAB_DRIVE)
 
 
-def _previous(path: Path) -> Path:
+def previous_version(path: Path) -> Path:
     """Where a file on Drive waits while its successor is moved into place."""
     return path.with_name(f".{path.name}.previous")
 
 
 @_patiently
-def _delete(path: Path) -> None:
+def delete_file(path: Path) -> None:
     """Drive keeps a deleted or replaced file in its trash, where it still counts. So there it is emptied first."""
     if _is_on_drive(path) and path.exists():
         doomed = path.replace(path.with_name(f".{path.name}{SCRATCH_SUFFIX}"))  # no reader may find it empty
@@ -97,7 +97,7 @@ def remove_scratch(folder: Path, name: str = "") -> None:
     """Delete what killed writers left of files whose names start with `name`. No live writer may be at work."""
     for path in folder.glob(".*"):
         if path.name.startswith(f".{name}") and path.is_file() and is_scratch(path):
-            _delete(path)
+            delete_file(path)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -8,7 +8,7 @@ import pytest
 import tiny
 
 import robustqa
-from robustqa.jobs import _commands, workers
+from robustqa.jobs import commands, workers
 
 ROOT = Path(__file__).parent.parent
 CHECKS = ("prepare.py", "submit.py", "report.py")
@@ -50,7 +50,7 @@ def steps(script, monkeypatch):
             else:
                 launched.append(Path(command[0]).name)
 
-        for module in (robustqa, _commands, workers):
+        for module in (robustqa, commands, workers):
             monkeypatch.setattr(module, "launch", launch)
         files = [step if isinstance(step, Path) else next(ROOT.glob(f"steps/0{step}_*.py")) for step in numbers] or [
             "run.py"

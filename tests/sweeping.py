@@ -7,7 +7,7 @@ import sys
 import tiny
 
 import robustqa
-from robustqa.jobs import _commands, workers
+from robustqa.jobs import commands, workers
 
 
 def course_data(folder):
@@ -22,11 +22,11 @@ def course_data(folder):
 
 def in_process(script, patch, fails=lambda command: False):
     """Make steps and sweeps launch their scripts in this process. Gives the list in which their commands gather."""
-    commands, log = [], logging.getLogger("robustqa")
+    launched, log = [], logging.getLogger("robustqa")
 
     def launch(command, stop=None, **process):
-        commands.append([str(word) for word in command])
-        if fails(commands[-1]):
+        launched.append([str(word) for word in command])
+        if fails(launched[-1]):
             sys.exit(1)
         handlers, log.handlers = log.handlers, []
         try:
@@ -34,10 +34,10 @@ def in_process(script, patch, fails=lambda command: False):
         finally:  # the script has taken its caller's logging apart
             log.handlers, log.propagate = handlers, False
 
-    for module in (robustqa, _commands, workers):
+    for module in (robustqa, commands, workers):
         patch.setattr(module, "launch", launch)
     patch.setenv("CUDA_VISIBLE_DEVICES", "")
-    return commands
+    return launched
 
 
 def cells(save_dir, name):

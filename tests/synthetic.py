@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from robustqa.data.readers import read_datasets
 from robustqa.data.records import Answer, Example
+from robustqa.files.readers import read_datasets
 from robustqa.results.decode import Decoding, Spans
 from robustqa.results.evaluations import Evaluation, System, save_evaluation
 from robustqa.results.runs import claim_run

@@ -131,7 +131,7 @@ def make_models_and_data():
     import torch
     import transformers
 
-    from robustqa.data.writer import write_squad
+    from robustqa.files.writer import write_squad
 
     words = tiny.tokenizer("distilbert")
     # The profile `small` freezes two blocks, so there are three.
@@ -185,7 +185,7 @@ def run_script(command, interruption, output):
     """Run one of the release's scripts. Those that it launches in turn are forked too, which saves many minutes."""
     import torch
 
-    from robustqa.jobs import _commands, workers
+    from robustqa.jobs import commands, workers
 
     def launch(child, *_, stdout=None, **__):
         if code := forked(run_script, child, interruption, stdout):
@@ -198,7 +198,7 @@ def run_script(command, interruption, output):
 
     if output:
         os.dup2(output.fileno(), 1)
-    _commands.launch = workers.launch = sys.modules["robustqa"].launch = launch
+    commands.launch = workers.launch = sys.modules["robustqa"].launch = launch
     sys.argv = [str(CODE / command[0]), *map(str, command[1:])]
     if interruption:
         passes = itertools.count(1)

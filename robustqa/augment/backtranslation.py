@@ -33,7 +33,7 @@ def back_translate(
     return found
 
 
-def _try_translator(texts: Sequence[str], engine: str, models: Sequence[str] | None) -> str:
+def try_translator(texts: Sequence[str], engine: str, models: Sequence[str] | None) -> str:
     """Raise now what `back_translate` would raise later, and otherwise say what will translate."""
     routes = _routes(engine, None, models)
     if all(is_cached(_worded(texts), route) for route in routes):

@@ -10,10 +10,10 @@ import sentencex
 from robustqa import outputs
 from robustqa.augment.methods import Variants
 from robustqa.augment.questions import describe, samples
-from robustqa.data._documents import read_corpus
-from robustqa.data._settings import USUAL, ReadSettings
-from robustqa.data.readers import find_dataset, read_datasets
 from robustqa.data.records import Example
+from robustqa.files.documents import read_corpus
+from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.readers import find_dataset, read_datasets
 from robustqa.results.origins import remember_origin
 
 log = logging.getLogger(__name__)

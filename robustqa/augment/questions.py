@@ -11,10 +11,10 @@ from typing import TypeVar
 
 from robustqa import outputs
 from robustqa.augment.methods import AugmentSettings
-from robustqa.data._settings import USUAL, ReadSettings
-from robustqa.data.readers import dataset_name, find_dataset, read_datasets
 from robustqa.data.records import Example
-from robustqa.data.writer import write_squad
+from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.readers import dataset_name, find_dataset, read_datasets
+from robustqa.files.writer import write_squad
 from robustqa.results.origins import remember_origin
 from robustqa.storage import file_digest
 

@@ -11,7 +11,7 @@ import transformers
 from robustqa.augment.round_trips import Leg, Route
 from robustqa.errors import UserError, first_line
 from robustqa.models.hardware import choose_hardware
-from robustqa.models.loading import _NO_REMOTE_CODE, check_not_made_up
+from robustqa.models.loading import NO_REMOTE_CODE, check_not_made_up
 from robustqa.models.sources import ModelSource, find_model
 
 T5_PIVOTS = {"de": "German", "fr": "French", "ro": "Romanian"}  # the three that T5 was trained to write
@@ -64,7 +64,7 @@ def _load(location: str, digest: str) -> tuple[Any, Any]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")
             tokenizer = transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
-        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(location, dtype=torch.float32, **_NO_REMOTE_CODE)
+        model = transformers.AutoModelForSeq2SeqLM.from_pretrained(location, dtype=torch.float32, **NO_REMOTE_CODE)
     except Exception as error:  # each weight and vocabulary format has errors of its own
         raise UserError(f"The translation model {location} does not load: {first_line(error)}") from error
     return tokenizer, model.to(choose_hardware(precision="fp32").device).eval()

@@ -15,11 +15,11 @@ from filelock import FileLock, Timeout
 from robustqa.catalogue.results import Result
 from robustqa.errors import UserError
 from robustqa.models.sources import missing_file
-from robustqa.results._evaluation_files import EVALUATIONS
-from robustqa.results._manifests import Training, read_training
-from robustqa.results._recorded import last_part, parts_of
-from robustqa.results._work import read_command
+from robustqa.results.evaluation_files import EVALUATIONS
+from robustqa.results.manifests import Training, read_training
+from robustqa.results.old_commands import last_part, parts_of
 from robustqa.results.runs import CHECKPOINT, MANIFEST, read_progress
+from robustqa.results.work import read_command
 
 FINISHED, RUNNING, INTERRUPTED, OUT_OF_DATE, DAMAGED = "finished", "running", "interrupted", "out of date", "damaged"
 _STAGES = {"qa": "training", "tapt": "TAPT", "ner": "tagger"}

@@ -29,11 +29,11 @@ from robustqa.catalogue.pipelines import Pipeline, read_pipeline, replacements
 from robustqa.catalogue.results import DEV, TEST, Questions, Result, split_of
 from robustqa.errors import UserError
 from robustqa.results import uploads
-from robustqa.results._evaluation_files import EVALUATIONS, HEADER, parse_header
-from robustqa.results._recorded import parts_of, value_of
-from robustqa.results._rules import COURSE_DATASETS
-from robustqa.results._sweeps import SWEEP, Sweep, read_sweep_file
+from robustqa.results.course_rules import COURSE_DATASETS
+from robustqa.results.evaluation_files import EVALUATIONS, HEADER, parse_header
+from robustqa.results.old_commands import parts_of, value_of
 from robustqa.results.runs import CHECKPOINT, manifest_if_readable
+from robustqa.results.sweeps import SWEEP, Sweep, read_sweep_file
 from robustqa.storage import file_digest
 
 

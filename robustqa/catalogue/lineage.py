@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from robustqa.catalogue.entries import Entry, Source, source_name
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.results import Result
-from robustqa.results._recorded import value_of
+from robustqa.results.old_commands import value_of
 
 Command = tuple[str, ...]
 

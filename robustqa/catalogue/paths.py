@@ -7,8 +7,8 @@ from typing import Any
 
 from robustqa.catalogue.entries import Source
 from robustqa.catalogue.folder import Catalogue
-from robustqa.data import _layout
-from robustqa.results._recorded import parts_of, value_of
+from robustqa.data import layout
+from robustqa.results.old_commands import parts_of, value_of
 from robustqa.results.runs import CHECKPOINT
 
 _CODE = re.compile(r"(.*?\.py)(:\w.*)", re.DOTALL)  # a user's own function, as FILE.py:NAME(OPTIONS)
@@ -72,7 +72,7 @@ class Paths:
             is_inside = parts[: len(start)] == start and ".." not in parts[len(start) :]
             if start and is_inside and (len(parts) > 1 or start == (path,)):
                 return "/".join([self.save_dir, *parts[len(start) :]])
-        if parts[-2:-1] == ("datasets",) and parts[-1] in _layout.SPLITS:
+        if parts[-2:-1] == ("datasets",) and parts[-1] in layout.SPLITS:
             return "/".join(parts[-2:])
         return _last_name(path)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from robustqa.catalogue.entries import FINISHED, INTERRUPTED, RUNNING, Entry, is_at_work
-from robustqa.jobs import _upgrade, ledger
-from robustqa.jobs._memory import PIPELINE, read_history
-from robustqa.results._sweeps import Cell, Sweep
+from robustqa.jobs import ledger, upgrade
+from robustqa.jobs.memory import PIPELINE, read_history
+from robustqa.results.sweeps import Cell, Sweep
 
 _KEY = re.compile(r"-[0-9a-f]{8}$")  # in a sweep, a folder's name ends with its job's key
 
@@ -57,7 +57,7 @@ def read_pipeline(folder: Path, entries: Sequence[Entry]) -> Pipeline | None:
                 done.add(key)
 
     # The first release kept its ledger in steps.json. There, a label that ends with its key is an earlier version.
-    old, renewed = _upgrade._read_steps(folder), set(map(_job_name, used))
+    old, renewed = upgrade.read_old_steps(folder), set(map(_job_name, used))
     for label, record in old.items():
         made |= behind(record)
         if not label.endswith(record["key"]):

@@ -7,14 +7,14 @@ from functools import cached_property
 from itertools import compress
 from pathlib import Path
 
-from robustqa.data import _layout
+from robustqa.data import layout
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.ner.tagging import Tags, read_tags
-from robustqa.results._evaluation_files import Decoding, Header, Prediction, System, read_answers, read_trained_on
-from robustqa.results._recorded import flags_of, last_part, value_of
+from robustqa.results.evaluation_files import Decoding, Header, Prediction, System, read_answers, read_trained_on
 from robustqa.results.languages import rules_name
 from robustqa.results.metrics import Score
+from robustqa.results.old_commands import flags_of, last_part, value_of
 from robustqa.storage import digest
 
 DEV, IN_DOMAIN_DEV, TEST, TRAINING = "dev", "in-domain dev", "test", "training data"
@@ -199,9 +199,9 @@ def split_of(results: Sequence[Result]) -> Split:
 def _folder_of(result: Result) -> str:
     command = result.header.command
     if result.system.kind == "cross-validation":
-        return last_part(value_of(command, "--train-dir") or _layout.INDOMAIN_TRAIN)
+        return last_part(value_of(command, "--train-dir") or layout.INDOMAIN_TRAIN)
     if "--do-train" in command and (result.in_training or "--do-eval" not in command):
-        return last_part(value_of(command, "--val-dir") or _layout.INDOMAIN_VAL)
+        return last_part(value_of(command, "--val-dir") or layout.INDOMAIN_VAL)
     return last_part(value_of(command, "--eval-dir"))
 
 

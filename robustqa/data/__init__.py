@@ -1,1 +1,1 @@
-"""From files to batches: records, readers, windows and their cache."""
+"""Examples, and what a model sees of them: tokens, windows, crops and batches."""

@@ -70,3 +70,8 @@ def dataset_numbers(examples: Iterable[Example]) -> list[int]:
     """Each example's dataset, numbered from 0 in the order in which they appear."""
     numbers: dict[str, int] = {}
     return [numbers.setdefault(example.dataset, len(numbers)) for example in examples]
+
+
+def without_surrogates(text: str) -> str:
+    """Half a surrogate pair, which no tokenizer or UTF-8 file takes, becomes U+FFFD. No offset moves."""
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from robustqa.data.fields import as_text
+from robustqa.data.records import without_surrogates
 from robustqa.errors import UserError
 from robustqa.storage import cache_dir, digest, read_arrays, write_arrays
 
@@ -97,7 +97,7 @@ class PairTokenizer:
         return Tokens(ids, chars, np.concatenate([[0], np.cumsum(counts)]))
 
     def _tokenize_chunk(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        texts = [as_text(text, "text") for text in texts]  # which mends half a surrogate pair
+        texts = [without_surrogates(text) for text in texts]
         encodings = self._backend.encode_batch(texts, add_special_tokens=False)
         counts = np.array([len(encoding) for encoding in encodings], np.int64)
         total = int(counts.sum())

@@ -7,15 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from robustqa.data._layout import COURSE_INDOMAIN
+from robustqa.data.layout import COURSE_INDOMAIN, COURSE_TARGETS
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer, Template, Tokens
 from robustqa.errors import UserError
 from robustqa.settings import WindowSettings
 
 log = logging.getLogger(__name__)
-
-COURSE_FILES = (*COURSE_INDOMAIN, "race", "relation_extraction", "duorc")
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ def _blank_texts(tokens: Tokens) -> np.ndarray:
 def gold_places(example: Example) -> list[tuple[int, int]]:
     """The spans of characters to train on. The course trains on the first gold answer alone, so its files do too."""
     places = [(gold.start, gold.start + len(gold.text)) for gold in example.answers or () if gold.start is not None]
-    return places[:1] if example.dataset in COURSE_FILES else list(dict.fromkeys(places))
+    return places[:1] if example.dataset in COURSE_INDOMAIN + COURSE_TARGETS else list(dict.fromkeys(places))
 
 
 def answer_tokens(windows: Windows, examples: Sequence[Example], rank: int = 0) -> np.ndarray:

@@ -14,17 +14,17 @@ from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.members import Member, load_for
-from robustqa.models._answering import common_decoding, on_threshold, unusual_limit
-from robustqa.results import _rules
-from robustqa.results._calibration import FOLDS, folds
-from robustqa.results._evaluation_files import Key
-from robustqa.results._trained_on import are_trained_on, hashes
+from robustqa.models.remembered import common_decoding, on_threshold, unusual_limit
+from robustqa.results import course_rules
+from robustqa.results.calibration import FOLDS, folds
 from robustqa.results.comparisons import held_out_from_all
 from robustqa.results.decode import Decoding, Spans, decode
+from robustqa.results.evaluation_files import Key
 from robustqa.results.evaluations import Evaluation, Seen, System, from_logits
 from robustqa.results.intervals import interval
 from robustqa.results.logits import Logits, joined
 from robustqa.results.metrics import marks
+from robustqa.results.trained_on import are_trained_on, hashes
 
 FEW_PASSAGES = 50  # with fewer, one passage can decide between members that are about as good
 ROUNDS = 3  # of adding a member, so a weight is a half, a third or two thirds; finer ones would fit the noise
@@ -106,7 +106,7 @@ def ensemble_system(kind: str, settings: dict[str, Any], members: Sequence[Membe
             "name": member.name,
             "run": str(folder.resolve()) if folder.is_dir() else None,
             "digest": system.digest,
-            "rules": _rules.of_sources(system.sources),
+            "rules": course_rules.of_sources(system.sources),
             **unusual_limit(system.max_answer_length),
         }
         for member, folder, system in zip(members, folders, systems, strict=True)

@@ -13,18 +13,18 @@ from typing import Any, TypeVar
 from robustqa.data.records import Example
 from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
-from robustqa.inference._task_kind import QUESTIONS, Items, Result, Rows, TaskKind, Work
 from robustqa.inference.predict import fill_outputs, gives_again
-from robustqa.models._answering import answering_of, unusual_limit
+from robustqa.inference.task_kind import QUESTIONS, Items, Result, Rows, TaskKind, Work
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length
+from robustqa.models.remembered import answering_of, unusual_limit
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations
-from robustqa.results._trained_on import are_trained_on, read_trained
-from robustqa.results._work import has_saved_work, working_in
 from robustqa.results.comparisons import has_unanswerable
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import Evaluation, Seen, System
+from robustqa.results.trained_on import are_trained_on, read_trained
+from robustqa.results.work import has_saved_work, working_in
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ class Evaluator:
             fill_outputs(loaded.model, work.outputs, self.hardware, scratch)
             return {}
 
-        return ours._complete(work, predict, system, examples, save_dir)
+        return ours.complete(work, predict, system, examples, save_dir)
 
     def saved(
         self, source: ModelSource, examples: Items, places: Iterable[str | Path], any_precision: bool = False
@@ -156,7 +156,7 @@ class Evaluator:
             log.info("Reusing the logits that were saved for these questions.")
         return found and replace(found, system=replace(wanted, settings=found.system.settings))
 
-    def _complete(
+    def complete(
         self, work: Work, fill: Callable[[Path], dict[str, Any]], system: System, examples: Items, save_dir: Path
     ) -> Result:
         """Time the work, and save its result. `fill` does it, with a folder for its progress, and gives notes on it."""

@@ -8,13 +8,13 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from robustqa.data._settings import USUAL, ReadSettings
-from robustqa.data.readers import read_datasets
 from robustqa.data.records import Example
 from robustqa.errors import UserError
+from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.readers import read_datasets
 from robustqa.inference.evaluate import Evaluator, find_saved
-from robustqa.models._answering import answering_of
-from robustqa.models.sources import ModelSource, _find_again, find_model
+from robustqa.models.remembered import answering_of
+from robustqa.models.sources import ModelSource, find_again, find_model
 from robustqa.results import evaluations
 from robustqa.results.comparisons import held_out_from_all
 from robustqa.results.decode import Decoding
@@ -119,7 +119,7 @@ def read_dev_questions(
 def questions_all_answered(names: Sequence[str]) -> list[Example]:
     """The latest labelled questions on which every member has a saved evaluation. Empty if there are none."""
     paths = [Path(name).expanduser() for name in names]
-    saved = [_evaluations_of_system(path) if _holds_answers_only(path) else saved_evaluations(path) for path in paths]
+    saved = [evaluations_of_system(path) if holds_answers_only(path) else saved_evaluations(path) for path in paths]
     shared = set.intersection(*({header["questions"] for header in headers.values()} for headers in saved))
     common = (folder for folder, header in saved[0].items() if header["questions"] in shared and header["scores"])
     return next((evaluations.read_answers(folder)[0] for folder in common), [])
@@ -136,7 +136,7 @@ def _load(
     """The member's saved answers to all the `examples`, or else its model's answers to those that are `needed`."""
     if source is None:
         path = Path(name).expanduser()
-        saved = _evaluations_of_system(path)
+        saved = evaluations_of_system(path)
         header = next(iter(saved.values()))
         system, home = System(**header["system"]), save_dir_of(path)
         threshold = header["decoding"].get("null_threshold")
@@ -149,7 +149,7 @@ def _load(
                 f"The system in {name} has not answered these {len(examples):,} questions. "
                 f"Run {header['command'][0]} on them first, with this ensemble's --eval-dir and --eval-datasets."
             )
-        source = _find_again(system.sources[0], path, "Put it back, or name it in --runs instead.")
+        source = find_again(system.sources[0], path, "Put it back, or name it in --runs instead.")
         evaluator = replace(evaluator, window_changes=system.settings["windows"])
     else:
         home = source.run
@@ -175,12 +175,12 @@ def holds_model(path: Path) -> bool:
     return any((path / part).exists() for part in (CHECKPOINT, MANIFEST, "config.json"))
 
 
-def _holds_answers_only(path: Path) -> bool:
+def holds_answers_only(path: Path) -> bool:
     return not holds_model(path) and bool(saved_evaluations(path))
 
 
 def _model_of(name: str) -> ModelSource | None:
-    return None if _holds_answers_only(Path(name).expanduser()) else find_model(name)
+    return None if holds_answers_only(Path(name).expanduser()) else find_model(name)
 
 
 def save_dir_of(path: Path) -> Path | None:
@@ -191,7 +191,7 @@ def save_dir_of(path: Path) -> Path | None:
     return above.parent if above.name == evaluations.EVALUATIONS else None
 
 
-def _evaluations_of_system(path: Path) -> dict[Path, dict[str, Any]]:
+def evaluations_of_system(path: Path) -> dict[Path, dict[str, Any]]:
     """All that one system has saved in or beside `path`, so that dev and test never mix two systems.
 
     An evaluation folder stands for its own system, and a --save-dir for the last one that the user ran there.

@@ -9,17 +9,17 @@ from typing import Any
 from robustqa.data.readability import check_readable
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.inference import _bulk
-from robustqa.inference._systems import Ensemble, Loader, Model, named_system
-from robustqa.inference.members import _evaluations_of_system, _holds_answers_only
-from robustqa.models._answering import answering_of
+from robustqa.inference import bulk
+from robustqa.inference.members import evaluations_of_system, holds_answers_only
+from robustqa.inference.systems import Ensemble, Loader, Model, named_system
 from robustqa.models.hardware import choose_hardware
+from robustqa.models.remembered import answering_of
 from robustqa.models.sources import find_model
-from robustqa.results import _calibration
-from robustqa.results._answering_file import ANSWERING, Answering, ConfidenceFit, read_answering
-from robustqa.results._evaluation_files import parse_header, read_answers
-from robustqa.results._trained_on import read_trained, unseen
+from robustqa.results import calibration
+from robustqa.results.answering_file import ANSWERING, Answering, ConfidenceFit, read_answering
 from robustqa.results.decode import N_BEST, Prediction, decode
+from robustqa.results.evaluation_files import parse_header, read_answers
+from robustqa.results.trained_on import read_trained, unseen
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Reader:
         self._system: Model | Ensemble
         self._home: Path | None  # where a fit is kept
         model = named_system(model)
-        if _holds_answers_only(folder := Path(model).expanduser()):
+        if holds_answers_only(folder := Path(model).expanduser()):
             self._home, self._answering = folder, self._load_saved(folder, loader)
         else:
             source = find_model(model)
@@ -72,7 +72,7 @@ class Reader:
 
     def _load_saved(self, folder: Path, loader: Loader) -> Answering:
         """The system that wrote its evaluations there. Without a kept fit, the first with labels gives one."""
-        headers = {place: parse_header(place) for place in _evaluations_of_system(folder)}
+        headers = {place: parse_header(place) for place in evaluations_of_system(folder)}
         newest = next(iter(headers.values()))
         key, file = digest(newest.system.digest, newest.decoding.record()), folder / ANSWERING
         kept = read_answering(file) if file.exists() else Answering()
@@ -84,7 +84,7 @@ class Reader:
             if not kept.confidence and header.split == "validation" and header.decoding == kept.decoding:
                 examples, answers = read_answers(place)
                 usable = self._unseen(examples)
-                fit = _calibration.fit_confidence([examples[at] for at in usable], [answers[at] for at in usable])
+                fit = calibration.fit_confidence([examples[at] for at in usable], [answers[at] for at in usable])
                 kept = replace(kept, confidence=fit)
         return kept
 
@@ -133,7 +133,7 @@ class Reader:
         return [[first, *answers[1:]] for first, answers in zip(firsts, found, strict=True)]
 
     def _with_confidence(self, answers: list[Prediction]) -> list[Prediction]:
-        return _calibration.with_confidence(answers, self._fit) if self._fit else answers
+        return calibration.with_confidence(answers, self._fit) if self._fit else answers
 
     def write_answers(
         self, rows: Sequence[tuple[Example, Mapping[str, Any]]], out_file: str | Path
@@ -147,9 +147,9 @@ class Reader:
 
         system = digest(self._system.identity(), self._hardware.precision)
         chars = CHARS_PER_PIECE_TOKEN * self._hardware.piece_tokens
-        answers = _bulk.answer_in_parts(examples, answer, system, chars, _bulk.progress_folder(out_file))
+        answers = bulk.answer_in_parts(examples, answer, system, chars, bulk.progress_folder(out_file))
         answers = self._with_confidence(answers)
-        _bulk.write_rows([row for _, row in rows], answers, out_file)
+        bulk.write_rows([row for _, row in rows], answers, out_file)
         return answers
 
     def calibrate(self, examples: Sequence[Example]) -> None:
@@ -159,10 +159,10 @@ class Reader:
         """
         self._check_readable(examples)
         usable = [examples[at] for at in self._unseen(examples)]
-        if not _calibration.are_enough(usable):
+        if not calibration.are_enough(usable):
             raise UserError(
                 f"Only {len(usable):,} of the {len(examples):,} questions have a label and were not trained on. A fit "
-                f"needs {_calibration.FEWEST_QUESTIONS}, on at least {_calibration.FEWEST_PASSAGES} passages."
+                f"needs {calibration.FEWEST_QUESTIONS}, on at least {calibration.FEWEST_PASSAGES} passages."
             )
         system, threshold_fit = self._system, None
         if not (system.decoding.abstains or self._must_answer or all(example.answers for example in usable)):
@@ -177,13 +177,13 @@ class Reader:
             logits, decoding = system.logits(usable, quiet=False), system.decoding
             if decoding.abstains and not self._threshold_is_given:
                 at_zero = decode(logits, len(usable), replace(decoding, null_threshold=0.0))
-                if threshold_fit := _calibration.fit_threshold(usable, at_zero):
+                if threshold_fit := calibration.fit_threshold(usable, at_zero):
                     log.info(threshold_fit)
                     self._system = replace(system, decoding=replace(decoding, null_threshold=threshold_fit.threshold))
             spans = decode(logits, len(usable), self._system.decoding)
         else:
             spans = system.spans(usable, N_BEST, quiet=False)
-        confidence = _calibration.fit_confidence(usable, spans.answers(example.context for example in usable))
+        confidence = calibration.fit_confidence(usable, spans.answers(example.context for example in usable))
         self._answering = replace(
             self._answering, decoding=self._system.decoding, threshold_fit=threshold_fit, confidence=confidence
         )

@@ -5,8 +5,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from robustqa.errors import UserError
-from robustqa.results._sweeps import SWEEP, Cell, read_sweep_file
 from robustqa.results.runs import manifest_if_readable
+from robustqa.results.sweeps import SWEEP, Cell, read_sweep_file
 
 
 def folders_of_cell(name: str, save_dir: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from typing import Any
 import submitit
 
 from robustqa.errors import UserError, first_line
-from robustqa.jobs._commands import Command
+from robustqa.jobs.commands import Command
 from robustqa.jobs.workers import Worker, launch_logged
 
 # submitit's own limit is 5 minutes, which hardly any training meets.

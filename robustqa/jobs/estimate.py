@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from robustqa.data._layout import TARGET_SPLITS
+from robustqa.data.layout import TARGET_SPLITS
 from robustqa.errors import UserError
 from robustqa.jobs.job import AUGMENTING, TRAINING, Job, makes_model
 from robustqa.results.runs import CHECKPOINT

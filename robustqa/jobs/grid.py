@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from robustqa.cli import scripts_folder
-from robustqa.data.text import read_text
 from robustqa.errors import UserError
-from robustqa.jobs._code import find_file
+from robustqa.files.text import read_text
 from robustqa.jobs.job import ANSWERING, SCRIPTS, flat
+from robustqa.jobs.own_code import find_file
 from robustqa.jobs.settings import Settings
 from robustqa.storage import check_version
 

@@ -13,8 +13,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robustqa.data._settings import ReadSettings, settings_in
-from robustqa.data.readers import find_dataset
+from robustqa.files.read_settings import ReadSettings, settings_in
+from robustqa.files.readers import find_dataset
 
 TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")
 SCORING = ("evaluate", "adapt", "ensemble", "ensemble_weighted")  # each leaves an evaluation

@@ -17,10 +17,10 @@ from filelock import FileLock
 
 from robustqa.cli import scripts_folder
 from robustqa.errors import UserError
-from robustqa.jobs import _upgrade
-from robustqa.jobs._code import as_written
-from robustqa.jobs._commands import Command, content_of
+from robustqa.jobs import upgrade
+from robustqa.jobs.commands import Command, content_of
 from robustqa.jobs.job import AUGMENTING, TRAINING, Job, data_files, is_own
+from robustqa.jobs.own_code import as_written
 from robustqa.results.evaluations import QUESTIONS, System, saved_evaluations
 from robustqa.results.runs import MANIFEST, manifest_if_readable, now, numbered_runs
 from robustqa.storage import digest, read_versioned, write_versioned
@@ -171,7 +171,7 @@ class _Record:
         if "started" in self.entry:  # an interruption may have come just after its end, or the user has finished it
             return self._written()
         if not self.entry:
-            return _upgrade.outputs_of(self.job, self.command, self._located, self.save_dir)
+            return upgrade.outputs_of(self.job, self.command, self._located, self.save_dir)
         contents = {self.save_dir / name: content for name, content in self.entry["outputs"].items()}
         if any(content_of(path) != content for path, content in contents.items()):
             return []

@@ -19,7 +19,7 @@ def check_models(products: Mapping[Job, Product]) -> None:
     names = (name for job in due if job.script not in AUGMENTING for name in _models_of(job, products))
     for source in filter(None, map(_found, dict.fromkeys(names))):
         if source.architecture:
-            from robustqa.models._architecture import saved_changes  # here, as it imports torch
+            from robustqa.models.architecture import saved_changes  # here, as it imports torch
 
             saved_changes(source)  # it refuses code that the user does not trust
     for job in due:

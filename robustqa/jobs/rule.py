@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from robustqa.data._settings import ReadSettings
-from robustqa.data.readers import inspect_file
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.jobs._commands import content_of
+from robustqa.files.read_settings import ReadSettings
+from robustqa.files.readers import inspect_file
+from robustqa.jobs.commands import content_of
 from robustqa.jobs.job import data_files, reading_of
 from robustqa.jobs.settings import Table
-from robustqa.models._answering import answering_of
+from robustqa.models.remembered import answering_of
 from robustqa.models.sources import find_model
 from robustqa.results.comparisons import shared_rule
 from robustqa.results.decode import Decoding

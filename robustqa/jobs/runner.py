@@ -15,7 +15,7 @@ from filelock import Timeout
 
 from robustqa.errors import UserError
 from robustqa.jobs import estimate, ledger, staging
-from robustqa.jobs._commands import Command, spell
+from robustqa.jobs.commands import Command, spell
 from robustqa.jobs.job import TRAINING, Cell, Job
 from robustqa.jobs.ledger import Product
 from robustqa.jobs.workers import Worker

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from robustqa.data._layout import INDOMAIN_TRAIN
+from robustqa.data.layout import INDOMAIN_TRAIN
 from robustqa.jobs.job import ANSWERING, AUGMENTING, TRAINING, augmentation, words
 
 Table = dict[str, Any]

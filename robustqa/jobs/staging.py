@@ -11,7 +11,7 @@ from pathlib import Path
 
 from robustqa import outputs
 from robustqa.jobs import ledger
-from robustqa.jobs._commands import Command
+from robustqa.jobs.commands import Command
 from robustqa.jobs.job import Job
 from robustqa.jobs.ledger import Product
 from robustqa.results.evaluations import EVALUATION_VERSION, EVALUATIONS, HEADER, saved_evaluations

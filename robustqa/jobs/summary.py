@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from robustqa.columns import aligned
 from robustqa.data.records import Example
 from robustqa.jobs.job import Cell
 from robustqa.jobs.runner import Progress
-from robustqa.results._evaluation_files import Header, parse_header
-from robustqa.results._manifests import kept_epoch
 from robustqa.results.comparisons import held_out_f1s
+from robustqa.results.evaluation_files import Header, parse_header
 from robustqa.results.intervals import paired_gain
+from robustqa.results.manifests import kept_epoch
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import manifest_if_readable
+from robustqa.text_tables import aligned
 
 _MOST_DATASETS = 4  # that get a column each
 _GAIN = "F1 gain (95% interval)"

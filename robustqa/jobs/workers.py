@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Event
 
 from robustqa.errors import UserError
-from robustqa.jobs._commands import Command, launch
+from robustqa.jobs.commands import Command, launch
 
 # Runs a command to its end, as `launch` does. Unless it has the terminal, it writes to the log file that it is given.
 Worker = Callable[[Command, Path, Event], None]

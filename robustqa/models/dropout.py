@@ -11,11 +11,11 @@ def dropout(values: Tensor, rate: float) -> Tensor:
     """`functional.dropout` in training mode. It follows `torch.manual_seed`."""
     if values.device.type != "cpu" or not rate or torch.compiler.is_compiling():
         return nn.functional.dropout(values, rate)
-    kept, factor = _kept(values, rate)
+    kept, factor = kept_mask(values, rate)
     return (values * kept).mul_(factor)
 
 
-def _kept(values: Tensor, rate: float) -> tuple[Tensor, float]:
+def kept_mask(values: Tensor, rate: float) -> tuple[Tensor, float]:
     """A mask of 0 and 1, and the factor that restores the mean, which bf16 would round if it were in the mask."""
     dropped = round(rate * LEVELS)
     generator = np.random.SFC64(int(torch.randint(2**62, ())))

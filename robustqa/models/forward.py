@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
 from robustqa.errors import UserError
-from robustqa.models._architecture import changes_of
+from robustqa.models.architecture import changes_of
 from robustqa.models.packing import encode_packed, packs
 
 MASKED = -1e4  # a logit that softmax turns into 0; finite, so that 0 * log 0 is 0
@@ -21,7 +21,7 @@ MASKED = -1e4  # a logit that softmax turns into 0; finite, so that 0 * log 0 is
 
 @dataclass(frozen=True)
 class Needs:
-    """What an encoder cannot bear. `_families` finds that out."""
+    """What an encoder cannot bear. families.py finds that out."""
 
     no_padding: bool = False  # it sees past its mask, so only rows of one length may run together
     shortest: int = 1  # of the rows that it can run without padding

@@ -19,9 +19,9 @@ from accelerate.utils import broadcast_object_list, gather_object
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, first_line, is_out_of_memory
-from robustqa.models._families import try_half_precision
-from robustqa.models._kernels import has_bf16, keep_few_kernels
 from robustqa.models.dropout import use_cheap_dropout
+from robustqa.models.families import try_half_precision
+from robustqa.models.kernels import has_bf16, keep_few_kernels
 from robustqa.models.packing import enable_packing, packs
 
 log = logging.getLogger(__name__)

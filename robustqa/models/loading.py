@@ -14,17 +14,17 @@ import transformers
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, first_line
-from robustqa.models._architecture import changes_of, restore, save_changed, saved_changes
-from robustqa.models._families import REMEDY, check_vocabulary, try_family
+from robustqa.models.architecture import changes_of, restore, save_changed, saved_changes
+from robustqa.models.families import REMEDY, check_vocabulary, try_family
 from robustqa.models.packing import first_position
 from robustqa.models.sources import (
     TOKENIZER_FILES,
     TOKENIZER_SETTINGS,
     WEIGHT_FILES,
     ModelSource,
-    _find_again,
-    _is_absolute,
+    find_again,
     find_model,
+    is_absolute_anywhere,
     missing_file,
 )
 from robustqa.results.runs import CHECKPOINT
@@ -50,7 +50,7 @@ HEADS = {
 }
 _WORK = {"qa": "answering questions", "mlm": "filling in masked words", "ner": "tagging"}
 # Left to itself, transformers fetches and runs kernels from the hub: on a GPU, or where a config.json names one.
-_NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "attn_implementation": None}
+NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "attn_implementation": None}
 # The weights of parts that take no part in an answer: a pooler, another task's head, or a discriminator.
 _BESIDE_THE_HEAD = re.compile(
     r"pooler|position_ids|discrim|advers|domain_?(class|head|pred)|^(cls|classifier|disc|qa_outputs)\."
@@ -157,7 +157,7 @@ def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenize
 
 
 def _from_pretrained(source: ModelSource, head: str, seed: int, labels: Sequence[str] = ()) -> tuple[Any, Any]:
-    options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True, **_NO_REMOTE_CODE}
+    options: dict[str, Any] = {"dtype": torch.float32, "output_loading_info": True, **NO_REMOTE_CODE}
     # These are left over from someone's analysis. They change no logit, but a model with them cannot be saved or run.
     options |= {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
     options["ignore_mismatched_sizes"] = bool(source.architecture)  # its weights are loaded again after the change
@@ -216,7 +216,7 @@ def load_trained(source: ModelSource) -> Loaded:
     return loaded
 
 
-def _load_error(run: Path) -> str | None:
+def load_error(run: Path) -> str | None:
     """Why the checkpoint that we saved in this run does not load, if it does not."""
     if missing := missing_file(run / CHECKPOINT):
         return f"{missing} is missing."
@@ -231,12 +231,10 @@ def _load_error(run: Path) -> str | None:
 def pretrained_ancestor(source: ModelSource) -> str | None:
     """The pretrained model that `source` was fine-tuned from: on record, or else known by its vocabulary and size."""
     recorded = source.manifest.get("base_model")
-    if recorded and _is_absolute(recorded) and not Path(recorded, "config.json").exists():
+    if recorded and is_absolute_anywhere(recorded) and not Path(recorded, "config.json").exists():
         # It has moved. Only the first run of the line knows its digest, so go up from parent to parent.
         while source.run and source.manifest.get("base_model"):
-            source = _find_again(
-                source.manifest["parent"], source.run, "Put it back, or set tapt.py's --mlm-head-from."
-            )
+            source = find_again(source.manifest["parent"], source.run, "Put it back, or set tapt.py's --mlm-head-from.")
         return source.absolute_name
     config = source.config
     is_base_size = config.get("dim", config.get("hidden_size")) == 768
@@ -245,11 +243,11 @@ def pretrained_ancestor(source: ModelSource) -> str | None:
 
 
 def check_length(loaded: Loaded, max_length: int) -> None:
-    if (limit := _positions(loaded.model, max_length)) < max_length:
+    if (limit := within_positions(loaded.model, max_length)) < max_length:
         raise UserError(f"--max-length {max_length} is more than the model's {limit} positions. Lower it.")
 
 
-def _positions(model: PreTrainedModel, wanted: int) -> int:
+def within_positions(model: PreTrainedModel, wanted: int) -> int:
     """How many of the `wanted` positions the model has. XLNet and Funnel have any number."""
     limit = (getattr(model.config, "max_position_embeddings", None) or 0) - first_position(model)
     return min(limit, wanted) if limit > 0 else wanted

@@ -18,10 +18,10 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from robustqa.data.batches import Batch, transfer
-from robustqa.models._architecture import needs_whole_rows
-from robustqa.models._blocks import run_blocks, stock_blocks
-from robustqa.models._kernels import fuses_attention
-from robustqa.models.dropout import _kept
+from robustqa.models.architecture import needs_whole_rows
+from robustqa.models.blocks import run_blocks, stock_blocks
+from robustqa.models.dropout import kept_mask
+from robustqa.models.kernels import fuses_attention
 
 NAME = "robustqa_packed"
 # Types in which attention is the only way between positions, and that are tested so. Others run padded.
@@ -141,7 +141,7 @@ def _attend_to_row(query: Tensor, key: Tensor, value: Tensor, scale: float, rate
     weights = ((query * scale) @ key.mT).softmax(-1)
     if not rate:
         return weights @ value
-    kept, factor = _kept(weights, rate)
+    kept, factor = kept_mask(weights, rate)
     return ((weights * kept) @ value) * factor  # the output is smaller than the weights
 
 

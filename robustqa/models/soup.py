@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 
 from robustqa.errors import UserError
-from robustqa.models._answering import keep_common_answering
-from robustqa.models._architecture import changes_of
+from robustqa.models.architecture import changes_of
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import Loaded, _load_error, load_trained, save_model
-from robustqa.models.sources import ModelSource, _find_again, find_model
+from robustqa.models.loading import Loaded, load_error, load_trained, save_model
+from robustqa.models.remembered import keep_common_answering
+from robustqa.models.sources import ModelSource, find_again, find_model
 from robustqa.results.runs import CHECKPOINT, MANIFEST, Run, manifest_if_readable, start_manifest
 from robustqa.storage import digest
 
@@ -24,7 +24,7 @@ def parent_of(source: ModelSource) -> ModelSource:
         raise UserError(f"{source.name} has no parent on record. Name the parent among --runs instead.")
     if source.manifest["settings"].get("reinit_layers"):
         log.warning(f"{source.name} redrew some blocks, so averaging them with its parent's makes little sense.")
-    return _find_again(source.manifest["parent"], source.run, "Name it among --runs instead of --with-parent.")
+    return find_again(source.manifest["parent"], source.run, "Name it among --runs instead of --with-parent.")
 
 
 @torch.no_grad()
@@ -63,7 +63,7 @@ def make_soup(
     is_ours = old.get("fingerprint") == digest(identity)
     if hardware.share(holds_model and not is_ours):
         raise UserError(f"{folder} holds another model, which the average would overwrite. Choose another --save-dir.")
-    if hardware.is_main and (old.get("status") != "finished" or _load_error(folder)):
+    if hardware.is_main and (old.get("status") != "finished" or load_error(folder)):
         mean = average_weights(sources, shares)
         details = {
             "parent": sources[0].describe(),

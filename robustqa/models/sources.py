@@ -11,8 +11,8 @@ from typing import Any
 
 from robustqa.errors import UserError
 from robustqa.models import hub
-from robustqa.results import _rules
-from robustqa.results._answering_file import ANSWERING
+from robustqa.results import course_rules
+from robustqa.results.answering_file import ANSWERING
 from robustqa.results.runs import CHECKPOINT, MANIFEST, numbered_runs, read_manifest
 from robustqa.storage import digest, file_digest
 
@@ -125,7 +125,7 @@ class ModelSource:
 
     def describe(self) -> dict[str, Any]:
         name = self.name if self.run else self.absolute_name
-        rules = (_rules.of_run(self.run) if self.run else {}) | _rules.of_config(self.config)
+        rules = (course_rules.of_run(self.run) if self.run else {}) | course_rules.of_config(self.config)
         described = {"name": name, "run": self.run and str(self.run.resolve()), "digest": self.digest, "rules": rules}
         if self.folder is None:
             described["tokenizer"] = digest([file_digest(path) for path in self.tokenizer_files.values()])
@@ -141,10 +141,10 @@ def find_model(name: str | Path) -> ModelSource:
     return source
 
 
-def _find_again(described: Mapping[str, Any], holder: Path, remedy: str) -> ModelSource:
+def find_again(described: Mapping[str, Any], holder: Path, remedy: str) -> ModelSource:
     """The model that `describe` once put on record in the folder `holder`, even if the project has moved since."""
     name = described["run"] or described["name"]
-    if _is_absolute(name):
+    if is_absolute_anywhere(name):
         # A move changes the start of a path. So each of its endings is tried in each folder above this one.
         parts, here = PureWindowsPath(name).parts, (holder.resolve(), Path.cwd())
         starts = [start for folder in here for start in (folder, *folder.parents)]
@@ -158,7 +158,7 @@ def _find_again(described: Mapping[str, Any], holder: Path, remedy: str) -> Mode
     raise UserError(f"The model {name}, which {holder} was made with, has moved or changed. {remedy}")
 
 
-def _is_absolute(name: str) -> bool:
+def is_absolute_anywhere(name: str) -> bool:
     """On whichever system the name was stored: Windows's rules know both kinds of slash."""
     return bool(PureWindowsPath(name).anchor)
 

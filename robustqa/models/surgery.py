@@ -60,7 +60,7 @@ def freeze(model: PreTrainedModel, bottom: int, reinitialised: int = 0) -> None:
     nn.ModuleList([embeddings, *list(blocks)[:bottom]]).requires_grad_(False)
 
 
-def _depths(model: PreTrainedModel) -> dict[nn.Parameter, int]:
+def weight_depths(model: PreTrainedModel) -> dict[nn.Parameter, int]:
     """How far below the top block each weight lies. The embeddings are one below the bottom block."""
     embeddings = getattr(model.base_model, "embeddings", None) or model.get_input_embeddings()
     downwards = [*reversed(transformer_blocks(model)), embeddings]

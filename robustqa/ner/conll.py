@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustqa.data import limits
-from robustqa.data._documents import JSON_RECORDS
-from robustqa.data.readers import dataset_name, find_datasets
 from robustqa.data.records import Example
-from robustqa.data.text import read_text
 from robustqa.errors import UserError
-from robustqa.ner._columns import TAG, Block, Line, words_and_tags
+from robustqa.files import limits
+from robustqa.files.documents import JSON_RECORDS
+from robustqa.files.readers import dataset_name, find_datasets
+from robustqa.files.text import read_text
+from robustqa.ner.conll_columns import TAG, Block, Line, words_and_tags
 
 
 @dataclass(frozen=True, slots=True)

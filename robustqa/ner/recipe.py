@@ -15,8 +15,8 @@ from robustqa.data.batches import Batch
 from robustqa.data.records import Example
 from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
-from robustqa.inference._task_kind import TaskKind, Work
 from robustqa.inference.evaluate import Evaluator
+from robustqa.inference.task_kind import TaskKind, Work
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, load_model, save_model
 from robustqa.models.sources import ModelSource, find_model

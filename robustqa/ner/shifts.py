@@ -12,8 +12,8 @@ import numpy as np
 
 from robustqa import outputs
 from robustqa.augment import wordlists
-from robustqa.data.readers import dataset_name
 from robustqa.errors import UserError
+from robustqa.files.readers import dataset_name
 from robustqa.ner.conll import Entity, Sentence, bio, conll_text, entities, read_conll
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ def swap_context(sentences: Sequence[Sentence], masked: "Loaded", hardware: "Har
 
     from robustqa.data.batches import cut_into_pieces
     from robustqa.models.forward import apply_head, encode
-    from robustqa.models.loading import _positions, whole_words
+    from robustqa.models.loading import whole_words, within_positions
     from robustqa.ner.tagger import make_rows
     from robustqa.progress import progress_bar
 
@@ -128,7 +128,7 @@ def swap_context(sentences: Sequence[Sentence], masked: "Loaded", hardware: "Har
     rows = make_rows(
         _rewritten(sentences, ["a" if hidden else word for word, hidden in zip(words, chosen, strict=True)]),
         tokenizer,
-        _positions(model, 384),
+        within_positions(model, 384),
     )
     with progress_bar("Masking", len(rows.ids), "sentence") as bar, torch.inference_mode(), hardware.autocast():
         for piece in cut_into_pieces(np.arange(len(rows.ids)), rows.lengths, hardware.piece_tokens, False):

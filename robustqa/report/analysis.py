@@ -14,9 +14,9 @@ from robustqa.catalogue.results import DEV, Questions, Result
 from robustqa.ner.tagging import tally
 from robustqa.report.grading import ABSTAINING_KINDS, KINDS, RIGHT, Grade, grade
 from robustqa.report.systems import Comparison, Row, Trial, grouped, rows_named, with_baseline
-from robustqa.results._evaluation_files import Prediction
 from robustqa.results.comparisons import held_out_from_all
-from robustqa.results.intervals import _FEWEST_IN_ALL, _FEWEST_IN_EACH, Estimates, Interval, _bootstrap, _Ratios
+from robustqa.results.evaluation_files import Prediction
+from robustqa.results.intervals import FEWEST_IN_ALL, FEWEST_IN_EACH, Estimates, Interval, Ratios, bootstrap
 
 COURSE_TEST_SIZES = {"race": 419, "relation_extraction": 2693, "duorc": 1248}
 CONFIDENCE_BINS = 10
@@ -28,8 +28,8 @@ class Marks:
 
     grades: list[list[Grade]]  # by seed; a tagger has none
     right: np.ndarray  # shaped (seeds, questions)
-    f1: _Ratios
-    em: _Ratios
+    f1: Ratios
+    em: Ratios
     counted: np.ndarray  # for each question, whether it is held out from the training of every seed
 
     def __sub__(self, other: "Marks") -> "Marks":
@@ -57,13 +57,13 @@ def marks_of(rows: Sequence[Sequence[Result]]) -> list[Marks]:
         grades = [[graded(at, answer) for at, answer in enumerate(result.predictions)] for result in results]
         if questions.tagged:  # entity F1 is no mean over sentences, but a ratio of sums for each seed
             hits, total = np.array([[tally(*pair) for pair in result.tags] for result in results]).transpose(2, 0, 1)
-            right, f1 = hits == total, _Ratios(100 * hits / len(results), total)
+            right, f1 = hits == total, Ratios(100 * hits / len(results), total)
         else:
             right = np.array([[each.kind == RIGHT for each in seed] for seed in grades])
-            f1 = _Ratios.mean_of(np.mean([[each.f1 for each in seed] for seed in grades], axis=0))
+            f1 = Ratios.mean_of(np.mean([[each.f1 for each in seed] for seed in grades], axis=0))
         trained_on = set().union(*(result.answers.trained_on for result in results))
         counted = np.array([example.key not in trained_on for example in examples])
-        found.append(Marks(grades, right, f1, _Ratios.mean_of(100 * right.mean(axis=0)), counted))
+        found.append(Marks(grades, right, f1, Ratios.mean_of(100 * right.mean(axis=0)), counted))
     return found
 
 
@@ -75,8 +75,8 @@ def estimate(
     for group in grouped(marks, lambda each: each.counted.tobytes()).values():  # these can share the bootstrap's draws
         counted = group[0].counted if group[0].counted.any() else ~group[0].counted
         places = list(compress(questions.places, counted))
-        scores = [_Ratios(s.above[:, counted], s.below[:, counted]) for each in group for s in (each.f1, each.em)]
-        estimates = _bootstrap(scores, places, weights if weights and {*weights} == {*dict(places)} else None)
+        scores = [Ratios(s.above[:, counted], s.below[:, counted]) for each in group for s in (each.f1, each.em)]
+        estimates = bootstrap(scores, places, weights if weights and {*weights} == {*dict(places)} else None)
         found |= {each: (f1, em) for each, f1, em in zip(group, estimates[::2], estimates[1::2], strict=True)}
     return [found[each] for each in marks]
 
@@ -176,7 +176,7 @@ def interval_note(analysis: Analysis, shown: Sequence[Interval], explanation: st
     if not all(each.known for each in shown):
         sentences.append(
             f"Where no interval is given, there are too few {analysis.comparison.questions.passage}s, and any "
-            f"difference may be noise. An interval needs {_FEWEST_IN_ALL}, and {_FEWEST_IN_EACH} in each dataset."
+            f"difference may be noise. An interval needs {FEWEST_IN_ALL}, and {FEWEST_IN_EACH} in each dataset."
         )
     return " ".join(sentences)
 

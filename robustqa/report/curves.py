@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from robustqa.catalogue.folder import Catalogue
 from robustqa.report.drawing import COLOURS, Picture, canvas, finish, label, legend
 from robustqa.report.systems import Comparison, grouped, slug, unique
-from robustqa.results._manifests import Training
+from robustqa.results.manifests import Training
 from robustqa.storage import digest
 
 POINTS = 60  # in a curve of the training loss

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
-from robustqa.data._tables import find_header, lines_of, rows_under
-from robustqa.data.fields import Malformed
-from robustqa.data.text import read_text
 from robustqa.errors import UserError
+from robustqa.files.fields import Malformed
+from robustqa.files.tables import find_header, lines_of, rows_under
+from robustqa.files.text import read_text
 from robustqa.report.mistakes import Mistake
 from robustqa.report.tables import csv_text, inert
 from robustqa.storage import write_text

@@ -7,7 +7,7 @@ from robustqa.catalogue.entries import Entry, source_name
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.lineage import Lineage
 from robustqa.catalogue.paths import Paths, is_on_hub
-from robustqa.jobs._commands import quoted
+from robustqa.jobs.commands import quoted
 
 KINDS = {"vote": "simple ensemble", "weighted": "weighted ensemble", "soup": "weight average"}
 

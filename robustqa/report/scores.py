@@ -26,7 +26,7 @@ from robustqa.report.analysis import (
 from robustqa.report.grading import KINDS
 from robustqa.report.systems import FAMILY, Comparison, Row, standing
 from robustqa.report.tables import NOISE, Number, Table, Value, table, without_sparse
-from robustqa.results._rules import COURSE_DATASETS, RULES, Touched, is_course_data, of_system
+from robustqa.results.course_rules import COURSE_DATASETS, RULES, Touched, is_course_data, of_system
 from robustqa.results.intervals import Interval
 
 MARKS = {

@@ -12,9 +12,9 @@ from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.paths import Paths, without_folders
 from robustqa.catalogue.results import DEV, IN_DOMAIN_DEV, TEST, Questions, Result, Split
 from robustqa.errors import UserError
-from robustqa.results._manifests import Training
-from robustqa.results._recorded import last_part
-from robustqa.results._sweeps import Sweep
+from robustqa.results.manifests import Training
+from robustqa.results.old_commands import last_part
+from robustqa.results.sweeps import Sweep
 from robustqa.storage import digest
 
 T = TypeVar("T")

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from robustqa.data._layout import COURSE_INDOMAIN
+from robustqa.data.layout import COURSE_INDOMAIN
 from robustqa.data.records import Example
-from robustqa.results._evaluation_files import Decoding, Key, parse_header, read_answers, read_trained_on
-from robustqa.results._rules import COURSE_DATASETS
+from robustqa.results.course_rules import COURSE_DATASETS
+from robustqa.results.evaluation_files import Decoding, Key, parse_header, read_answers, read_trained_on
 from robustqa.results.metrics import marks
 
 COVERED = 0.99  # the share of the training answers that the limit leaves room for

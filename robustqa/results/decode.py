@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from robustqa.results._evaluation_files import Decoding, Prediction
+from robustqa.results.evaluation_files import Decoding, Prediction
 from robustqa.results.logits import Logits
 
 N_BEST = 20

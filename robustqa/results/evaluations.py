@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from robustqa._parent import LAUNCHER
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.progress import is_first_process
-from robustqa.results import _rules, leaderboard, metrics
-from robustqa.results._evaluation_files import (
+from robustqa.results import course_rules, leaderboard, metrics
+from robustqa.results.decode import Decoding, Prediction, Spans, decode
+from robustqa.results.evaluation_files import (
     ARRAYS,
     EVALUATION_VERSION,
     EVALUATIONS,
@@ -33,9 +33,9 @@ from robustqa.results._evaluation_files import (
     read_answers,
     read_header,
 )
-from robustqa.results.decode import Decoding, Prediction, Spans, decode
 from robustqa.results.logits import Logits
 from robustqa.results.runs import provenance
+from robustqa.stopping import LAUNCHER
 from robustqa.storage import digest, read_arrays, read_versioned, write_arrays, write_versioned
 
 log = logging.getLogger(__name__)
@@ -268,13 +268,13 @@ def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
         log.info("The questions that fitted the threshold are answered at one that was fitted without their passage.")
     log_caveats(evaluation.system)
     if not LAUNCHER:  # a pipeline says so once, at its end
-        _rules.log_notice(asdict(evaluation.system), split_of(evaluation.examples), keys)
+        course_rules.log_notice(asdict(evaluation.system), split_of(evaluation.examples), keys)
     if evaluation.scores:
         if evaluation.logits:
             places = np.array([_shortest_gold(example) for example in evaluation.examples]).reshape(-1, 2)
             warn_of_long_answers(evaluation.logits.tokens_within(places), decoding, "gold")
         log_scores(evaluation)
-    elif _rules.is_course_data(keys):
+    elif course_rules.is_course_data(keys):
         log.info("These questions have no labels, so only the leaderboard can score them.")
     else:
         log.info("These questions have no labels, so they are not scored.")

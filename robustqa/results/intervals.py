@@ -16,7 +16,7 @@ from robustqa.data.records import Example
 RESAMPLES = 10_000
 # Resampling n passages sees only (n - 1) / n of their variance: none of it for one passage, and half for two.
 # Datasets are resampled apart, so each needs some passages, however many the others have.
-_FEWEST_IN_ALL, _FEWEST_IN_EACH = 10, 3
+FEWEST_IN_ALL, FEWEST_IN_EACH = 10, 3
 _DRAWS_AT_ONCE = 2**20  # bounds the memory, however many passages there are
 
 
@@ -43,7 +43,7 @@ class Estimates:
 
 
 @dataclass(frozen=True)
-class _Ratios:
+class Ratios:
     """A score that adds up ratios of sums over the questions. Both arrays are shaped (ratios, questions).
 
     A mean is one ratio, with ones below. Entity F1 has entities below, so it needs a ratio for each seed.
@@ -53,13 +53,13 @@ class _Ratios:
     below: np.ndarray
 
     @classmethod
-    def mean_of(cls, values: np.ndarray) -> "_Ratios":
+    def mean_of(cls, values: np.ndarray) -> "Ratios":
         return cls(values[None], np.ones((1, len(values))))
 
-    def __sub__(self, other: "_Ratios") -> "_Ratios":
+    def __sub__(self, other: "Ratios") -> "Ratios":
         if np.array_equal(self.below, other.below):
-            return _Ratios(self.above - other.above, self.below)
-        return _Ratios(np.vstack([self.above, -other.above]), np.vstack([self.below, other.below]))
+            return Ratios(self.above - other.above, self.below)
+        return Ratios(np.vstack([self.above, -other.above]), np.vstack([self.below, other.below]))
 
 
 def interval(
@@ -86,20 +86,20 @@ def interval(
         raise ValueError("weights need strata")
     names = [""] * numbers.size if strata is None else strata
     places = list(zip(names, passages, strict=True))
-    (found,) = _bootstrap([_Ratios.mean_of(numbers)], places, weights, resamples, seed, withhold=False)
+    (found,) = bootstrap([Ratios.mean_of(numbers)], places, weights, resamples, seed, withhold=False)
     return found.weighted or found.overall
 
 
 def paired_gain(after: ArrayLike, before: ArrayLike, examples: Sequence[Example]) -> str:
     """The mean difference between two systems' marks on these questions, with its interval, for a table."""
     places = [(example.dataset, example.context) for example in examples]
-    gain = _bootstrap([_Ratios.mean_of(np.subtract(after, before))], places)[0].overall
+    gain = bootstrap([Ratios.mean_of(np.subtract(after, before))], places)[0].overall
     ends = f"{gain.low:+.1f} to {gain.high:+.1f}" if gain.known else "too few passages for an interval"
     return f"{gain.mean:+.2f} ({ends})"
 
 
-def _bootstrap(
-    scores: Sequence[_Ratios],
+def bootstrap(
+    scores: Sequence[Ratios],
     places: Sequence[tuple[str, Hashable]],
     weights: Mapping[str, float] | None = None,
     resamples: int = RESAMPLES,
@@ -113,7 +113,7 @@ def _bootstrap(
 
     def summary(values: np.ndarray, *names: str) -> Interval:
         sizes = [len(strata[name]) for name in names]
-        if withhold and (sum(sizes) < _FEWEST_IN_ALL or min(sizes) < _FEWEST_IN_EACH):
+        if withhold and (sum(sizes) < FEWEST_IN_ALL or min(sizes) < FEWEST_IN_EACH):
             return Interval(float(values[0]), math.nan, math.nan)
         return Interval(float(values[0]), *np.percentile(values[1:], [2.5, 97.5]).tolist())
 
@@ -132,7 +132,7 @@ def _bootstrap(
 
 
 def _resample(
-    scores: Sequence[_Ratios], passages: Collection[list[int]], resamples: int, rng: np.random.Generator
+    scores: Sequence[Ratios], passages: Collection[list[int]], resamples: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
     """Each score's sums, above and then below, shaped (2 * ratios, 1 + resamples). Column 0 is the data as observed."""
     each = []

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustqa import outputs
-from robustqa.data._tables import SEPARATORS, find_header, lines_of, rows_under
-from robustqa.data.fields import Malformed
 from robustqa.data.records import Example
-from robustqa.data.text import read_text
 from robustqa.errors import UserError
-from robustqa.results._evaluation_files import EVALUATIONS, read_answers
-from robustqa.results._rules import COURSE_DATASETS, is_course_data
+from robustqa.files.fields import Malformed
+from robustqa.files.tables import SEPARATORS, find_header, lines_of, rows_under
+from robustqa.files.text import read_text
+from robustqa.results.course_rules import COURSE_DATASETS, is_course_data
+from robustqa.results.evaluation_files import EVALUATIONS, read_answers
 
 HEADER = ["Id", "Predicted"]
 WRITER = "--sub-file"

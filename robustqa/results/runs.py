@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 import robustqa
 from robustqa.errors import UserError
-from robustqa.storage import _delete, _previous, digest, read_versioned, remove_scratch, write_versioned
+from robustqa.storage import delete_file, digest, previous_version, read_versioned, remove_scratch, write_versioned
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Run:
     def state(self) -> Path:
         return self.folder / STATE
 
-    def _note_progress(self, step: int, total: int, seconds_left: float) -> None:
+    def note_progress(self, step: int, total: int, seconds_left: float) -> None:
         progress = {"step": step, "total": total, "seconds_left": round(seconds_left)}
         with suppress(OSError):  # only status.py reads this note, so it is never worth ending a training for
             write_versioned(self.folder / _PROGRESS, _PROGRESS_VERSION, progress)
@@ -90,9 +90,9 @@ class Run:
     def _update(self, status: str, **changes: Any) -> None:
         write_versioned(self.folder / MANIFEST, RUN_VERSION, read_manifest(self.folder) | {"status": status, **changes})
         if status != "unfinished":
-            for leftover in (_previous(self.state), self.state, self.folder / _PROGRESS):
+            for leftover in (previous_version(self.state), self.state, self.folder / _PROGRESS):
                 with suppress(PermissionError):  # the run is whole, and status.py --free lists a state that stays
-                    _delete(leftover)
+                    delete_file(leftover)
 
 
 def numbered_runs(save_dir: Path, name: str) -> dict[int, Path]:

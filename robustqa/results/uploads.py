@@ -9,12 +9,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from robustqa._parent import LAUNCHER
 from robustqa.errors import UserError
-from robustqa.results import _rules
-from robustqa.results._evaluation_files import EVALUATIONS, HEADER, Header, parse_header, read_answers
+from robustqa.results import course_rules
+from robustqa.results.evaluation_files import EVALUATIONS, HEADER, Header, parse_header, read_answers
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import now
+from robustqa.stopping import LAUNCHER
 from robustqa.storage import file_digest, read_versioned, write_versioned
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def trace_upload(
     if not LAUNCHER and (found := _find_evaluation(answers, csv.parent, save_dir)):
         _, header = found
         with suppress(*_DAMAGE):
-            _rules.log_notice(asdict(header.system), header.split, answers)
+            course_rules.log_notice(asdict(header.system), header.split, answers)
     if not ledger or not csv.is_file():  # a pipe cannot be uploaded
         return
     folder, upload = save_dir or csv.parent, describe(csv, answers, scores, save_dir, note)

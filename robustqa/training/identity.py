@@ -9,7 +9,7 @@ from typing import Any
 from robustqa.data.records import Example
 from robustqa.models.hardware import Hardware
 from robustqa.models.sources import ModelSource
-from robustqa.results import _rules
+from robustqa.results import course_rules
 from robustqa.results.origins import origins
 from robustqa.results.runs import Run, claim_run
 from robustqa.storage import file_digest
@@ -52,7 +52,7 @@ def open_run(
         "parent": parent.describe(),
         "data_files": {str(path): file_digest(path) for path in files},
         "data_commands": origins(files),
-        "data_rules": _rules.of_data([], files) | _rules.of_sources(taught_by),
+        "data_rules": course_rules.of_data([], files) | course_rules.of_sources(taught_by),
         "public_checkpoint": next(filter(None, (source.public_checkpoint for source in (parent, *teachers))), None),
         "base_model": parent.manifest.get("base_model") or (None if parent.has_qa_head else parent.absolute_name),
     }

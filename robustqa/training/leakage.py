@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from robustqa.data._layout import DEV, TEST
-from robustqa.data._settings import USUAL, ReadSettings
-from robustqa.data.readers import find_dataset, inspect_file
+from robustqa.data.layout import DEV, TEST
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.results._trained_on import hashes
+from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.readers import find_dataset, inspect_file
 from robustqa.results.comparisons import is_course_dataset
 from robustqa.results.evaluations import NEGLIGIBLE, split_of
+from robustqa.results.trained_on import hashes
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from robustqa.data.batches import cut_into_pieces
 from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
 from robustqa.models.packing import packs
-from robustqa.models.surgery import _depths
+from robustqa.models.surgery import weight_depths
 from robustqa.settings import TrainSettings
 from robustqa.training.state import seed_step
 from robustqa.training.task import Task
@@ -155,7 +155,7 @@ class Learner:
         """The parameters, by their rate as a share of --lr."""
         shares: dict[nn.Parameter, float] = {}
         if self.layer_decay is not None:
-            shares = {parameter: self.layer_decay**depth for parameter, depth in _depths(self.model).items()}
+            shares = {parameter: self.layer_decay**depth for parameter, depth in weight_depths(self.model).items()}
         head_lr, encoder = self.settings.head_lr, self.model.base_model
         head = {} if head_lr is None else {part: head_lr for part in self.model.children() if part is not encoder}
         for module, rate in {**head, **self.rates()}.items():

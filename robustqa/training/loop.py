@@ -14,17 +14,17 @@ from transformers import PreTrainedModel
 
 from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import _load_error
+from robustqa.models.loading import load_error
 from robustqa.progress import progress_bar
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import Run, read_manifest
 from robustqa.settings import SAVE_SECONDS, TrainSettings
 from robustqa.storage import disk_usage
 from robustqa.training import state
-from robustqa.training._comparison import final_tags, row_of_run, section_tags, write_row
-from robustqa.training._saveable import check_saveable, padding_counts
 from robustqa.training.board import Board
+from robustqa.training.dashboard import final_tags, row_of_run, section_tags, write_row
 from robustqa.training.learner import Learner
+from robustqa.training.saveable import check_saveable, padding_counts
 from robustqa.training.task import Task
 from robustqa.training.validation import score_tags
 
@@ -84,7 +84,7 @@ def train(
     log.info(f"Training for {total:,} steps on {hardware}{resuming}")
     if progress.best_step and (lost := _checkpoint_error(run, hardware)):
         log.warning(f"The checkpoint of step {progress.best_step:,} is lost, so the best from here on is kept. {lost}")
-        journal._forget_best()
+        journal.forget_best()
 
     def evaluate_if_due() -> None:
         step = progress.step
@@ -103,9 +103,9 @@ def train(
                     break
                 _take_step(learner, journal, rows, settings.rate(progress.step, total))
                 if progress.step in EARLY_CHECKS:
-                    journal._check_model()
+                    journal.check_model()
                 if progress.step == 1 and task.has_own_loss:
-                    journal._flush()
+                    journal.flush()
                     log.info(f"The first step's loss is {progress.losses[0]:.3f}.")
                 if progress.losses:
                     bar.set_postfix(NLL=f"{progress.losses[-1]:.3f}", refresh=False)
@@ -140,7 +140,7 @@ def _take_step(learner: Learner, journal: "Journal", rows: np.ndarray, lr: float
 
 
 def _checkpoint_error(run: Run, hardware: Hardware) -> str | None:
-    return hardware.share(_load_error(run.folder) if hardware.is_main else None)
+    return hardware.share(load_error(run.folder) if hardware.is_main else None)
 
 
 class Journal:
@@ -167,9 +167,9 @@ class Journal:
         self.progress.step += 1
         self._unread.append((loss, lr, tokens, self.learner.terms))
         if loss.device.type == "cpu" or len(self._unread) == STEPS_PER_FLUSH:
-            self._flush()
+            self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         if not self._unread:
             return
         losses, rates, tokens, terms = zip(*self._unread, strict=True)
@@ -191,13 +191,13 @@ class Journal:
             self.progress.losses.append(round(loss, 5))
         if self.writes and time.monotonic() - self._noted_at > PROGRESS_SECONDS:
             step, total, self._noted_at = self.progress.step, len(self.learner.steps), time.monotonic()
-            self.run._note_progress(step, total, self.progress.seconds / step * (total - step))
+            self.run.note_progress(step, total, self.progress.seconds / step * (total - step))
 
     def save(self) -> None:
         if self.progress.step == self._saved_step:
             return
         with state.uninterrupted():
-            self._flush()
+            self.flush()
             if not self.learner.is_finite():
                 raise self._diverged("weights")
             if self.writes:
@@ -207,7 +207,7 @@ class Journal:
             self._saved_step, self.saved_at = self.progress.step, time.monotonic()
         self._clock = time.perf_counter()
 
-    def _check_model(self) -> None:
+    def check_model(self) -> None:
         check_saveable(self.learner)
         if not self._warned and padding_counts(self.learner):
             self._warned = True
@@ -217,7 +217,7 @@ class Journal:
                 "enough: use pack_padded_sequence, as docs/extending.md shows."
             )
 
-    def _forget_best(self) -> None:
+    def forget_best(self) -> None:
         """The state must say so at once, or a later resume would take the next checkpoint for the lost one."""
         self.progress.best_step, self.progress.best_score, self.progress.stale = None, None, 0
         self._saved_step = -1
@@ -228,7 +228,7 @@ class Journal:
         log.info(f"Evaluating at step {progress.step:,}")
         self.learner.modules.eval()
         self.learner.optimizer.zero_grad()
-        self._check_model()
+        self.check_model()
         validation = self.learner.task.validate(self.learner.model)
         if not math.isfinite(validation.score):
             raise self._diverged("validation score")

@@ -15,18 +15,17 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import make_windows, with_whole_answers
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator
-from robustqa.models._architecture import change_model, changes_of
+from robustqa.models.architecture import change_model, changes_of
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length, load_trained, save_model
 from robustqa.models.sources import ModelSource
 from robustqa.models.surgery import copy_encoder, freeze, reinitialise, set_dropout, transformer_blocks
-from robustqa.plugins import _class_of, load_plugin, parse_reference, plugin_digest
+from robustqa.plugins import class_of, load_plugin, parse_reference, plugin_digest
 from robustqa.results.runs import CHECKPOINT, Run
 from robustqa.settings import SAVE_SECONDS, TrainSettings
 from robustqa.storage import cache_dir
 from robustqa.training import loop
-from robustqa.training._comparison import section_of, shown_scores
-from robustqa.training._teacher import Lessons, soft_targets
+from robustqa.training.dashboard import section_of, shown_scores
 from robustqa.training.identity import content_digest, data_digest, open_run
 from robustqa.training.learner import Learner
 from robustqa.training.mlm import borrow_mlm_head, make_corpus, mlm_task
@@ -34,6 +33,7 @@ from robustqa.training.occurrences import Objective, with_objective
 from robustqa.training.qa import CropSettings, draw_crops, qa_task, with_crop_order
 from robustqa.training.sampling import by_domain, every_example, one_variant_each
 from robustqa.training.task import Loss, Task, with_own_loss
+from robustqa.training.teacher import Lessons, soft_targets
 from robustqa.training.validation import AnswerFitter, Validator, inherit_answering
 from robustqa.training.views import split_rewordings
 from robustqa.training.xtune import XTuneLoss, XTuneSettings, load_teacher, with_xtune
@@ -84,7 +84,7 @@ class Recipe:
         The functions in `methods` take the place of those of its methods that it does not override itself.
         """
         found = load_plugin(reference) if reference else Learner
-        if not issubclass(_class_of(found) or object, Learner):
+        if not issubclass(class_of(found) or object, Learner):
             raise UserError(f"--learner {reference} must name a subclass of robustqa.Learner.")
         if layer_decay:
             transformer_blocks(self.loaded.model)  # refuses a model that has none, before its run is opened

@@ -5,7 +5,7 @@ from math import ceil
 
 import numpy as np
 
-from robustqa.data._layout import COURSE_INDOMAIN
+from robustqa.data.layout import COURSE_INDOMAIN
 from robustqa.data.records import Example, dataset_numbers
 from robustqa.errors import UserError
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robustqa.storage import _previous, read_arrays, write_arrays
+from robustqa.storage import previous_version, read_arrays, write_arrays
 
 STATE_VERSION = 1
 
@@ -37,7 +37,7 @@ def save_state(
 
 
 def read_state(path: Path) -> tuple[dict[str, np.ndarray], Any] | None:
-    for place in (path, _previous(path)):
+    for place in (path, previous_version(path)):
         if place.exists():
             return read_arrays(place, STATE_VERSION)
     return None

@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
-from robustqa.plugins import _class_of, load_plugin
+from robustqa.plugins import class_of, load_plugin
 from robustqa.results.metrics import Scores
 
 # The mean over a batch's rows, or named terms that add up to it. If it is a torch module, its parameters train too.
@@ -60,4 +60,4 @@ def with_own_loss(task: Task, reference: str, model: PreTrainedModel, seed: int)
     """Put a user's `(model, batch) -> scalar` in place of the task's. A class is first called with the model."""
     found = load_plugin(reference)
     torch.manual_seed(seed)
-    return replace(task, loss=found(model) if _class_of(found) else found)
+    return replace(task, loss=found(model) if class_of(found) else found)

@@ -17,18 +17,18 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings
 from robustqa.inference.evaluate import Evaluator, model_system
 from robustqa.inference.predict import predict
-from robustqa.models._answering import answering_of
 from robustqa.models.loading import Tokenizer, save_model
+from robustqa.models.remembered import answering_of
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations, metrics
-from robustqa.results._answering_file import Answering, ThresholdFit
-from robustqa.results._calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, fit_confidence, fit_threshold
-from robustqa.results._trained_on import are_trained_on, hashes, read_trained, unseen, write_trained
+from robustqa.results.answering_file import Answering, ThresholdFit
+from robustqa.results.calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, fit_confidence, fit_threshold
 from robustqa.results.comparisons import has_unanswerable, own_answers, suitable_limit
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import Evaluation, Seen, System, warn_of_long_answers
 from robustqa.results.runs import CHECKPOINT
-from robustqa.training._comparison import samples
+from robustqa.results.trained_on import are_trained_on, hashes, read_trained, unseen, write_trained
+from robustqa.training.dashboard import samples
 from robustqa.training.task import Validation
 
 log = logging.getLogger(__name__)

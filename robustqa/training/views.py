@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from robustqa.data.records import Example
-from robustqa.data.text import read_text
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings
 from robustqa.errors import UserError
+from robustqa.files.text import read_text
 
 SWITCH_RATE = 0.3  # of the words that the list has
 _WORD = re.compile(r"\w+")

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from robustqa.data._settings import ReadSettings, settings_in
-from robustqa.data.readers import read_file
 from robustqa.data.records import dataset_numbers
 from robustqa.errors import UserError
-from robustqa.inference._task_kind import QUESTIONS, Items, Result, Rows, Work
+from robustqa.files.read_settings import ReadSettings, settings_in
+from robustqa.files.readers import read_file
 from robustqa.inference.evaluate import Evaluator
+from robustqa.inference.task_kind import QUESTIONS, Items, Result, Rows, Work
 from robustqa.models.sources import ModelSource
 from robustqa.plugins import plugin_digest
 from robustqa.results.evaluations import System, split_of
 from robustqa.settings import SAVE_SECONDS, StreamSettings
 from robustqa.storage import file_digest
 from robustqa.tta.adapted_model import check_adaptable
-from robustqa.tta.methods import METHODS, _all_options
+from robustqa.tta.methods import METHODS, all_options
 from robustqa.tta.stream import Samples, Stream
 
 
@@ -28,7 +28,7 @@ def stream_settings(evaluator: Evaluator, flags: Mapping[str, Any], options: Map
     given = {field.name: flags[field.name] for field in fields(StreamSettings) if flags.get(field.name) is not None}
     settings = StreamSettings(**{**evaluator.kind.stream_defaults, **given})
     defaults = evaluator.kind.method_defaults.get(settings.method, {})
-    return replace(settings, options=_all_options(settings.method, {**defaults, **options}))
+    return replace(settings, options=all_options(settings.method, {**defaults, **options}))
 
 
 class Adaptation:
@@ -78,7 +78,7 @@ class Adaptation:
                 save_seconds=save_seconds,
             ).run()
 
-        return self._evaluator._complete(self._work, adapt, self._system, self._items, save_dir)
+        return self._evaluator.complete(self._work, adapt, self._system, self._items, save_dir)
 
     def _as_stream(self, items: Items, rows: Rows) -> tuple[Work, Samples]:
         kind = self._evaluator.kind

@@ -31,7 +31,7 @@ def find_method(name: str) -> Callable[..., Method]:
     return METHODS.get(name) or load_plugin(name)
 
 
-def _all_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+def all_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """All of a method's options, defaults included, so that a saved result says what made it."""
     method = find_method(name)
     parameters = list(inspect.signature(method).parameters.values())[1:]

@@ -114,7 +114,7 @@ class Stream:
                     fault = self._inspect(subject, batch, logits.detach(), len(batches))
                     at.batch, self._step = at.batch + 1, self._step + 1
                 self._bar.update()
-                self._note_progress()
+                self.note_progress()
                 if not fault and time.monotonic() - self._saved_at > self.save_seconds:
                     self._save(modules, subject)
         except KeyboardInterrupt:
@@ -176,11 +176,11 @@ class Stream:
             samples.outputs.collate(rows).to(self.hardware.device) for rows in batches[: self.settings.fisher_batches]
         )
 
-    def _note_progress(self) -> None:
+    def note_progress(self) -> None:
         """For `robustqa status`."""
         if self.state_file and (now := time.monotonic()) - self._noted_at > loop.PROGRESS_SECONDS:
             pace, self._noted_at = (now - self._began_at) / (self._step - self._first_step), now
-            Run(self.state_file.parent)._note_progress(self._step, self._total, pace * (self._total - self._step))
+            Run(self.state_file.parent).note_progress(self._step, self._total, pace * (self._total - self._step))
 
     def _save(self, modules: nn.Module, subject: AdaptedModel) -> None:
         if self.state_file:

@@ -1,0 +1,200 @@
+"""Change a model with a user's function, and keep that function with the weights, so that loading can repeat it.
+
+A checkpoint's code runs only if the user has named that very code on this machine, or has allowed it.
+"""
+
+import copy
+import hashlib
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from robustqa.errors import UserError, first_line
+from robustqa.models.blocks import is_untouched
+from robustqa.models.sources import ARCHITECTURE_KEY, WEIGHT_FILES, ModelSource
+from robustqa.plugins import Reference, existing_file, parse_reference, plugin_from_code
+from robustqa.storage import cache_dir, check_version
+
+ARCHITECTURE_VERSION = 1
+CODE_FILE = "architecture_{}.py"
+TRUST_VARIABLE = "ROBUSTQA_TRUST_CODE"  # --trust-code sets it
+_TRUSTED: set[str] = set()
+_MASK: ContextVar[Tensor | None] = ContextVar("mask", default=None)
+
+
+@dataclass(frozen=True)
+class Change:
+    code: bytes
+    reference: Reference
+
+
+def changes_of(model: PreTrainedModel) -> tuple[Change, ...]:
+    return getattr(model, "robustqa_changes", ())
+
+
+def needs_whole_rows(model: PreTrainedModel) -> bool:
+    """Whether a user's code runs in or around the encoder. It could mix rows that are laid end to end."""
+    return getattr(model.base_model, "robustqa_whole_rows", False)
+
+
+def plain_class(model: PreTrainedModel) -> Any:
+    return next(kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers."))
+
+
+def change_model(model: PreTrainedModel, reference: str, seed: int) -> PreTrainedModel:
+    """Apply the function that is named as FILE.py:NAME, unless the model's parent has done so."""
+    named = existing_file(reference)
+    change = Change(named.file.read_bytes(), named)
+    for earlier in changes_of(model):
+        if (earlier.code, earlier.reference.call) == (change.code, named.call):
+            return model
+        if earlier.reference.name == named.name:
+            raise UserError(
+                f"The model has another version of {named.name} already: {earlier.reference}. Leave out "
+                "--architecture to train it further, or start from a plain model."
+            )
+    _trust(change.code, named)
+    return apply(model, [change], seed)
+
+
+def apply(model: PreTrainedModel, changes: Sequence[Change], seed: int) -> PreTrainedModel:
+    for change in changes:
+        earlier, settings = changes_of(model), model.config.to_dict()
+        encoder = [(module, type(module)) for module in model.base_model.modules()]
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            changed = plugin_from_code(change.code, change.reference)(model)
+        if not isinstance(changed, plain_class(model)):
+            raise UserError(
+                f"{change.reference.name} returned a {type(changed).__name__}. An architecture changes the model "
+                "that it is given, as in model.qa_outputs = MyHead(), and returns that model."
+            )
+        model, base = changed, changed.base_model
+        # Loading starts from the plain model, so the checkpoint's config must stay the plain model's.
+        model.__dict__.setdefault("robustqa_plain_config", settings)
+        model.__dict__["robustqa_changes"] = (*earlier, change)
+        same_encoder = encoder == [(module, type(module)) for module in base.modules()]
+        if not (same_encoder and all(map(is_untouched, [model, *base.modules()]))):
+            base.__dict__["robustqa_whole_rows"] = True
+        provide_masks(model, model, *([base] if needs_whole_rows(model) else []))
+    return model.eval()
+
+
+def plain_config(model: PreTrainedModel) -> Any:
+    settings = getattr(model, "robustqa_plain_config", None) or model.config.to_dict()
+    return type(model.config).from_dict(copy.deepcopy(settings))
+
+
+def save_changed(model: PreTrainedModel, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    config, changes = plain_config(model), changes_of(model)
+    config.architectures = [plain_class(model).__name__]
+    record = {"format_version": ARCHITECTURE_VERSION, "calls": [change.reference.call for change in changes]}
+    setattr(config, ARCHITECTURE_KEY, record)
+    config.save_pretrained(folder)
+    for number, change in enumerate(changes, 1):
+        (folder / CODE_FILE.format(number)).write_bytes(change.code)
+    safetensors.torch.save_model(model, str(folder / WEIGHT_FILES[0]), {"format": "pt"})
+
+
+def saved_changes(source: ModelSource) -> list[Change]:
+    """They are refused unless the user trusts their code."""
+    record: Mapping[str, Any] = source.architecture or {}
+    try:
+        check_version(source.file("config.json"), int(record["format_version"]), ARCHITECTURE_VERSION)
+        calls = [parse_reference(f"code.py:{call}") for call in record["calls"]]
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"The config.json of {source.name} is damaged in {ARCHITECTURE_KEY}. Copy it again.") from None
+    changes = []
+    for number, call in enumerate(calls, 1):
+        file = source.file(CODE_FILE.format(number))
+        changes.append(change := Change(file.read_bytes(), Reference(file, call.name, call.options)))
+        _require_trust(change.code, change.reference)
+    return changes
+
+
+def restore(model: PreTrainedModel, changes: Sequence[Change], source: ModelSource) -> PreTrainedModel:
+    """From the plain model, the one that was saved."""
+    model = apply(model, changes, seed=0)
+    try:
+        safetensors.torch.load_model(model, source.file(WEIGHT_FILES[0]))
+    except RuntimeError as error:
+        cause = first_line(RuntimeError(str(error).partition("\n")[2].strip()))
+        raise UserError(
+            f"The weights of {source.name} do not fit what {changes[-1].reference} makes: {cause}"
+        ) from None
+    return model
+
+
+def _trust_key(code: bytes, reference: Reference) -> str:
+    """The call counts too, or a run could name anything that a trusted file imports."""
+    return hashlib.sha256(hashlib.sha256(code).digest() + ascii(reference.call).encode()).hexdigest()
+
+
+def _trust(code: bytes, reference: Reference) -> None:
+    """Remember that the user has named this very code, so that a checkpoint which brings it may run it."""
+    _TRUSTED.add(key := _trust_key(code, reference))
+    with suppress(OSError):  # with a cache that cannot be written, the next command asks again
+        cache_dir("trusted").mkdir(parents=True, exist_ok=True)
+        (cache_dir("trusted") / key).touch()
+
+
+def _require_trust(code: bytes, reference: Reference) -> None:
+    key = _trust_key(code, reference)
+    if not (key in _TRUSTED or (cache_dir("trusted") / key).exists() or os.environ.get(TRUST_VARIABLE) == "1"):
+        raise UserError(
+            f"This model needs the code {reference}, which you have not run on this machine. Read it, and if you "
+            f"trust it, add --trust-code or set {TRUST_VARIABLE}=1."
+        )
+    _trust(code, reference)
+
+
+def provide_masks(model: nn.Module, *entrances: nn.Module) -> None:
+    """Hand the batch's mask to any module of a user's whose `forward` has a parameter for it.
+
+    The `entrances` are the modules that are called with the batch.
+    """
+    for entrance in entrances:
+        if _note_mask not in entrance._forward_pre_hooks.values():
+            entrance.register_forward_pre_hook(_note_mask, with_kwargs=True)
+    for module in model.modules():
+        if (
+            module not in entrances
+            and _mask_parameter(type(module).forward)
+            and _give_mask not in module._forward_pre_hooks.values()
+        ):
+            module.register_forward_pre_hook(_give_mask, with_kwargs=True)
+
+
+@cache
+def _mask_parameter(forward: Callable[..., Any]) -> tuple[int, str] | None:
+    """The place and the name of the mask among the arguments."""
+    if forward.__module__.startswith(("torch.", "transformers.")):
+        return None
+    names = list(inspect.signature(forward).parameters)[1:]
+    return next(((at, name) for at, name in enumerate(names) if name in ("mask", "attention_mask")), None)
+
+
+def _note_mask(module: nn.Module, positional: tuple[Any, ...], named: dict[str, Any]) -> None:
+    _MASK.set(named.get("attention_mask", positional[1] if len(positional) > 1 else None))
+
+
+def _give_mask(module: nn.Module, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    place = _mask_parameter(type(module).forward)
+    if not place or place[0] < len(positional) or place[1] in named:
+        return None
+    mask = _MASK.get()
+    if mask is None:  # a call without one has no padding
+        mask = torch.ones(positional[0].shape[:2], device=positional[0].device)
+    return positional, named | {place[1]: mask.bool()}
