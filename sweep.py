@@ -5,7 +5,7 @@
     python sweep.py my_grid.toml --cluster slurm --cluster-options slurm_partition=gpu
 
 Finished work is skipped, also that of other grids in the same --save-dir, and an interrupted run resumes. A failure
-stops only what depends on it. docs/sweeps.md describes the grids; report.py draws their results.
+stops only what depends on it. docs/profiles.md describes the grids; report.py draws their results.
 """
 
 import args

@@ -1,9 +1,10 @@
 """Get the in-domain model, and score it on the target domains.
 
 Every later gain is measured from here. `small` and `full` train it on SQuAD, NewsQA and Natural Questions; the other
-profiles take the public SQuAD DistilBERT, or your own run through --model. See [baseline] in the profile's file.
+profiles take a public QA model, or your own run through --model. `small` trains on short crops of the passages, which
+cost far less than whole ones. See [baseline] in the profile's file.
 Where it is trained, --reinit-layers, --num-epochs and --lr take several values each, as in step 5.
-Cost on 2 cores: 20 to 45 minutes for `small`, and 3 without training. For `full`, hours on a GPU.
+Cost: most of `small`'s time, and hours on a GPU for `full`. Without training, 3 minutes on 2 cores.
 """
 
 from __future__ import annotations

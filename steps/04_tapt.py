@@ -1,11 +1,11 @@
 """Go on pretraining on the target domains' text.
 
-Masked language modelling teaches the encoder their vocabulary and style without a label. `small` and `full` start from
-plain DistilBERT and then repeat the in-domain training (the report's variant 2). `demo` and `cpu` have no in-domain
-data, so they start from the baseline and put its QA head back (variant 1). See [tapt] in the profile's file.
+Masked language modelling teaches the encoder their vocabulary and style without a label. `full` starts from plain
+DistilBERT and then repeats the in-domain training (the report's variant 2). `small`, `demo` and `cpu` start from the
+baseline and put its QA head back (variant 1), which needs no second in-domain training. See [tapt] in the profile.
 --reinit-layers, --num-epochs and --lr are for the in-domain training, and step 5 builds on the best combination. In
 variant 1, which has no such training, the epochs and the rate are those of the masked language modelling.
-Cost: 10 to 20 minutes on 2 cores, and for variant 2 the baseline's time again.
+Cost: minutes on 2 cores for variant 1. Variant 2 also takes the baseline's time again.
 """
 
 from __future__ import annotations

@@ -5,7 +5,7 @@
 This is the only stage that sees the target domains' labels. Each table under [finetune] in the profile's file is a
 model, with its epochs, rate and re-initialised blocks. With the flags above, each is trained in all four combinations.
 All of them are candidates for the ensembles, and the step ends with their table.
-Cost: 4 to 13 minutes a run on 2 cores, and twice that for the larger model of `open`.
+Cost: up to 13 minutes a run on 2 cores, and twice that for the larger model of `open`.
 """
 
 from __future__ import annotations

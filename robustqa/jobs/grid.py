@@ -1,4 +1,4 @@
-"""Read a grid file, and multiply its axes out. docs/sweeps.md describes the format."""
+"""Read a grid file, and multiply its axes out. docs/profiles.md describes the format."""
 
 import difflib
 import itertools

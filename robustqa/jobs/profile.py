@@ -1,4 +1,4 @@
-"""Read a profile: the tables that each numbered step turns into jobs. docs/pipeline.md describes the format."""
+"""Read a profile: the tables that each numbered step turns into jobs. docs/profiles.md describes the format."""
 
 import re
 from dataclasses import dataclass, replace

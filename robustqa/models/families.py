@@ -21,7 +21,7 @@ from robustqa.models.sources import ModelSource
 
 log = logging.getLogger(__name__)
 
-REMEDY = "Choose an encoder that docs/models.md lists, such as DistilBERT or RoBERTa."
+REMEDY = "Choose an encoder that docs/methods.md lists, such as DistilBERT or RoBERTa."
 
 
 def check_vocabulary(source: ModelSource, model: PreTrainedModel, tokenizer: Any, head: str) -> None:

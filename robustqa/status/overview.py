@@ -37,7 +37,7 @@ class Status:
         return wording.overview(self.as_json())
 
     def as_json(self) -> dict[str, Any]:
-        """docs/status.md describes its keys."""
+        """docs/runs.md describes its keys."""
         catalogue = self.catalogue
         rows = {entry: self._row(entry) for entry in catalogue.entries}
         dev = [self._dev(number, rows) for number in range(len(self._sets))]

@@ -33,7 +33,7 @@ from robustqa.tta.guard import Agreement
 NOT_ENCODERS = {"gpt2": "decoder", "llama": "decoder", "t5": "encoder-decoder"}
 ENCODERS = [family for family in families.FAMILIES if family not in NOT_ENCODERS]
 UNPADDED = {"convbert", "fnet", "funnel", "mobilebert"}
-# The table of docs/models.md. Whatever is not here must work.
+# The table of docs/methods.md. Whatever is not here must work.
 REFUSED = {
     "blocks": {"albert", "funnel", "xlm"},
     "tapt": {"splinter", "xlnet"},
@@ -216,7 +216,7 @@ def test_only_encoders_are_taken(refused, data, model_of, family, corpus, taggin
     assert NOT_ENCODERS[family] in refused("train.py", *tagging, "--model", model_of(family, "mlm"), *out)
     assert NOT_ENCODERS[family] in refused("adapt.py", "--model", model, *questions(data), *out)
     assert NOT_ENCODERS[family] in refused("ask.py", "Who?", "--model", model, "--context", "Mira")
-    assert "docs/models.md" in refused("tapt.py", *corpus, "--model", model)
+    assert "docs/methods.md" in refused("tapt.py", *corpus, "--model", model)
 
 
 def test_a_family_that_needs_more_than_text_is_refused(monkeypatch, tmp_path):
