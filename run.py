@@ -1,8 +1,8 @@
 """Run every numbered step in order, from the data to a checked CSV of answers.
 
     robustqa run --profile demo     the built-in sample, in minutes
-    robustqa run --profile small    the report's recipe at laptop size, from plain DistilBERT as the course requires
-    robustqa run --profile full     the same at the report's size; it needs a GPU
+    robustqa run --profile small    the recipe for a laptop, from plain DistilBERT as the course requires
+    robustqa run --profile full     the report's recipe at its own size; it needs a GPU
     robustqa run --profile cpu      the report's stages without the in-domain training, from the public SQuAD DistilBERT
     robustqa run --profile best     the best recipe that we know for that model
     robustqa run --profile compact  one model that costs as little, and scores higher

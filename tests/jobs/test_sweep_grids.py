@@ -53,7 +53,7 @@ def test_axes_and_seeds_multiply_and_a_dry_run_writes_nothing(dry_run, tmp_path)
 
 
 def test_the_grid_in_the_docs_gives_three_seeds_of_six_cells(dry_run):
-    page = (Path(__file__).parents[2] / "docs" / "sweeps.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "profiles.md").read_text(encoding="utf-8")
     assert "18 cell(s) in 28 job(s)" in dry_run(page.partition("```toml")[2].partition("```")[0])
 
 

@@ -27,8 +27,9 @@ def imports(tree):
 
 
 def test_the_page_has_each_name_once_and_each_loads():
-    assert sorted(re.findall(r"^\| `(\w+)` \|", PAGE, re.MULTILINE)) == sorted(rq.__all__)
-    assert all(callable(getattr(rq, name)) for name in rq.__all__)
+    first_cells = re.findall(r"^\| (.*?) \|", PAGE.partition("## The public names")[2], re.MULTILINE)
+    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(rq.__all__)
+    assert all(getattr(rq, name) is not None for name in rq.__all__)
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

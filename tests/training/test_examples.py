@@ -55,7 +55,7 @@ def adversarial(tiny_qa):
 def test_the_page_shows_the_files_as_they_are():
     files = [path.read_text(encoding="utf-8") for path in (ROOT / "examples").glob("*.*")]
     shown = blocks("python", "toml")
-    assert len(shown) == 5 and all(any(block in file for file in files) for block in shown)
+    assert len(shown) == 4 and all(any(block in file for file in files) for block in shown)
 
 
 def test_the_discriminator_descends_its_loss_and_the_encoder_climbs_it(adversarial):
