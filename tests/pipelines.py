@@ -24,6 +24,12 @@ def course(data, tmp_path):
     return folder
 
 
+@pytest.fixture(scope="session")
+def deep_base(tmp_path_factory):
+    """An encoder with as many blocks as DistilBERT, for the profiles that freeze some."""
+    return tiny.save_model(tmp_path_factory.mktemp("deep"), head="mlm", blocks=6)
+
+
 @pytest.fixture
 def steps(script, monkeypatch):
     """Runs run.py or some steps, and gives the scripts of the jobs that were launched, and all that was printed."""

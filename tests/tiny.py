@@ -35,17 +35,17 @@ def tokenizer(family):
     return (transformers.DistilBertTokenizer if family == "distilbert" else transformers.BertTokenizer)(vocab=vocab)
 
 
-def save_model(folder, family="distilbert", head="qa", seed=0, dropout=0.1):
+def save_model(folder, family="distilbert", head="qa", seed=0, dropout=0.1, blocks=2):
     import torch
     import transformers
 
     words = tokenizer(family)
     common = {"vocab_size": len(words), "pad_token_id": words.pad_token_id, "max_position_embeddings": 514}
     if family == "distilbert":
-        shape = {"dim": 32, "hidden_dim": 64, "n_layers": 2, "n_heads": 2}
+        shape = {"dim": 32, "hidden_dim": 64, "n_layers": blocks, "n_heads": 2}
         rates = ["dropout", "attention_dropout", "qa_dropout"]
     else:
-        shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+        shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": blocks, "num_attention_heads": 2}
         rates = ["hidden_dropout_prob", "attention_probs_dropout_prob"]
     config = transformers.AutoConfig.for_model(family, **common, **shape, **dict.fromkeys(rates, dropout))
     torch.manual_seed(seed)

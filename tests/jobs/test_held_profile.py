@@ -40,7 +40,7 @@ def test_a_released_recipe_changes_only_with_its_revision(name):
 def included(tmp_path, monkeypatch):
     """A copy of the folder of the profiles that come with robustqa."""
     folder = shutil.copytree(PROFILES, tmp_path / "installed" / "profiles")
-    for module in ("_profile", "grid"):
+    for module in ("profile", "grid"):
         monkeypatch.setattr(f"robustqa.jobs.{module}.scripts_folder", lambda: folder.parent)
     return folder
 

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 
@@ -136,22 +137,18 @@ def test_a_step_names_what_is_missing_and_a_dry_run_writes_nothing(script, refus
     assert "race" in refusal("steps/01_prepare.py", *flags, "--datasets", "race")
 
 
-def test_small_goes_from_a_plain_encoder_to_checked_csvs_and_passes_its_flags_on(pipeline, tiny_base, tmp_path):
-    flags, save = ["--profile", "small", "--model", tiny_base, "--indomain-questions", "6"], tmp_path / "save"
+def test_small_goes_from_a_plain_encoder_to_checked_csvs_and_passes_its_flags_on(pipeline, deep_base, tmp_path):
+    flags, save = ["--profile", "small", "--model", deep_base, "--indomain-questions", "6"], tmp_path / "save"
     flags += ["--decoder", "starter", "--engine", "textaugment"]
     _, output = pipeline(*flags, "--precision", "bf16")
     parents = {run.name: Path(manifest(run)["parent"]["name"]).name for run in save.glob("*-01")}
-    assert parents == {
-        "baseline-01": tiny_base.name,
-        "tapt-encoder-01": tiny_base.name,
-        "tapt-01": "tapt-encoder-01",
-        "tapt-wordnet-01": "tapt-01",
-        "tapt-eda-01": "tapt-01",
-    }
+    profile = tomllib.loads(rq.profile_text("small"))
+    tables = [pair for step in ("tapt", "finetune") for pair in profile[step].items() if isinstance(pair[1], dict)]
+    assert parents == {"baseline-01": deep_base.name} | {f"{name}-01": f"{own['model'][1:]}-01" for name, own in tables}
     assert {manifest(save / run)["results"]["hardware"] for run in parents} == {"cpu in bf16"}
-    assert manifest(save / "tapt-01")["results"]["step"] == 1  # all ten questions would take two
+    assert manifest(save / "baseline-01")["data_sizes"]["train"] == 6
     commands = [line for line in output.splitlines() if line.startswith("$ ")]
-    assert sum("--engine textaugment" in command for command in commands) == 3
+    assert {"--engine textaugment" in command for command in commands if " --out-" in command} == {True}
     assert all("--decoder starter" in line for line in commands if "--do-train" in line or "--sub-file" in line)
     assert (rows(save / "final" / "validation_answers.csv"), rows(save / "final" / "test_answers.csv")) == (20, 14)
     assert "starter decoder" in output and "public" not in output

@@ -19,11 +19,11 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
-def step(script, tiny_base, tmp_path, monkeypatch):
+def step(script, deep_base, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "steps")
     monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))
     sweeping.in_process(script, monkeypatch)
-    flags = ["--data-dir", sweeping.course_data(tmp_path / "data"), "--datasets", "towns,goods", "--model", tiny_base]
+    flags = ["--data-dir", sweeping.course_data(tmp_path / "data"), "--datasets", "towns,goods", "--model", deep_base]
 
     def run(*more, ok=True):
         result = script("steps/01_prepare.py", *flags, "--save-dir", tmp_path, "--profile", "full", *more, ok=ok)

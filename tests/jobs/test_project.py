@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -50,12 +51,8 @@ def final_members(save):
     return [Path(source["name"]).name for source in header["system"]["sources"]]
 
 
-def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, tmp_path, monkeypatch):
-    import transformers
-
-    model = tiny.save_model(tmp_path / "model", head="mlm")
-    config = transformers.AutoConfig.from_pretrained(model, n_layers=3)  # `small` freezes two
-    transformers.AutoModelForMaskedLM.from_config(config).save_pretrained(model)
+def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, deep_base, tmp_path, monkeypatch):
+    shutil.copytree(deep_base, tmp_path / "model")
     data = sweeping.course_data(tmp_path / "course")
     for path in data.glob("*/towns"):
         path.rename(path.with_name("race"))
@@ -76,7 +73,8 @@ def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, tmp_path,
             assert final_members(save) == ["pcl"] and "test set's inputs" in outputs[-1]
 
     tuned = {run.name: manifest(run) for run in save.glob("*blocks*")}
-    assert len(tuned) == 8
+    tables = tomllib.loads((ROOT / "profiles" / "small.toml").read_text())["finetune"].values()
+    assert len(tuned) == 4 * sum(isinstance(table, dict) for table in tables)
     for name, run in tuned.items():
         assert f"-blocks{run['settings']['reinit_layers']}-epochs{run['settings']['num_epochs']}-" in name
         assert f"fine-tune {name.removesuffix('-01')} " in outputs[5]
