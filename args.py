@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import robustqa as rq
-from robustqa.settings import SAVE_SECONDS, StreamSettings, TrainSettings, WindowSettings
 
 T = TypeVar("T")
 
@@ -246,16 +245,16 @@ def add_hardware(parser: Parser) -> None:
 
 def _windows(parser: Parser) -> None:
     add = parser.group("windows and decoding (a run remembers its windows)")
-    add("--max-length", type=positive, help=f"tokens in a window (default: {WindowSettings.max_length})")
+    add("--max-length", type=positive, help=f"tokens in a window (default: {rq.WindowSettings.max_length})")
     add(
         "--overlap",
         type=count,
-        help=f"passage tokens that neighbouring windows share (default: {WindowSettings.overlap})",
+        help=f"passage tokens that neighbouring windows share (default: {rq.WindowSettings.overlap})",
     )
     add(
         "--max-question-length",
         type=positive,
-        help=f"longer questions are cut (default: {WindowSettings.max_question_length})",
+        help=f"longer questions are cut (default: {rq.WindowSettings.max_question_length})",
     )
     _decoder(add)
     add("--recompute-features", action="store_true", help="ignore cached tokens and saved logits")
@@ -279,38 +278,40 @@ def _training(parser: Parser, run_name: str, lr: float) -> None:
     add(
         "--batch-size",
         type=positive,
-        default=TrainSettings.batch_size,
+        default=rq.TrainSettings.batch_size,
         help="rows in a step, over all devices together",
     )
-    add("--accumulation", type=positive, default=TrainSettings.accumulation, help="batches in a step")
-    add("--num-epochs", type=positive, default=TrainSettings.num_epochs, help="passes over the data")
+    add("--accumulation", type=positive, default=rq.TrainSettings.accumulation, help="batches in a step")
+    add("--num-epochs", type=positive, default=rq.TrainSettings.num_epochs, help="passes over the data")
     add("--max-steps", type=positive, help="stop after this many steps, even within an epoch")
     add("--lr", type=amount, default=lr, help="AdamW's learning rate")
-    add("--warmup", type=share, default=TrainSettings.warmup, help="the share of the steps over which the rate rises")
+    add(
+        "--warmup", type=share, default=rq.TrainSettings.warmup, help="the share of the steps over which the rate rises"
+    )
     add(
         "--hold",
         type=share,
-        default=TrainSettings.hold,
+        default=rq.TrainSettings.hold,
         help="the share of the steps for which it then stays at its peak",
     )
-    add("--decay", choices=["constant", "linear", "cosine"], default=TrainSettings.decay, help="the rate after that")
-    add("--beta2", type=share, default=TrainSettings.beta2, help="AdamW's")
-    add("--weight-decay", type=amount, default=TrainSettings.weight_decay, help="AdamW's")
+    add("--decay", choices=["constant", "linear", "cosine"], default=rq.TrainSettings.decay, help="the rate after that")
+    add("--beta2", type=share, default=rq.TrainSettings.beta2, help="AdamW's")
+    add("--weight-decay", type=amount, default=rq.TrainSettings.weight_decay, help="AdamW's")
     add("--max-grad-norm", type=amount, help="clip the gradient to this norm")
     add(
         "--eval-every",
         type=positive,
-        default=TrainSettings.eval_every,
+        default=rq.TrainSettings.eval_every,
         help="steps between evaluations; the last step has one too",
     )
     add("--no-epoch-eval", dest="epoch_eval", action="store_false", default=None, help="skip those at epochs' ends")
     add("--patience", type=positive, help="stop after this many evaluations in a row without a gain")
-    add("--seed", type=seed, default=TrainSettings.seed, help="for the order, dropout and fresh weights")
+    add("--seed", type=seed, default=rq.TrainSettings.seed, help="for the order, dropout and fresh weights")
     _save_every(add)
 
 
 def _save_every(add: Callable[..., object]) -> None:
-    add("--save-seconds", type=amount, default=SAVE_SECONDS, help="time between saves of the state to resume from")
+    add("--save-seconds", type=amount, default=rq.SAVE_SECONDS, help="time between saves of the state to resume from")
 
 
 def train(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
@@ -371,7 +372,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--embedding-noise", type=amount, default=0.01, help="noise: its standard deviation")
     add("--r1", type=amount, default=5.0, help="the weight of agreeing with the view")
     add("--r2", type=amount, default=5.0, help="the weight of agreeing with stage 1")
-    _training(parser, "multitask_distilbert", TrainSettings.lr)
+    _training(parser, "multitask_distilbert", rq.TrainSettings.lr)
     _evaluation(parser)
     flags = parser.parse_args()
     if not (flags.do_train or flags.do_eval):
@@ -410,7 +411,7 @@ def tapt(description: str | None, argv: Sequence[str] | None = None) -> argparse
     add("--model", default=BASE_MODEL, help="a hub name, model folder or run; a QA head is put back afterwards")
     add("--mlm-head-from", help="for a model with no MLM head: whose to borrow (default: its pretrained ancestor's)")
     add("--mask-rate", type=share, default=0.15, help="the share of the tokens to predict")
-    add("--max-length", type=positive, default=WindowSettings.max_length, help="longer lines are cut into parts")
+    add("--max-length", type=positive, default=rq.WindowSettings.max_length, help="longer lines are cut into parts")
     _training(parser, "tapt", 1e-4)
     add_hardware(parser)
     return parser.parse_args()
@@ -457,19 +458,21 @@ ADAPTATION_OPTIONS = ("dropout", "noise", "loss", "threshold", "beta", "memory",
 def adapt(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
     parser = Parser(description, argv)
     add = parser.group()
-    add("--method", default=StreamSettings.method, help="none, pcl, tent, eata, oil, or FILE.py:NAME for your own")
+    add("--method", default=rq.StreamSettings.method, help="none, pcl, tent, eata, oil, or FILE.py:NAME for your own")
     add("--model", required=True, help="a hub name, model folder or run; it is never written to")
     add("--save-dir", type=path, required=True, help="where to write")
     _task(add)
     add = parser.group("the stream")
-    add("--lr", type=amount, help=f"Adam's learning rate (default: {StreamSettings.lr}; for ner, 5e-5)")
-    add("--batch-size", type=positive, help=f"samples in a batch (default: {StreamSettings.batch_size}; for ner, 16)")
-    add("--parameters", choices=["layernorm", "all"], default=StreamSettings.parameters, help="which ones adapt")
-    add("--steps", type=positive, default=StreamSettings.steps, help="updates on each batch")
+    add("--lr", type=amount, help=f"Adam's learning rate (default: {rq.StreamSettings.lr}; for ner, 5e-5)")
+    add(
+        "--batch-size", type=positive, help=f"samples in a batch (default: {rq.StreamSettings.batch_size}; for ner, 16)"
+    )
+    add("--parameters", choices=["layernorm", "all"], default=rq.StreamSettings.parameters, help="which ones adapt")
+    add("--steps", type=positive, default=rq.StreamSettings.steps, help="updates on each batch")
     add("--predict-after", action="store_true", help="answer after a batch's update, not from the pass before it")
     add("--online", action="store_true", help="carry the weights from one dataset to the next")
     add("--no-guard", dest="guard", action="store_false", default=None, help="go on adapting after a collapse")
-    add("--seed", type=seed, default=StreamSettings.seed, help="for the stream's order and the noise")
+    add("--seed", type=seed, default=rq.StreamSettings.seed, help="for the stream's order and the noise")
     _save_every(add)
     add = parser.group("the methods")
     add("--loss", choices=["paper", "code"], help="pcl: the paper's KL (default), or the CE of its authors' code")
@@ -488,7 +491,10 @@ def adapt(description: str | None, argv: Sequence[str] | None = None) -> argpars
     )
     add("--fisher-data", type=path, help="eata: a source-domain file for that term (default: the stream's start)")
     add(
-        "--fisher-batches", type=positive, default=StreamSettings.fisher_batches, help="eata: batches to estimate it on"
+        "--fisher-batches",
+        type=positive,
+        default=rq.StreamSettings.fisher_batches,
+        help="eata: batches to estimate it on",
     )
     add("--memory", type=positive, help="oil: batches to replay (default: 5; for ner, 16)")
     add("--gamma", type=amount, help="oil: keep samples with a loss below this (default: 0.5)")

@@ -18,7 +18,6 @@ from contextlib import redirect_stdout
 import args
 import robustqa as rq
 import util
-from robustqa.inference.bulk import check_out_file
 
 
 def parse_flags() -> Namespace:
@@ -75,7 +74,7 @@ def load_reader(flags: Namespace, dataset: str | None) -> rq.Reader:
 
 
 def answer_file(flags: Namespace) -> None:
-    check_out_file(flags.out_file, inputs=[file for file in (flags.questions_file, flags.calibrate) if file])
+    rq.check_out_file(flags.out_file, inputs=[file for file in (flags.questions_file, flags.calibrate) if file])
     rows = rq.read_rows(flags.questions_file, args.settings(flags, rq.ReadSettings))
     first_question, _ = rows[0]
     answers = load_reader(flags, flags.dataset or first_question.dataset).write_answers(rows, flags.out_file)

@@ -21,6 +21,7 @@ from .files.readers import read_datasets as read_datasets
 from .files.readers import read_rows as read_rows
 from .files.splitting import split_file as split_file
 from .files.text import read_text as read_text
+from .inference.bulk import check_out_file as check_out_file
 from .inference.combine import average_logits as average_logits
 from .inference.combine import choose_per_dataset as choose_per_dataset
 from .inference.combine import rank_weights as rank_weights
@@ -57,7 +58,10 @@ from .results.leaderboard import check_submission as check_submission
 from .results.metrics import log_scores as log_scores
 from .results.metrics import score as score
 from .results.uploads import trace_upload as trace_upload
+from .settings import SAVE_SECONDS as SAVE_SECONDS
+from .settings import StreamSettings as StreamSettings
 from .settings import TrainSettings as TrainSettings
+from .settings import WindowSettings as WindowSettings
 from .status.overview import Status as Status
 from .training.folds import Fold as Fold
 from .training.folds import cross_validate as cross_validate

@@ -66,10 +66,12 @@ def _read_part(file: Path) -> list[Prediction]:
         return []
 
 
-def check_out_file(out_file: Path, inputs: Sequence[Path] = ()) -> None:
+def check_out_file(out_file: str | Path, inputs: Sequence[str | Path] = ()) -> None:
+    """Refuse a file that answers may not be written to, such as one of the `inputs`."""
+    out_file = Path(out_file)
     if out_file.suffix.lower() not in (".csv", ".jsonl") or out_file.is_dir():
         raise UserError(f"The answers cannot be written to {out_file}. Name a file that ends in .csv or .jsonl.")
-    outputs.check([out_file], WRITER, inputs)
+    outputs.check([out_file], WRITER, [Path(file) for file in inputs])
 
 
 def progress_folder(out_file: Path) -> Path:
