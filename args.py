@@ -265,6 +265,7 @@ def _evaluation(parser: Parser) -> None:
     add = parser.group("evaluation")
     add_eval_data(add)
     add("--sub-file", type=_file_name, default="", help="write SAVE_DIR/{validation,test}_SUB_FILE for the leaderboard")
+    add("--threshold-dir", type=path, help="fit each model's threshold for abstaining on this folder's --eval-datasets")
     add_reading(parser)
     _windows(parser)
     add_hardware(parser)

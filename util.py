@@ -77,7 +77,13 @@ def evaluator(flags: argparse.Namespace) -> rq.Evaluator:
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
     kind = TAGGING if getattr(flags, "task", "qa") == "ner" else QUESTIONS
     decoding, changes = args.settings(flags, rq.Decoding), args.decoding_changes(flags)
-    return rq.Evaluator(hardware(flags), decoding, windows, flags.recompute_features, kind, changes)
+    dev = _eval_datasets_in(flags.threshold_dir, flags) if flags.threshold_dir and kind is QUESTIONS else []
+    return rq.Evaluator(hardware(flags), decoding, windows, flags.recompute_features, kind, changes, dev)
+
+
+def _eval_datasets_in(folder: Path, flags: argparse.Namespace) -> list[rq.Example]:
+    reading = args.settings(flags, rq.ReadSettings)
+    return rq.read_datasets(folder, flags.eval_datasets, unique_ids=True, settings=reading)
 
 
 def questions_to_answer(flags: argparse.Namespace) -> list[rq.Example]:
@@ -86,8 +92,7 @@ def questions_to_answer(flags: argparse.Namespace) -> list[rq.Example]:
 
     if not flags.eval_dir.exists():
         raise rq.UserError(f"{flags.eval_dir} does not exist. Set --eval-dir, or get the data with prepare.py.")
-    reading = args.settings(flags, rq.ReadSettings)
-    examples = rq.read_datasets(flags.eval_dir, flags.eval_datasets, unique_ids=True, settings=reading)
+    examples = _eval_datasets_in(flags.eval_dir, flags)
     if flags.sub_file:
         check_ids(examples)
     return examples

@@ -10,6 +10,8 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from robustqa.data.records import Example
 from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
@@ -20,15 +22,19 @@ from robustqa.models.loading import Loaded, check_length
 from robustqa.models.remembered import answering_of, unusual_limit
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations
+from robustqa.results.answering_file import ThresholdFit
+from robustqa.results.calibration import fit_threshold
 from robustqa.results.comparisons import has_unanswerable
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import Evaluation, Seen, System
-from robustqa.results.trained_on import are_trained_on, read_trained
+from robustqa.results.trained_on import are_trained_on, read_trained, unseen
 from robustqa.results.work import has_saved_work, working_in
-from robustqa.storage import digest
+from robustqa.storage import cache_dir, digest
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+FOR_THRESHOLDS = "thresholds"  # the cache's folder for the answers that thresholds are fitted on
 
 
 def window_settings(source: ModelSource, changes: Mapping[str, int]) -> WindowSettings:
@@ -47,11 +53,20 @@ def tokenizer_of(system: System) -> str | None:
     return system.sources[0].get("tokenizer")
 
 
-def seen_by(source: ModelSource, examples: Sequence[Example], decoding: Decoding) -> Seen:
-    trained = are_trained_on(examples, read_trained([source.run or source.folder]))
-    fit = answering_of(source).threshold_fit
-    keys = frozenset(example.key for example in compress(examples, trained))
-    return Seen(keys, fit.shifts(examples, decoding) if fit else {})
+def threshold_for(evaluation: Evaluation, trained: np.ndarray) -> ThresholdFit | None:
+    """The threshold that suits these logits, on the questions that are not among the `trained` hashes."""
+    usable = [evaluation.examples[at] for at in unseen(evaluation.examples, trained)]
+    if not usable:
+        return None
+    at_zero = evaluation.having_seen(Seen()).applied_to(usable, replace(evaluation.decoding, null_threshold=0.0))
+    return fit_threshold(usable, at_zero.spans)
+
+
+def held_out(evaluation: Evaluation, trained: np.ndarray, fit: ThresholdFit | None) -> Evaluation:
+    """Without the credit for questions that the model has trained on, or that have fitted its threshold."""
+    examples = evaluation.examples
+    keys = frozenset(example.key for example in compress(examples, are_trained_on(examples, trained)))
+    return evaluation.having_seen(Seen(keys, fit.shifts(examples, evaluation.decoding) if fit else {}))
 
 
 @dataclass(frozen=True)
@@ -64,7 +79,9 @@ class Evaluator:
     recompute: bool = False
     kind: TaskKind = QUESTIONS
     decoding_changes: Mapping[str, Any] = field(default_factory=dict)  # for `Decoding.changed`, over what a run has
+    threshold_questions: Sequence[Example] = ()  # if there are any, each model's threshold is fitted on them
     model: ModelSource | None = None  # after `for_model`
+    fit: ThresholdFit | None = None  # of that model's threshold
 
     @property
     def stated(self) -> dict[str, Any]:
@@ -80,7 +97,16 @@ class Evaluator:
 
     def for_model(self, source: ModelSource) -> "Evaluator":
         """With the longest answer and the threshold that the model remembers, unless the user gave others."""
-        return replace(self.remembering(answering_of(source).decoding), model=source)
+        if self.model == source:
+            return self
+        answering = answering_of(source)
+        ours = replace(self.remembering(answering.decoding), model=source, fit=answering.threshold_fit)
+        if self.threshold_questions and ours.decoding.abstains and "null_threshold" not in self.stated:
+            answers = ours._answers(source, self.threshold_questions, cache_dir(FOR_THRESHOLDS))
+            if fit := threshold_for(answers, read_trained([source.run or source.folder])):
+                fitted = replace(answering.decoding, null_threshold=fit.threshold)
+                return replace(self.remembering(fitted), model=source, fit=fit)
+        return ours
 
     def with_limit(self, tokens: int) -> "Evaluator":
         """With this longest answer for every model, unless the user gave one."""
@@ -88,7 +114,7 @@ class Evaluator:
 
     def for_questions(self, examples: Items) -> "Evaluator":
         """It abstains if the labels say that some of these questions have no answer, unless the user said not to."""
-        if self.kind is not QUESTIONS or not has_unanswerable(examples):
+        if self.kind is not QUESTIONS or not has_unanswerable([*examples, *self.threshold_questions]):
             return self
         return replace(self, decoding_changes={"abstain": True, **self.decoding_changes})
 
@@ -97,7 +123,7 @@ class Evaluator:
 
     def _answering_windows(self, source: ModelSource) -> WindowSettings:
         """They overlap so far that the longest answer which the model may give is whole in one of them."""
-        longest = self.for_model(source).decoding.max_answer_length
+        longest = self.remembering(answering_of(source).decoding).decoding.max_answer_length
         return window_settings(source, self.window_changes).holding(longest)
 
     def window_settings(self, source: ModelSource, loaded: Loaded) -> WindowSettings:
@@ -118,19 +144,23 @@ class Evaluator:
 
     def evaluate(self, source: ModelSource, examples: Items, save_dir: str | Path) -> Result:
         """The model's evaluation: one saved earlier, or else a new one, which is saved in `save_dir`."""
-        save_dir, ours = Path(save_dir), self.for_questions(examples).for_model(source)
-        system, fit = ours.system(source), answering_of(source).threshold_fit
-        if fit and fit.threshold == ours.decoding.null_threshold:
-            log.info(fit)
-        places = [save_dir, source.run] if source.run else [save_dir]
-        if found := ours.saved(source, examples, places):
-            return found
+        ours = self.for_questions(examples).for_model(source)
+        if ours.fit and ours.fit.threshold == ours.decoding.null_threshold:
+            log.info(ours.fit)
+        return ours._answers(source, examples, Path(save_dir))
 
-        loaded, rows = ours.load(source, examples)
-        work = self.kind.work(examples, loaded, rows, ours.decoding)
+    def _answers(self, source: ModelSource, examples: Items, save_dir: Path) -> Result:
+        system, places = self.system(source), [save_dir, source.run] if source.run else [save_dir]
+        if found := self.saved(source, examples, places):
+            return found
+        if self.threshold_questions and (found := self.saved(source, examples, [cache_dir(FOR_THRESHOLDS)])):
+            return self.keep(found, save_dir)
+
+        loaded, rows = self.load(source, examples)
+        work = self.kind.work(examples, loaded, rows, self.decoding)
         # Earlier releases did not record a hub model's tokenizer, and could answer without one. So their logits are
         # tried before they serve.
-        untried = ours.find(places, examples, lambda saved: saved.digest == system.digest and not tokenizer_of(saved))
+        untried = self.find(places, examples, lambda saved: saved.digest == system.digest and not tokenizer_of(saved))
         if untried and self.hardware.share(gives_again(loaded.model, work.outputs, untried.logits, self.hardware)):
             log.info("Reusing the logits that were saved for these questions.")
             return replace(untried, system=system)
@@ -139,7 +169,7 @@ class Evaluator:
             fill_outputs(loaded.model, work.outputs, self.hardware, scratch)
             return {}
 
-        return ours.complete(work, predict, system, examples, save_dir)
+        return self.complete(work, predict, system, examples, save_dir)
 
     def saved(
         self, source: ModelSource, examples: Items, places: Iterable[str | Path], any_precision: bool = False
@@ -169,9 +199,8 @@ class Evaluator:
         return self.keep(self._held_out(work.result(system, notes)), save_dir)
 
     def _held_out(self, result: Result) -> Result:
-        """Without the credit for questions that the model has trained on, or that have fitted its threshold."""
         if self.model and isinstance(result, Evaluation):
-            return result.having_seen(seen_by(self.model, result.examples, result.decoding))
+            return held_out(result, read_trained([self.model.run or self.model.folder]), self.fit)
         return result
 
     def find(self, places: Iterable[str | Path], examples: Items, accept: Callable[[System], bool]) -> Result | None:

@@ -184,6 +184,8 @@ class Reader:
         else:
             spans = system.spans(usable, N_BEST, quiet=False)
         confidence = calibration.fit_confidence(usable, spans.answers(example.context for example in usable))
+        if self._system.decoding == self._answering.decoding:  # the threshold stays, so its earlier fit still holds
+            threshold_fit = threshold_fit or self._answering.threshold_fit
         self._answering = replace(
             self._answering, decoding=self._system.decoding, threshold_fit=threshold_fit, confidence=confidence
         )

@@ -39,6 +39,7 @@ class Job:
     hardware: Sequence[str] = field(default=(), compare=False)  # flags that are no reason to repeat it
     name: str = field(default="", compare=False)  # of its folder, if it is not to be made from the label and the key
     is_final: bool = field(default=False, compare=False)  # its folder holds the files to hand in, and changes whole
+    is_kept: bool = field(default=False, compare=False)  # it has finished, and stays so though a parent runs again
 
     @cached_property
     def parents(self) -> list["Job"]:

@@ -58,6 +58,11 @@ def has_begun(job: Job, save_dir: Path) -> bool:
     return any((save_dir / LEDGERS).glob(f"*-{job.key}.json"))
 
 
+def has_finished(job: Job, save_dir: Path) -> bool:
+    entries = read_entries(save_dir / LEDGERS / f"{name_of(job, save_dir)}.json")
+    return any("outputs" in entry for entry in entries.values())
+
+
 def is_from_fixed_limit(key: str, save_dir: Path) -> bool:
     """Whether this job ran when answers had 30 tokens at most unless a flag said otherwise. Such files have no date."""
     return any("created" not in read_versioned(file, _VERSION) for file in (save_dir / LEDGERS).glob(f"*-{key}.json"))
@@ -101,6 +106,8 @@ class _Record:
         without_paths = [str(as_written(word)) for word in recipe if not isinstance(word, Path)]
         self.key = "" if self.waits else digest(without_paths, [*map(content_of, inputs)])
         self.entry: dict[str, Any] = next((item for item in self.entries.values() if item["key"] == self.key), {})
+        if job.is_kept and not self.entry:
+            self.entry = [item for item in self.entries.values() if "outputs" in item][-1]
         self.name = self.entry.get("name") or job.name or self.stem  # an interrupted run keeps its name
         self.command = [*self._command(self.name), *job.hardware]
 
@@ -166,7 +173,7 @@ class _Record:
 
     def _finished(self) -> list[Path]:
         """The job's outputs, if it has made them and they are as it left them."""
-        if self.waits:
+        if self.waits and not self.job.is_kept:
             return []
         if "started" in self.entry:  # an interruption may have come just after its end, or the user has finished it
             return self._written()

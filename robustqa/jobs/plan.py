@@ -1,7 +1,7 @@
 """The plan: it turns the tables of a grid or of a profile into jobs, and checks them before anything runs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -33,6 +33,7 @@ from robustqa.jobs.job import (
 )
 from robustqa.jobs.own_code import as_written, find_code, is_code, readable
 from robustqa.jobs.settings import Settings, completed, hardware_flags, under
+from robustqa.models.remembered import answering_of
 from robustqa.models.sources import find_model
 from robustqa.plugins import load_plugin, plugin_digest
 from robustqa.results.evaluations import System, saved_evaluations
@@ -52,7 +53,7 @@ _MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher", "teacher")
 _SYSTEMS = ("runs", "teacher")  # a folder of answers may stand in the place of a model
 _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
 # A training cell is two jobs, so that other questions to answer never cost a second training.
-_EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file")
+_EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file", "threshold-dir")
 _ALSO_FOR_EVALUATION = (
     *("task", "language", "decoder", "max-answer-length", "abstain", "no-abstain", "null-threshold"),
     *("fields", "documents", "empty-is-unanswerable", "squad-rules", "device", "precision", "piece-tokens"),
@@ -68,6 +69,7 @@ class Plan:
     in_pipeline: bool = False  # there the folders have plain names, and an ensemble runs its members itself
     needs_data: bool = True
     loads_code: bool = True  # to check methods and the user's own code, which takes the seconds that torch needs
+    as_released: bool = False  # its jobs get the keys that they had before a table had one rule for answering
 
     def __post_init__(self) -> None:
         self.job, self.cell, self._seeds = cache(self._job_of), cache(self._cell_of), cache(self._seeds_of)
@@ -163,7 +165,13 @@ class Plan:
         takes_seed = is_own(entry.script) or "seed" in self._defaults(entry.script)
         seeded = {"seed": seed} if seed is not None and takes_seed else {}
         flags = {flag: resolve(flag, value) for flag, value in self._flags(label).items()}
-        return self._make(entry, entry.script, seeded | flags)
+        job = self._make(entry, entry.script, seeded | flags)
+        if makes_model(job) and any(parent.script in SCORING for parent in job.parents) and not self.as_released:
+            # Its teacher is an ensemble, which a new rule makes answer again. That must not repeat the training.
+            stored = replace(self, as_released=True, loads_code=False).job(label, seed)
+            if stored != job and ledger.has_finished(stored, self.save_dir):
+                return replace(job, key=stored.key, is_kept=True)
+        return job
 
     def _cell_of(self, label: str, seed: int | None) -> Cell:
         entry, job = self.entries[label], self.job(label, seed)
@@ -199,6 +207,8 @@ class Plan:
             return self._make(entry, "evaluate", changes | {"model": job}, job)
         if job.flags | changes == job.flags:
             return job
+        if folder != self.data_dir / TEST:  # other dev questions fit other thresholds
+            changes["threshold-dir"] = False
         if job.script == "ensemble_weighted":  # its weights stay those of dev, even if the test set has labels
             for what in ("dir", "datasets"):
                 changes[f"val-{what}"] = job.flags.get(f"val-{what}", job.flags[f"eval-{what}"])
@@ -229,8 +239,8 @@ class Plan:
         settings, defaults, answers = entry.settings, self._defaults(script), script in SCORING
         hardware = ["--visualize-predictions"] if script == "train" and self.in_pipeline else []
         hardware += hardware_flags(script, flags, settings)
+        rule = settings.rule if answers and flags.get("task") != "ner" and not self.as_released else {}
         if answers:
-            rule = {} if flags.get("task") == "ner" else settings.rule
             flags = under({"precision": settings.precision, **rule}, flags)
         flags = {
             flag: value
@@ -241,6 +251,11 @@ class Plan:
         }
         try:
             inputs = [*self._add_data(script, flags, settings), *_other_inputs(flags)]
+            fits_thresholds = rule and flags.get("abstain") and "null-threshold" not in flags
+            if answers and (fits_thresholds or "threshold-dir" in flags):
+                inputs += self._add_threshold_data(flags)
+            if script == "ensemble" and not self.as_released:
+                inputs += _own_windows(flags)
         except UserError as error:
             raise UserError(f"{entry.place}: {error}") from None
         if "runs" in flags and answers and not self.in_pipeline:
@@ -279,6 +294,13 @@ class Plan:
                 yield from [find_dataset(folder, name) for name in names] if self.needs_data else files
         if script == "ensemble_weighted" and "val-dir" in flags:
             yield from data_files({"val-datasets": flags["eval-datasets"]} | flags, "val")
+
+    def _add_threshold_data(self, flags: dict[str, Any]) -> list[Path]:
+        """Let the job fit its models' thresholds on dev, or only the fine-tunes would have the gain of such a fit."""
+        dev = self.data_dir / DEV if flags["eval-dir"] == self.data_dir / TEST else flags["eval-dir"]
+        if not flags.get("threshold-dir", dev).is_dir():
+            return []
+        return [find_dataset(flags.setdefault("threshold-dir", dev), name) for name in flags["eval-datasets"]]
 
 
 def datasets_in(folder: Path | Job, settings: Settings) -> list[str]:
@@ -326,6 +348,15 @@ def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
                     yield _latest_system(item)
             elif is_code(item):
                 yield plugin_digest(item)
+
+
+def _own_windows(flags: Mapping[str, Any]) -> Iterator[str]:
+    """Those that a voter keeps against the job's. Earlier releases did not let it, so their vote is another job."""
+    for run in flags["runs"]:
+        if isinstance(run, Path) and content_of(run) != "missing":
+            own = answering_of(find_model(run)).windows
+            if any(flags.get(name.replace("_", "-"), value) != value for name, value in own.items()):
+                yield digest(own)
 
 
 def _latest_system(folder: Path) -> str:

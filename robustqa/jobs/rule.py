@@ -2,6 +2,7 @@
 
 Left alone, each model would answer as it has learnt to, and a table's gains would partly be those of the rule. Only
 the jobs that score get the rule's flags. A training learns from its own files, so no rule makes it run again.
+Where they abstain, the plan gives every system the same cross-validated fit of its threshold, on dev.
 """
 
 from collections.abc import Iterable, Mapping

@@ -20,9 +20,7 @@ class ThresholdFit:
     cross_validated_f1: float
     f1_at_zero: float
     never_answering_f1: float
-    held_out: dict[str, float] = field(
-        default_factory=dict
-    )  # by each passage's digest, the threshold fitted without it
+    held_out: dict[str, float] = field(default_factory=dict)  # by a passage's digest, the threshold fitted without it
 
     def shifts(self, examples: Sequence[Example], decoding: Decoding) -> dict[Key, float]:
         """For each question whose passage helped to fit this decoding's threshold: what to add to undo that help."""

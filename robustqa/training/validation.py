@@ -6,7 +6,6 @@ That is how long its answers are, when to give none, and how sure it can be.
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -15,19 +14,19 @@ from transformers import PreTrainedModel
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings
-from robustqa.inference.evaluate import Evaluator, model_system
+from robustqa.inference.evaluate import Evaluator, held_out, model_system, threshold_for
 from robustqa.inference.predict import predict
 from robustqa.models.loading import Tokenizer, save_model
 from robustqa.models.remembered import answering_of
 from robustqa.models.sources import ModelSource
 from robustqa.results import evaluations, metrics
 from robustqa.results.answering_file import Answering, ThresholdFit
-from robustqa.results.calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, fit_confidence, fit_threshold
+from robustqa.results.calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, fit_confidence
 from robustqa.results.comparisons import has_unanswerable, own_answers, suitable_limit
 from robustqa.results.decode import Decoding
-from robustqa.results.evaluations import Evaluation, Seen, System, warn_of_long_answers
+from robustqa.results.evaluations import Evaluation, System, warn_of_long_answers
 from robustqa.results.runs import CHECKPOINT
-from robustqa.results.trained_on import are_trained_on, hashes, read_trained, unseen, write_trained
+from robustqa.results.trained_on import hashes, read_trained, unseen, write_trained
 from robustqa.training.dashboard import samples
 from robustqa.training.task import Validation
 
@@ -89,12 +88,9 @@ class AnswerFitter:
 
     def fitted(self, evaluation: Evaluation) -> tuple[Evaluation, ThresholdFit | None]:
         """The evaluation with the threshold that suits it, and without the credit for what it has seen."""
-        dev, fit = evaluation.examples, None
+        fit = None
         if self.fits_threshold:
-            usable = [dev[at] for at in unseen(dev, self.trained)]
-            if usable:
-                at_zero = evaluation.applied_to(usable, replace(self.decoding, null_threshold=0.0))
-                fit = fit_threshold(usable, at_zero.spans)
+            fit = threshold_for(evaluation, self.trained)
             log.info(
                 fit
                 or f"The threshold for abstaining stays {self.decoding.null_threshold:g}. Fitting it takes "
@@ -102,9 +98,7 @@ class AnswerFitter:
                 f"answer and {FEWEST_OF_A_KIND} with none."
             )
         decoding = replace(self.decoding, null_threshold=fit.threshold) if fit else self.decoding
-        trained_on = frozenset(example.key for example in compress(dev, are_trained_on(dev, self.trained)))
-        seen = Seen(trained_on, fit.shifts(dev, decoding) if fit else {})
-        return replace(evaluation, decoding=decoding).having_seen(seen), fit
+        return held_out(replace(evaluation, decoding=decoding), self.trained, fit), fit
 
     def keep(self, evaluation: Evaluation, fit: ThresholdFit | None, run: Path) -> None:
         usable = unseen(evaluation.examples, self.trained)

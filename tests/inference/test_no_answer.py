@@ -1,6 +1,7 @@
 """Empty answers and long ones: the rule, the fits, and what a run remembers."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -236,6 +237,24 @@ def test_any_model_abstains_on_labels_with_unanswerable_questions(script, tiny_q
     assert newest(tmp_path).decoding == Decoding()
 
 
+def test_any_system_can_have_its_threshold_fitted_on_dev(script, tiny_qa, notes, tmp_path):
+    def answered(name, folder, *command):
+        asked = ["--eval-dir", folder, "--eval-datasets", "notes", "--threshold-dir", notes / "val"]
+        script(*command, *asked, "--save-dir", tmp_path / name)
+        return newest(tmp_path / name)
+
+    alone = answered("alone", notes / "val", "train.py", "--do-eval", "--model", tiny_qa)
+    fit = calibration.fit_threshold(alone.examples, decode(alone.logits, 36, Decoding(null_threshold=0.0)))
+    assert alone.decoding.null_threshold == fit.threshold != 0
+    assert alone.shown.overall.f1 == pytest.approx(fit.cross_validated_f1)
+
+    tiny.write_dataset(tmp_path / "test" / "notes", tiny.examples(3, skip=100), labelled=False)
+    for command in (["adapt.py", "--lr", 0, "--model"], ["ensemble.py", "--runs"]):
+        assert answered(command[0], tmp_path / "test", *command, tiny_qa).decoding == alone.decoding
+    assert answered("vote", notes / "val", "ensemble.py", "--runs", tiny_qa).shown == alone.shown
+    assert Reader(tmp_path / "vote")._system.members[0].decoding == alone.decoding
+
+
 def test_a_child_keeps_its_parent_s_limit_and_abstains_unless_all_its_dev_questions_have_answers(script, tmp_path):
     parent = tiny.save_model(tmp_path / "parent")
     Answering(Decoding("exact", 70, 1.5)).save(parent)
@@ -288,6 +307,13 @@ def test_a_reader_has_the_fit_only_under_the_settings_that_it_was_made_for(run):
     always = Reader(run, abstain=False)
     assert always.answer(*pair).text and always.answer(*pair).confidence is None
     assert "raw probability" in always.about_confidence
+
+
+def test_a_calibration_that_fits_no_threshold_keeps_the_earlier_fit(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "run-01")
+    Reader(copy).calibrate(tiny.examples(36, skip=100))
+    before, after = (read_answering(folder / "checkpoint" / "answering.json") for folder in (run, copy))
+    assert after.threshold_fit == before.threshold_fit and after.confidence != before.confidence
 
 
 def test_a_damaged_or_newer_record_is_refused(tiny_qa, tmp_path):

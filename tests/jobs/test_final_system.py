@@ -10,8 +10,10 @@ import sweeping
 import tiny
 from runs import training
 
+import robustqa as rq
 from robustqa.data.records import Answer
 from robustqa.files.writer import write_squad
+from robustqa.inference.members import load_members
 from robustqa.results.evaluation_files import parse_header
 from robustqa.results.evaluations import saved_evaluations
 
@@ -122,6 +124,22 @@ def test_a_sweeps_cell_joins_by_its_name_as_one_system_with_its_own_windows(
     assert Path("save/final/test_answers.csv").read_bytes() == (seeds[0] / "test_answers.csv").read_bytes()
 
 
+def test_a_vote_that_an_earlier_release_read_in_the_profiles_windows_is_made_again(
+    project, script, data, tiny_qa, monkeypatch
+):
+    script("train.py", *training(data, tiny_qa, Path("mine"), "--max-steps", 1, "--max-length", 24, "--overlap", 2))
+    project("3")
+    with monkeypatch.context() as released:
+        released.setattr("robustqa.jobs.plan._own_windows", lambda flags: [])
+        released.setattr(rq, "load_members", lambda *given, own_windows: load_members(*given))
+        project("8", "--members", "mine/run-01")
+    assert rq.Reader("save/final")._system.models[0].windows.max_length == 96
+
+    project("8")
+    assert rq.Reader("save/final")._system.models[0].windows.max_length == 24
+    assert project("8")[0] == []
+
+
 def test_a_table_with_its_own_windows_is_scored_and_adapted_with_them(project):
     own = PROFILE.replace("lr = 0.02", "max-length = 128")
     Path("mine.toml").write_text(f'{own}[adapt.pcl]\nscript = "adapt"\nmodel = "@plain"')
@@ -172,12 +190,13 @@ def decodings():
 )
 def test_the_training_files_decide_one_rule_for_a_pipeline(project, course, train, dev, abstains, is_long):
     write_squad(course / "oodomain_train" / "towns", train(12, 0))
-    write_squad(course / "oodomain_val" / "towns", dev(8, 24))
+    write_squad(course / "oodomain_val" / "towns", dev(36, 24))
     Path("mine.toml").write_text(PROFILE.replace("lr = 0.02", "lr = 0"))
     _, output = project("3589", "--datasets", "towns")
     assert {("baseline", "validation"), ("plain-01", "validation"), ("final", "test")} <= decodings().keys()
     (rule,) = set(decodings().values())
     assert (rule.abstains, rule.max_answer_length > 30) == (abstains, is_long)
+    assert rule.null_threshold != 0  # the untuned model gets the fit that its fine-tune has
     assert row(output, "fine-tune plain")[2] == "+0.00" and row(output, "never answering") == ["25.00", "25.00"]
 
 
@@ -195,6 +214,24 @@ def test_the_training_files_decide_one_rule_for_a_sweep(script, course, tiny_qa,
     assert commands(tuned) == [{"--no-abstain"}, {"--no-abstain"}, set(), {"--no-abstain"}]
     write_squad(course / "oodomain_train" / "towns", with_blanks(8, 0))
     assert commands(tuned) == [{"--abstain"}, {"--abstain"}, set(), {"--abstain"}]
+
+
+def test_a_new_rule_never_repeats_a_training_that_an_ensemble_taught(script, course, tiny_qa, tmp_path, monkeypatch):
+    write_squad(course / "oodomain_train" / "towns", with_blanks(8, 0))
+    (tmp_path / "grid.toml").write_text("""
+        cells.given = {script = "evaluate"}
+        cells.vote = {script = "ensemble", runs = ["@given"]}
+        cells.student = {script = "train", teacher = "@vote", max-steps = 1}
+    """)
+    flags = ["--data-dir", course, "--datasets", "towns", "--model", tiny_qa, "--save-dir", tmp_path / "save"]
+    launched = sweeping.in_process(script, monkeypatch)
+    with monkeypatch.context() as released:
+        released.setattr("robustqa.jobs.sweep.rule_for", lambda jobs, models: {})
+        script("sweep.py", tmp_path / "grid.toml", *flags)
+    for evaluations in (3, 0):
+        launched.clear()
+        script("sweep.py", tmp_path / "grid.toml", *flags)
+        assert ["--abstain" in command for command in launched] == [True] * evaluations
 
 
 def test_a_pipeline_remembers_its_language_for_every_score(project):
