@@ -187,7 +187,7 @@ class Evaluator:
         return found and replace(found, system=replace(wanted, settings=found.system.settings))
 
     def complete(
-        self, work: Work, fill: Callable[[Path], dict[str, Any]], system: System, examples: Items, save_dir: Path
+        self, work: Work, fill: Callable[[Path], dict[str, Any]], system: System, examples: Items, save_dir: str | Path
     ) -> Result:
         """Time the work, and save its result. `fill` does it, with a folder for its progress, and gives notes on it."""
         scratch = self.scratch(system, self.kind.examples(examples), save_dir)

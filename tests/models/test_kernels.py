@@ -14,7 +14,7 @@ from transformers import AutoModelForQuestionAnswering
 from robustqa.models import hardware, kernels, packing
 from robustqa.models.blocks import stock_blocks
 from robustqa.models.forward import MASKED, span_logits
-from robustqa.training import qa
+from robustqa.training.losses import span_cross_entropy
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_onednn_gives_the_plain_logits_and_gradients(onednn, tmp_path, family):
     learner = learner_for(tiny.save_model(tmp_path, family, dropout=0.0), family, piece_tokens=90)
     plain, batch = AutoModelForQuestionAnswering.from_pretrained(tmp_path), learner.task.collate(ROWS, 0)
     learner.compute_gradients(ROWS, 0)
-    qa.span_cross_entropy(plain_logits(plain, batch), batch).backward()
+    span_cross_entropy(plain_logits(plain, batch), batch).backward()
     assert_same_gradients(learner.model, plain)
     assert_predicts_as_its_own_code(learner.model, batch)
     assert stock_blocks(learner.model)[0].up in kernels._PACKED
