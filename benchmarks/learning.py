@@ -29,7 +29,7 @@ from robustqa.text_tables import aligned
 ROOT = Path(__file__).parent.parent
 PROFILE = tomllib.loads((ROOT / "profiles" / "small.toml").read_text(encoding="utf-8"))
 RECIPE = {flag: value for flag, value in PROFILE["baseline"]["baseline"].items() if flag != "script"}
-RECIPE |= PROFILE["windows"] | {"train-questions": 4000, "val-questions": 300, "num-epochs": 1, "batch-size": 8}
+RECIPE |= {"train-questions": 4000, "val-questions": 300, "num-epochs": 1, "batch-size": 8}
 
 # False takes a flag away. Whole windows have twice the tokens of crops, so they get half of the questions.
 ABLATION: dict[str, dict[str, Any]] = {

@@ -1,11 +1,11 @@
 """Which examples an epoch trains on."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from math import ceil
 
 import numpy as np
 
-from robustqa.data.layout import COURSE_INDOMAIN
+from robustqa.data.layout import COURSE_INDOMAIN, COURSE_TARGETS
 from robustqa.data.records import Example, dataset_numbers
 from robustqa.errors import UserError
 
@@ -21,14 +21,19 @@ def sample_questions(
     A larger sample with the same seed holds the smaller one.
     """
     names, mix = list(dict.fromkeys(example.dataset for example in examples)), mix or {}
-    if unknown := [name for name in mix if name not in (*names, *COURSE_INDOMAIN)]:
-        raise UserError(f"--mix names {unknown[0]}, but the training datasets are {', '.join(names)}.")
+    _check_names("--mix", mix, names)
     datasets = np.array(dataset_numbers(examples))
     turn = np.zeros(len(examples))
     for number, name in enumerate(names):
         order = np.random.default_rng([seed, number]).permutation(int((datasets == number).sum()))
         turn[datasets == number] = order / mix.get(name, 1.0)
     return [examples[index] for index in np.sort(np.argsort(turn, kind="stable")[:size])]
+
+
+def _check_names(flag: str, given: Iterable[str], datasets: Sequence[str]) -> None:
+    """Refuse a misspelt name. One of the course's may be absent, so that a profile also serves other data."""
+    if unknown := [name for name in given if name not in (*datasets, *COURSE_INDOMAIN, *COURSE_TARGETS)]:
+        raise UserError(f"{flag} names {unknown[0]}, but the training datasets are {', '.join(datasets)}.")
 
 
 def every_example(examples: Sequence[Example]) -> Sampler:
@@ -52,8 +57,7 @@ def by_domain(sampler: Sampler, examples: Sequence[Example], rates: Mapping[str,
     """An epoch goes through each dataset as many times as its rate says, or once if it has none."""
     names = np.array([example.dataset for example in examples])
     known = list(dict.fromkeys(names.tolist()))
-    if unknown := [name for name in rates if name not in known]:
-        raise UserError(f"--domain-rates names {unknown[0]}, but the training datasets are {', '.join(known)}.")
+    _check_names("--domain-rates", rates, known)
 
     def of_dataset(name: str) -> Sampler:
         def whole(turn: int) -> np.ndarray:
