@@ -7,8 +7,9 @@
     python steps/08_submit.py --save-dir save/small --members "TAPT + eda"       a sweep's cell, with all its seeds
 
 The table under [submit] in the profile's file takes the `members` best candidates on dev, or all of them, or the `runs`
-that it names. `full` votes over three models, as the report does.
-Cost: 8 to 23 minutes on 2 cores for a member that reads the whole test set, once.
+that it names, or the one of its `best-of` with the highest dev F1. `full` votes
+over three models, as the report does.
+Cost: 5 to 23 minutes on 2 cores for a member that reads the whole test set, once.
 """
 
 from __future__ import annotations
@@ -39,6 +40,9 @@ def choose_members(pipeline: rq.Pipeline, table: dict[str, Any]) -> tuple[list[s
         return [f"@{pipeline.best(1, pool)[0]}"], f"the best of {len(pool)} by dev F1"
     if named:
         runs, reason = [f"@{name}" for name in named], "what --members names"
+    elif "best-of" in table and not flags.ensemble:
+        rivals = pipeline.bring_in(table["best-of"])
+        runs, reason = [f"@{pipeline.best(1, rivals)[0]}"], f"the best of {len(rivals)} by dev F1"
     elif "members" in table and flags.ensemble in (None, "vote"):
         runs = [f"@{name}" for name in pipeline.best(table["members"])]
         reason = f"the best {len(runs)} of {len(candidates)} by dev F1"
@@ -67,7 +71,7 @@ def jobs(pipeline: rq.Pipeline) -> None:
         count = len(pipeline.meant(runs))  # a sweep's cell brings all its seeds
         if flags.ensemble or "model" in table or (flags.members and len(runs) == 1):
             table = dict(ENSEMBLES[flags.ensemble if flags.ensemble and count > 1 else "vote"])
-        table.pop("members", None)
+        table = {key: value for key, value in table.items() if key not in ("members", "best-of")}
 
         members = " + ".join(str(run).removeprefix("@") for run in runs)
         system = f"{kind_of(table)} {members}" if count > 1 else f"{members} alone"

@@ -137,6 +137,11 @@ def test_a_step_names_what_is_missing_and_a_dry_run_writes_nothing(script, refus
     assert "race" in refusal("steps/01_prepare.py", *flags, "--datasets", "race")
 
 
+def dev_f1(folder):
+    (header,) = (header for header in saved_evaluations(folder).values() if header["scores"])
+    return header["scores"]["overall"]["f1"]
+
+
 def test_small_goes_from_a_plain_encoder_to_checked_csvs_and_passes_its_flags_on(pipeline, deep_base, tmp_path):
     flags, save = ["--profile", "small", "--model", deep_base, "--indomain-questions", "6"], tmp_path / "save"
     flags += ["--decoder", "starter", "--engine", "textaugment"]
@@ -152,6 +157,9 @@ def test_small_goes_from_a_plain_encoder_to_checked_csvs_and_passes_its_flags_on
     assert all("--decoder starter" in line for line in commands if "--do-train" in line or "--sub-file" in line)
     assert (rows(save / "final" / "validation_answers.csv"), rows(save / "final" / "test_answers.csv")) == (20, 14)
     assert "starter decoder" in output and "public" not in output
+    (soup,) = save.glob("soup-*")
+    rivals = [soup, *(save / f"{name}-01" for name in profile["submit"]["final"]["best-of"][1:])]
+    assert dev_f1(save / "final") == max(map(dev_f1, rivals))
 
     assert "--precision fp32" in pipeline(*flags, "--precision", "fp32", only="345")[1]
     assert not list(save.glob("*-02"))
