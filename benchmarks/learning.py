@@ -35,11 +35,9 @@ RECIPE |= {"train-questions": 4000, "val-questions": 300, "num-epochs": 1, "batc
 # False takes a flag away. Whole windows have twice the tokens of crops, so they get half of the questions.
 ABLATION: dict[str, dict[str, Any]] = {
     "recipe": RECIPE,
-    "another seed": RECIPE | {"seed": 1},
     "whole windows": RECIPE | {"crop": False, "train-questions": 2000, "batch-size": 4},
     "no gaps": RECIPE | {"position-gap": 0},
     "one frozen block fewer": RECIPE | {"freeze-layers": RECIPE["freeze-layers"] - 1},
-    "dropout and one rate": RECIPE | {"dropout": False, "head-lr": False},
 }
 # train.py's defaults. Its rate is constant, so each evaluation on the way stands for a shorter training.
 COURSE = {"train-questions": 4000, "max-steps": 160, "eval-every": 80, "val-datasets": ",".join(COURSE_TARGETS)}
@@ -91,12 +89,8 @@ def draw(course: Path, runs: list[Path], dev: list[rq.Example], file: Path) -> N
     for label, points in {"The small profile": fast, "The course's way": slow}.items():
         print(label, [(round(minutes, 1), round(f1, 2)) for minutes, f1 in points])
         axes.plot(*zip(*sorted(points), strict=True), marker="o", label=label)
-    axes.set(
-        xscale="log",
-        xlabel="Minutes of in-domain training on 2 cores",
-        ylabel="Dev F1, before any fine-tune",
-        ylim=(0, 60),
-    )
+    axes.set(xscale="log", xlabel="Minutes of in-domain training on 2 cores")
+    axes.set(ylim=(0, 60), ylabel="Dev F1, before any fine-tune")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xticks([1, 2, 5, 10, 20, 50])
     axes.grid(alpha=0.3)
