@@ -15,8 +15,8 @@ from robustqa.data.records import Example, dataset_numbers
 from robustqa.data.windows import Windows, gold_places
 from robustqa.training.task import Task
 
-# All the windows of one softmax must be in memory together. The course's target domains need at most five.
-MOST_WINDOWS = 6
+# All the windows of one softmax must be in memory together, so it takes no more than these.
+MOST_WINDOWS, MOST_TOKENS = 6, 2048
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ def padded_targets(targets: Sequence[np.ndarray], group: np.ndarray, null: np.nd
     return padded
 
 
-def some_windows(rows: np.ndarray, targets: Sequence[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+def some_windows(rows: np.ndarray, targets: Sequence[np.ndarray], most: int, rng: np.random.Generator) -> np.ndarray:
     """A question's windows, or a sample of them if its passage is long. Up to half of a sample hold the answer."""
-    if len(rows) <= MOST_WINDOWS:
+    if len(rows) <= most:
         return rows
     shuffled = rng.permutation(rows).tolist()
-    with_answer = [row for row in shuffled if len(targets[row])][: MOST_WINDOWS // 2]
+    with_answer = [row for row in shuffled if len(targets[row])][: most // 2]
     others = [row for row in shuffled if row not in with_answer]
-    return np.sort([*with_answer, *others][:MOST_WINDOWS])
+    return np.sort([*with_answer, *others][:most])
 
 
 def with_objective(
@@ -70,10 +70,11 @@ def with_objective(
     places = [gold_places(example) if objective.answers == "labelled" else example.occurrences for example in examples]
     targets, by_question = window_targets(windows, places), objective.normalise == "question"
     unanswerable = np.array([example.answers == () for example in examples])
+    most = int(np.clip(MOST_TOKENS // windows.lengths.max(), 2, MOST_WINDOWS))
 
     def collate(rows: np.ndarray, step: int) -> Batch:
         parts = [
-            some_windows(windows.of(row), targets, np.random.default_rng([step, *row])) if by_question else row
+            some_windows(windows.of(row), targets, most, np.random.default_rng([step, *row])) if by_question else row
             for row in rows[:, None]
         ]
         chosen, group = np.concatenate(parts), np.repeat(np.arange(len(rows)), list(map(len, parts)))
@@ -99,5 +100,5 @@ def with_objective(
         return windows.example[rows[rows == np.searchsorted(windows.example, windows.example[rows])]]
 
     lengths = np.bincount(windows.example, windows.lengths, len(examples)).astype(np.int64)
-    lengths = np.minimum(lengths, MOST_WINDOWS * windows.lengths.max())
+    lengths = np.minimum(lengths, most * windows.lengths.max())
     return replace(task, rows=questions, lengths=lengths, collate=collate, dataset=np.array(dataset_numbers(examples)))

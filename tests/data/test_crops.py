@@ -18,7 +18,7 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, answer_tokens, label_windows, make_windows, with_whole_answers
 from robustqa.models import packing
 from robustqa.models.forward import MASKED
-from robustqa.training.occurrences import MOST_WINDOWS
+from robustqa.training.occurrences import MOST_TOKENS
 
 WORDS = st.lists(st.sampled_from(["red", "blue", "the", ".", "Oslo"]), max_size=60)
 FAST = ["--crop", "4,9", "--dropout", "0", "--head-lr", "1e-2", "--beta2", "0.98", "--hold", "0.3", "--decay", "linear"]
@@ -167,5 +167,5 @@ def test_one_softmax_takes_only_a_few_windows_of_a_long_passage_with_the_answer_
     task = recipe_of(tiny_qa, [example_of(["the"] * 9000, ["red"], ["the"] * 900)], normalise="question").task
     batches = [task.collate(task.rows(0), step) for step in range(3)]
     for batch in batches:
-        assert len(batch.lengths) == MOST_WINDOWS and batch.lengths.sum() <= task.lengths[0]
+        assert len(batch.lengths) == 5 and batch.lengths.sum() <= task.lengths[0] <= MOST_TOKENS
         assert (batch.targets["spans"] > 0).any()
