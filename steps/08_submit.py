@@ -7,8 +7,7 @@
     python steps/08_submit.py --save-dir save/small --members "TAPT + eda"       a sweep's cell, with all its seeds
 
 The table under [submit] in the profile's file takes the `members` best candidates on dev, or all of them, or the `runs`
-that it names, or the one of its `best-of` with the highest dev F1. `full` votes
-over three models, as the report does.
+that it names, or the one of its `best-of` with the highest dev F1. `full` votes over three models, as the report does.
 Cost: 5 to 23 minutes on 2 cores for a member that reads the whole test set, once.
 """
 

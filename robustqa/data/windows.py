@@ -120,8 +120,10 @@ def _blank_texts(tokens: Tokens) -> np.ndarray:
 
 def gold_places(example: Example) -> list[tuple[int, int]]:
     """The spans of characters to train on. The course trains on the first gold answer alone, so its files do too."""
+    if example.dataset in COURSE_INDOMAIN + COURSE_TARGETS:
+        return example.training_place
     places = [(gold.start, gold.start + len(gold.text)) for gold in example.answers or () if gold.start is not None]
-    return places[:1] if example.dataset in COURSE_INDOMAIN + COURSE_TARGETS else list(dict.fromkeys(places))
+    return list(dict.fromkeys(places))
 
 
 def answer_tokens(windows: Windows, examples: Sequence[Example], rank: int = 0) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""How batches become updates. train.py has a subclass, and --learner names one of your own."""
+"""How batches become updates. train.py supplies three of the methods, and --learner names a subclass."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
