@@ -72,7 +72,7 @@ def hardware(flags: argparse.Namespace) -> Hardware:
 
 def evaluator(flags: argparse.Namespace) -> rq.Evaluator:
     from robustqa.inference.task_kind import QUESTIONS
-    from robustqa.ner.recipe import TAGGING
+    from robustqa.ner.tagger import TAGGING
 
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
     kind = TAGGING if getattr(flags, "task", "qa") == "ner" else QUESTIONS

@@ -17,7 +17,7 @@ from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.task_kind import QUESTIONS
 from robustqa.models.hardware import choose_hardware
 from robustqa.models.sources import find_model
-from robustqa.ner.recipe import TAGGING
+from robustqa.ner.tagger import TAGGING
 from robustqa.tta.adaptation import stream_settings
 from robustqa.tta.adapted_model import AdaptedModel
 from robustqa.tta.methods import METHODS

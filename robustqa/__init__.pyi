@@ -15,7 +15,7 @@ from .files.archives import unpack as unpack
 from .files.audit import audit_data as audit_data
 from .files.documents import read_corpus as read_corpus
 from .files.downloads import download as download
-from .files.read_settings import ReadSettings as ReadSettings
+from .files.fields import ReadSettings as ReadSettings
 from .files.readers import find_datasets as find_datasets
 from .files.readers import read_datasets as read_datasets
 from .files.readers import read_rows as read_rows

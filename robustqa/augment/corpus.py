@@ -12,7 +12,7 @@ from robustqa.augment.methods import Variants
 from robustqa.augment.questions import describe, samples
 from robustqa.data.records import Example
 from robustqa.files.documents import read_corpus
-from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import find_dataset, read_datasets
 from robustqa.results.origins import remember_origin
 

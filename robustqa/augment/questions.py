@@ -12,7 +12,7 @@ from typing import TypeVar
 from robustqa import outputs
 from robustqa.augment.methods import AugmentSettings
 from robustqa.data.records import Example
-from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import dataset_name, find_dataset, read_datasets
 from robustqa.files.writer import write_squad
 from robustqa.results.origins import remember_origin

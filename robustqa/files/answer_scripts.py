@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.files.read_settings import ReadSettings
+from robustqa.files.fields import ReadSettings
 
 _IN_NAME = re.compile(r"^xquad\.([a-z]{2})$|-context-([a-z]{2})-question-[a-z]{2}$")
 # The scripts in which spaces do not mark the units of an answer. Japanese is first, as it has Chinese characters too.

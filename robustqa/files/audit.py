@@ -14,8 +14,7 @@ from tqdm import tqdm
 from robustqa.data.layout import DEV, SPLITS, TARGET_SPLITS, TEST, TRAIN
 from robustqa.errors import UserError
 from robustqa.files.arrow_rows import first_part
-from robustqa.files.fields import shown
-from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.fields import USUAL, ReadSettings, shown
 from robustqa.files.readers import dataset_name, inspect_file, refuse_missing
 from robustqa.files.wordings import LARGE_GAP, repeated_share, wording
 from robustqa.text_tables import aligned

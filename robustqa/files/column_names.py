@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from robustqa.files.fields import field_name, named, shown, spelling
-from robustqa.files.read_settings import ReadSettings
+from robustqa.files.fields import ReadSettings, field_name, named, shown, spelling
 
 Record = dict[str, Any]
 Wanted = tuple[tuple[str, str], ...]  # --fields, as pairs of our name and the column

@@ -1,12 +1,16 @@
-"""The names that files give to a question's fields, and the values that those may hold."""
+"""The names that files give to a question's fields, the values that those may hold, and the settings that name them."""
 
+import dataclasses
 import re
 import reprlib
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NoReturn
 
 from robustqa.data.records import without_surrogates
+from robustqa.errors import UserError
 from robustqa.files.cell_formats import Formatted
 
 _ALIASES = {
@@ -117,3 +121,47 @@ def as_flag(value: object, name: str) -> bool:
     if word in ("false", "0", "0.0", "no", ""):
         return False
     raise Malformed(f"{name} is {shown(value)}. Write true or false.")
+
+
+_FIELDS = (
+    "question",
+    "context",
+    "answer",
+    "answer_start",
+    "answer_end",
+    "id",
+    "is_impossible",
+    "document",
+    "no_answer",
+)
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    """Each setting means what the flag of its name does."""
+
+    # The column of a field, as in {"context": "review"}. `no_answer` instead gives the text that stands for none.
+    fields: Mapping[str, str] = field(default_factory=dict)
+    documents: str | Path | None = None  # the folder of the passages that rows name
+    empty_is_unanswerable: bool = False
+    language: str | None = None
+    squad_rules: bool = False  # score by them, even if a file's name gives a language
+
+    def __post_init__(self) -> None:
+        for name in self.fields:
+            if field_name(name) not in map(field_name, _FIELDS):
+                raise UserError(
+                    f"--fields knows no field `{name}`. Before each `=`, write one of {', '.join(_FIELDS)}; "
+                    "after it, your column."
+                )
+        if self.language and self.squad_rules:
+            raise UserError("--language and --squad-rules each choose the rules of the score. Leave out one of them.")
+
+
+USUAL = ReadSettings()
+
+
+def settings_in(flags: Mapping[str, Any]) -> ReadSettings:
+    """The settings among a script's flags."""
+    names = (setting.name for setting in dataclasses.fields(ReadSettings))
+    return ReadSettings(**{name: flags[name] for name in names if flags.get(name) is not None})

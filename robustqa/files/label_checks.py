@@ -11,8 +11,7 @@ from itertools import islice, pairwise
 from robustqa.data.records import Answer, Example
 from robustqa.files.answers import is_inside_word
 from robustqa.files.column_names import Columns, Entry
-from robustqa.files.fields import Malformed, shown
-from robustqa.files.read_settings import ReadSettings
+from robustqa.files.fields import Malformed, ReadSettings, shown
 
 _RANGE = re.compile(r"(\d{1,7}) ?[:–-] ?(\d{1,7})|\((\d{1,7}), ?(\d{1,7})\)")
 _MARKER = re.compile(r"\W*(no|cannot|not|un)\W?_?answer(able)?\W*|answer.?not.?found|#?n/a", re.IGNORECASE)

@@ -19,10 +19,9 @@ from robustqa.files.answers import gold_answers
 from robustqa.files.arrow_rows import FIRST_PART, arrow_values, first_part, is_arrow
 from robustqa.files.column_names import Columns, Entry, Record
 from robustqa.files.documents import FILE_NAME, Documents
-from robustqa.files.fields import Malformed, as_text, shown
+from robustqa.files.fields import USUAL, Malformed, ReadSettings, as_text, shown
 from robustqa.files.json_rows import json_entries, json_values, with_numbers
 from robustqa.files.label_checks import Questions
-from robustqa.files.read_settings import USUAL, ReadSettings
 from robustqa.files.table_rows import table_entries
 from robustqa.files.text import decoded, opening, read_bytes, within_memory
 from robustqa.files.workbooks import is_workbook, open_sheets, workbook_entries

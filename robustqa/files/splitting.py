@@ -14,7 +14,7 @@ from robustqa.data.layout import TARGET_SPLITS
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.files.arrow_rows import first_part
-from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import accepted, dataset_name, inspect_file, one_per_id, refuse_missing
 from robustqa.files.staging import staged
 from robustqa.files.wordings import wording

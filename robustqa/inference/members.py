@@ -10,7 +10,7 @@ from typing import Any
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import read_datasets
 from robustqa.inference.evaluate import Evaluator, find_saved
 from robustqa.models.remembered import answering_of

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from robustqa.files.read_settings import ReadSettings, settings_in
+from robustqa.files.fields import ReadSettings, settings_in
 from robustqa.files.readers import find_dataset
 
 TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")

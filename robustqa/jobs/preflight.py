@@ -20,7 +20,7 @@ from robustqa.data.readability import check_readable
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.errors import UserError, first_line
-from robustqa.files.read_settings import ReadSettings
+from robustqa.files.fields import ReadSettings
 from robustqa.files.readers import inspect_file, read_datasets
 from robustqa.inference.predict import predict
 from robustqa.jobs.estimate import disk_bytes

@@ -12,7 +12,7 @@ from typing import Any
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.files.read_settings import ReadSettings
+from robustqa.files.fields import ReadSettings
 from robustqa.files.readers import inspect_file
 from robustqa.jobs.commands import content_of
 from robustqa.jobs.job import data_files, reading_of

@@ -11,7 +11,7 @@ import numpy as np
 from robustqa.data.layout import DEV, TEST
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import find_dataset, inspect_file
 from robustqa.results.comparisons import is_course_dataset
 from robustqa.results.evaluations import NEGLIGIBLE, split_of

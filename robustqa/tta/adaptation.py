@@ -9,7 +9,7 @@ import numpy as np
 
 from robustqa.data.records import dataset_numbers
 from robustqa.errors import UserError
-from robustqa.files.read_settings import ReadSettings, settings_in
+from robustqa.files.fields import ReadSettings, settings_in
 from robustqa.files.readers import read_file
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.task_kind import QUESTIONS, Items, Result, Rows, Work

@@ -11,7 +11,7 @@ from test_readers import BINARY, FORMATS, SAVINGS, parquet, table, workbook
 
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
-from robustqa.files.read_settings import USUAL, ReadSettings
+from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import read_file, read_rows
 from robustqa.files.writer import write_squad
 from robustqa.results import leaderboard

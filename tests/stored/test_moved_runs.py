@@ -24,7 +24,7 @@ IDEAS = """
 import torch
 from torch import nn
 from robustqa.results.manifests import read_training
-from robustqa.ner.recipe import tag_loss
+from robustqa.ner.tagger import tag_loss
 from robustqa.results.manifests import read_training
 from robustqa.training.losses import span_loss
 
