@@ -1,4 +1,7 @@
-"""The flags of the scripts that jobs run, and those that scripts share. The course's keep their names and defaults."""
+"""train.py's flags, and those that scripts share. The course's keep their names and defaults.
+
+Any other script has its own flags in its `parse_flags`. Most defaults come from robustqa/settings.py.
+"""
 
 import argparse
 import math
@@ -7,6 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -106,8 +110,7 @@ def parse(script: str, arguments: Sequence[str]) -> dict[str, Any]:
 
 @cache
 def _parse(script: str, *arguments: str) -> dict[str, Any]:
-    parsers = (train, tapt, aug, aug_context, adapt, ensemble, ensemble_weighted)
-    return vars({parser.__name__: parser for parser in parsers}[script](None, arguments))
+    return vars(train(None, arguments) if script == "train" else import_module(script).parse_flags(arguments))
 
 
 def _file_name(text: str) -> str:
@@ -173,7 +176,7 @@ def add_eval_data(add: Callable[..., object]) -> None:
     add("--eval-datasets", type=names, default=TARGET_DOMAINS, help="files in it, separated by commas")
 
 
-def _task(add: Callable[..., object]) -> None:
+def add_task(add: Callable[..., object]) -> None:
     add("--task", choices=["qa", "ner"], default="qa", help="ner tags the words of CoNLL files")
 
 
@@ -261,7 +264,7 @@ def _windows(parser: Parser) -> None:
     add_answers(parser)
 
 
-def _evaluation(parser: Parser) -> None:
+def add_evaluation(parser: Parser) -> None:
     add = parser.group("evaluation")
     add_eval_data(add)
     add("--sub-file", type=_file_name, default="", help="write SAVE_DIR/{validation,test}_SUB_FILE for the leaderboard")
@@ -272,7 +275,7 @@ def _evaluation(parser: Parser) -> None:
     add_overwrite(parser)
 
 
-def _training(parser: Parser, run_name: str, lr: float) -> None:
+def add_training(parser: Parser, run_name: str, lr: float) -> None:
     add = parser.group("training")
     add("--run-name", default=run_name, help="the run's folder is SAVE_DIR/RUN_NAME-01, -02, ...")
     add("--save-dir", type=path, default="save/", help="where runs go; with --do-eval alone, the run to evaluate")
@@ -308,10 +311,10 @@ def _training(parser: Parser, run_name: str, lr: float) -> None:
     add("--no-epoch-eval", dest="epoch_eval", action="store_false", default=None, help="skip those at epochs' ends")
     add("--patience", type=positive, help="stop after this many evaluations in a row without a gain")
     add("--seed", type=seed, default=rq.TrainSettings.seed, help="for the order, dropout and fresh weights")
-    _save_every(add)
+    add_save_seconds(add)
 
 
-def _save_every(add: Callable[..., object]) -> None:
+def add_save_seconds(add: Callable[..., object]) -> None:
     add("--save-seconds", type=amount, default=rq.SAVE_SECONDS, help="time between saves of the state to resume from")
 
 
@@ -321,7 +324,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--do-train", action="store_true", help="train, or resume the unfinished run of this name and settings")
     add("--do-eval", action="store_true", help="answer --eval-datasets")
     add("--model", help=f"a hub name, model folder or run (default: {BASE_MODEL}; to evaluate, --save-dir)")
-    _task(add)
+    add_task(add)
     add("--train", action="store_true", help="does nothing, as in the course")
     add("--eval", action="store_true", help="does nothing, as in the course")
     add = parser.group("data")
@@ -348,7 +351,12 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
         metavar="TOKENS,...",
         help="train each question on so many passage tokens round its answer; several sizes follow each other",
     )
-    add("--position-gap", type=share, default=0.5, help="the share of the crops that are moved to later positions")
+    add(
+        "--position-gap",
+        type=share,
+        default=rq.CropSettings.position_gap,
+        help="the share of the crops that are moved to later positions",
+    )
     add("--dropout", type=share, help="the rate of every dropout layer (default: the model's own)")
     add("--head-lr", type=amount, help="the learning rate of the head (default: --lr)")
     add("--reinit-layers", type=count, default=0, help="re-initialise this many top blocks first")
@@ -370,11 +378,13 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--xtune", choices=["noise", "paraphrase", "codeswitch"], help="ask for the same answer on this view")
     add("--xtune-teacher", metavar="RUN", help="stage 2: the run of stage 1, with --model the same as there")
     add("--word-list", type=path, help="codeswitch: a word and its translation on each line")
-    add("--embedding-noise", type=amount, default=0.01, help="noise: its standard deviation")
-    add("--r1", type=amount, default=5.0, help="the weight of agreeing with the view")
-    add("--r2", type=amount, default=5.0, help="the weight of agreeing with stage 1")
-    _training(parser, "multitask_distilbert", rq.TrainSettings.lr)
-    _evaluation(parser)
+    add(
+        "--embedding-noise", type=amount, default=rq.XTuneSettings.embedding_noise, help="noise: its standard deviation"
+    )
+    add("--r1", type=amount, default=rq.XTuneSettings.r1, help="the weight of agreeing with the view")
+    add("--r2", type=amount, default=rq.XTuneSettings.r2, help="the weight of agreeing with stage 1")
+    add_training(parser, "multitask_distilbert", rq.TrainSettings.lr)
+    add_evaluation(parser)
     flags = parser.parse_args()
     if not (flags.do_train or flags.do_eval):
         parser.error("nothing to do: add --do-train or --do-eval")
@@ -405,103 +415,11 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     return flags
 
 
-def tapt(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
-    parser = Parser(description, argv)
-    add = parser.group()
-    add("--corpus", type=path, required=True, help="plain text, an item a line, or a folder of such files")
-    add("--model", default=BASE_MODEL, help="a hub name, model folder or run; a QA head is put back afterwards")
-    add("--mlm-head-from", help="for a model with no MLM head: whose to borrow (default: its pretrained ancestor's)")
-    add("--mask-rate", type=share, default=0.15, help="the share of the tokens to predict")
-    add("--max-length", type=positive, default=rq.WindowSettings.max_length, help="longer lines are cut into parts")
-    _training(parser, "tapt", 1e-4)
-    add_hardware(parser)
-    return parser.parse_args()
-
-
-def _ensemble(description: str | None, argv: Sequence[str] | None) -> Parser:
-    parser = Parser(description, argv)
+def add_members(parser: Parser) -> None:
     add = parser.group()
     add("--runs", nargs="+", required=True, metavar="RUN", help="runs, models, or folders that adapt.py wrote")
     add("--save-dir", type=path, required=True, help="where to write")
-    _evaluation(parser)
-    return parser
-
-
-def ensemble(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
-    return _ensemble(description, argv).parse_args()
-
-
-def ensemble_weighted(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
-    parser = _ensemble(description, argv)
-    add = parser.group("weights")
-    add("--weights", type=amount, nargs="+", help="one for each run (default: the rank of its dev F1)")
-    add(
-        "--val-dir", type=path, help="the dev set (default: --eval-dir if it has labels, or the oodomain_val beside it)"
-    )
-    add("--val-datasets", type=names, help="files in it (default: --eval-datasets)")
-    add(
-        "--per-dataset", action="store_true", help="choose the members for each dataset, and cross-validate that on dev"
-    )
-    add = parser.group("weight averaging")
-    add("--soup", action="store_true", help="average the models' weights, equally by default; SAVE_DIR becomes a run")
-    add("--with-parent", action="store_true", help="add the model that the first run was trained from, as the last")
-    flags = parser.parse_args()
-    if flags.per_dataset and (flags.weights or flags.soup):
-        parser.error("--per-dataset chooses its own weights, for logits: leave out --weights and --soup")
-    if flags.with_parent and not flags.soup:
-        parser.error("--with-parent needs --soup")
-    return flags
-
-
-ADAPTATION_OPTIONS = ("dropout", "noise", "loss", "threshold", "beta", "memory", "gamma", "alpha")
-
-
-def adapt(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
-    parser = Parser(description, argv)
-    add = parser.group()
-    add("--method", default=rq.StreamSettings.method, help="none, pcl, tent, eata, oil, or FILE.py:NAME for your own")
-    add("--model", required=True, help="a hub name, model folder or run; it is never written to")
-    add("--save-dir", type=path, required=True, help="where to write")
-    _task(add)
-    add = parser.group("the stream")
-    add("--lr", type=amount, help=f"Adam's learning rate (default: {rq.StreamSettings.lr}; for ner, 5e-5)")
-    add(
-        "--batch-size", type=positive, help=f"samples in a batch (default: {rq.StreamSettings.batch_size}; for ner, 16)"
-    )
-    add("--parameters", choices=["layernorm", "all"], default=rq.StreamSettings.parameters, help="which ones adapt")
-    add("--steps", type=positive, default=rq.StreamSettings.steps, help="updates on each batch")
-    add("--predict-after", action="store_true", help="answer after a batch's update, not from the pass before it")
-    add("--online", action="store_true", help="carry the weights from one dataset to the next")
-    add("--no-guard", dest="guard", action="store_false", default=None, help="go on adapting after a collapse")
-    add("--seed", type=seed, default=rq.StreamSettings.seed, help="for the stream's order and the noise")
-    _save_every(add)
-    add = parser.group("the methods")
-    add("--loss", choices=["paper", "code"], help="pcl: the paper's KL (default), or the CE of its authors' code")
-    add(
-        "--dropout",
-        type=share,
-        help="pcl: on the features (default: 0.3; ner: 0.1); tent, eata: in the model (default: 0)",
-    )
-    add("--noise", type=amount, help="pcl: the standard deviation of the noise on the features (default: 1)")
-    add("--threshold", type=amount, help="eata: keep samples with an entropy below this (default: ln(1000)/2 - 1)")
-    add(
-        "--beta",
-        type=amount,
-        help="eata: the Fisher term's weight (default: 5e-4); "
-        "oil: the further below 1, the more its answers lean away from the teacher's (default: 1)",
-    )
-    add("--fisher-data", type=path, help="eata: a source-domain file for that term (default: the stream's start)")
-    add(
-        "--fisher-batches",
-        type=positive,
-        default=rq.StreamSettings.fisher_batches,
-        help="eata: batches to estimate it on",
-    )
-    add("--memory", type=positive, help="oil: batches to replay (default: 5; for ner, 16)")
-    add("--gamma", type=amount, help="oil: keep samples with a loss below this (default: 0.5)")
-    add("--alpha", type=share, help="oil: the share of itself that the teacher keeps at each step (default: 0.99)")
-    _evaluation(parser)
-    return parser.parse_args()
+    add_evaluation(parser)
 
 
 def pipeline(description: str | None) -> argparse.Namespace:
@@ -552,7 +470,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
         choices=["default", "textaugment"],
         help="of all augmentation: ours, or the report's textaugment (default: as the profile says)",
     )
-    _translation_models(add, can_go_without=True)
+    add_translators(add, can_go_without=True)
     add_reading(parser)
     add_overwrite(parser)
     flags = parser.parse_args()
@@ -562,50 +480,28 @@ def pipeline(description: str | None) -> argparse.Namespace:
     return flags
 
 
-def sweep(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
-    add = parser.group()
-    add("grid", type=path, help="a TOML file, or the name of one in experiments/, such as laptop")
-    add("--data-dir", type=path, default="datasets", help="the folder that the grid's data paths start from")
-    add("--save-dir", type=path, default="save/experiments", help="where everything goes; grids can share one")
-    add("--dry-run", action="store_true", help="print the commands and an estimate of the time, and run nothing")
-    add = parser.group("in place of the grid's settings")
-    add("--model", help="the model that the grid starts from")
-    add("--datasets", type=names, help="the target domains' files")
-    add("--indomain-datasets", type=names, help="the in-domain files")
-    add("--seeds", type=seed, nargs="+", help="repeat each cell with these")
-    add("--max-steps", type=positive, help="cap every training, to try a grid out")
-    add_precision(add)
-    add_trust_code(add)
-    add_language(add)
-    _translation_models(add, can_go_without=True)
-    add = parser.group("where the jobs run")
-    add("--gpus", type=names, help="one job at a time on each of these, such as 0,1 (default: all that are visible)")
-    add("--cluster", choices=["slurm", "local"], help="submit the jobs through submitit; local rehearses that here")
-    add("--cluster-jobs", type=positive, default=8, help="the most jobs that are submitted at a time")
-    add("--cluster-options", nargs="+", default=[], metavar="KEY=VALUE", help="submitit's, such as slurm_partition=gpu")
-    add_overwrite(parser)
-    flags = parser.parse_args()
-    if flags.cluster and flags.gpus:
-        parser.error("--gpus is for this machine; ask a cluster with --cluster-options gpus_per_node=1")
-    if flags.cluster_options and not flags.cluster:
-        parser.error("--cluster-options needs --cluster")
-    return flags
-
-
-def _augmentation(parser: Parser) -> None:
+def add_augmentation(parser: Parser) -> None:
     add = parser.group("augmentation")
     add("--train-dir", type=path, default="datasets/oodomain_train", help="folder of the original datasets")
     add("--train-datasets", type=names, default=TARGET_DOMAINS, help="files in it, separated by commas")
-    add("--num-aug", type=count, default=10, help="variants to make of each text")
-    add("--engine", choices=["default", "textaugment"], default="default", help="textaugment is the report's library")
-    add("--seed", type=seed, default=42, help="the same seed gives the same file")
+    add("--num-aug", type=count, default=rq.AugmentSettings.num_aug, help="variants to make of each text")
+    add(
+        "--engine",
+        choices=["default", "textaugment"],
+        default=rq.AugmentSettings.engine,
+        help="textaugment is the report's library",
+    )
+    add("--seed", type=seed, default=rq.AugmentSettings.seed, help="the same seed gives the same file")
     add("--num-samples", type=count, default=3, help="samples to print")
-    add("--model", default=BASE_MODEL, help="for word2vec: the model whose input embeddings serve as word vectors")
+    add(
+        "--model",
+        default=rq.AugmentSettings.model,
+        help="for word2vec: the model whose input embeddings serve as word vectors",
+    )
     add("--vectors", help="for word2vec: a word2vec-format file or a gensim name, instead of --model")
     add = parser.group("back translation")
     add("--languages", type=names, help="codes of the pivot languages (default: ten for Google; de,fr,ro for T5)")
-    _translation_models(add)
+    add_translators(add)
     add_reading(parser)
     add_overwrite(parser)
 
@@ -616,7 +512,7 @@ def _translator(name: str) -> list[str]:
     return _TRANSLATORS[name]
 
 
-def _translation_models(add: Callable[..., object], can_go_without: bool = False) -> None:
+def add_translators(add: Callable[..., object], can_go_without: bool = False) -> None:
     if can_go_without:
         add("--no-backtranslation", action="store_true", help="use WordNet wherever the recipe has back translation")
     add(
@@ -632,61 +528,3 @@ def _translation_models(add: Callable[..., object], can_go_without: bool = False
         metavar="OUT,BACK",
         help="translate with local models instead of Google: pairs of Marian or T5 models, as hub names or folders",
     )
-
-
-def aug(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
-    parser = Parser(description, argv)
-    add = parser.group()
-    add(
-        "--method",
-        required=True,
-        help="for questions: word2vec, wordnet, eda, backtranslation, or FILE.py:NAME, your own (text, rng) -> text; "
-        "for passages: passage-synonyms, distractors or answer-swap",
-    )
-    add("--out-dir", type=path, required=True, help="where to write; it can serve as the next --train-dir")
-    _augmentation(parser)
-    return parser.parse_args()
-
-
-def aug_context(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
-    parser = Parser(description, argv)
-    add = parser.group()
-    add("--out-file", type=path, required=True, help="the corpus to write, an item a line")
-    add("--questions-only", action="store_true", help="leave out the passages and the answers")
-    add("--question-method", default="eda", help="how to vary the questions: any of aug.py's methods for them")
-    add("--corpus", type=path, help="a text file or a folder of them; datasets then join only if you name them")
-    _augmentation(parser)
-    flags = parser.parse_args()
-    typed = parser.parse_args(namespace=argparse.Namespace(train_dir=None, train_datasets=None))
-    if (flags.corpus or flags.documents) and not (typed.train_dir or typed.train_datasets):
-        flags.corpus, flags.train_datasets = flags.corpus or flags.documents, []
-    if flags.corpus and flags.questions_only:
-        parser.error("--questions-only would leave out all the text files: leave it out, or name only datasets")
-    return flags
-
-
-def prepare(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
-    add = parser.group("source and destination")
-    add("source", nargs="?", type=path, help="an archive to unpack, or a folder or file to audit (default: --data-dir)")
-    add("--data-dir", type=path, default="datasets", help="where unpacked, downloaded and split data goes")
-    add = parser.group("public data")
-    add("--download", nargs="+", choices=["mrqa", "xquad", "noiseqa", "mlqa"], help="collections to fetch")
-    add("--mirror", metavar="URL", help="fetch from this address instead of the publishers'")
-    add = parser.group("your own data")
-    add("--split", action="store_true", help="split the source file into train, dev and test by passage")
-    add("--shares", type=amount, nargs=3, default=[0.6, 0.2, 0.2], metavar=("TRAIN", "DEV", "TEST"), help="their sizes")
-    add("--name", help="the dataset's name (default: the file's)")
-    add("--seed", type=seed, default=42, help="the same seed gives the same split")
-    add_reading(parser)
-    add_overwrite(parser)
-    flags = parser.parse_args()
-    if flags.download and (flags.source or flags.split):
-        parser.error("--download takes no source and no --split; name its folder with --data-dir")
-    if flags.split and not flags.source:
-        parser.error("--split needs the file to split")
-    if flags.mirror and not flags.download:
-        parser.error("--mirror needs --download")
-    if not flags.split and (flags.name is not None or flags.shares != parser.get_default("shares")):
-        parser.error("--name and --shares need --split")
-    return flags

@@ -8,6 +8,8 @@
 The files keep their names and the original questions, so --out-dir serves as train.py's --train-dir.
 """
 
+from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 
 import args
@@ -15,8 +17,22 @@ import robustqa as rq
 import util
 
 
+def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
+    parser = args.Parser(__doc__, argv)
+    add = parser.group()
+    add(
+        "--method",
+        required=True,
+        help="for questions: word2vec, wordnet, eda, backtranslation, or FILE.py:NAME, your own (text, rng) -> text; "
+        "for passages: passage-synonyms, distractors or answer-swap",
+    )
+    add("--out-dir", type=args.path, required=True, help="where to write; it can serve as the next --train-dir")
+    args.add_augmentation(parser)
+    return parser.parse_args()
+
+
 def main() -> None:
-    flags = args.aug(__doc__)
+    flags = parse_flags()
     settings = args.settings(flags, rq.AugmentSettings)
     files = rq.VariantFiles(flags.train_dir, flags.train_datasets, flags.out_dir, args.settings(flags, rq.ReadSettings))
 

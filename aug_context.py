@@ -8,13 +8,33 @@ It reads the original datasets, not aug.py's output. Each passage is taken once 
 varies. The questions are varied by --question-method. The result is tapt.py's --corpus.
 """
 
+from argparse import Namespace
+from collections.abc import Sequence
+
 import args
 import robustqa as rq
 import util
 
 
+def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
+    parser = args.Parser(__doc__, argv)
+    add = parser.group()
+    add("--out-file", type=args.path, required=True, help="the corpus to write, an item a line")
+    add("--questions-only", action="store_true", help="leave out the passages and the answers")
+    add("--question-method", default="eda", help="how to vary the questions: any of aug.py's methods for them")
+    add("--corpus", type=args.path, help="a text file or a folder of them; datasets then join only if you name them")
+    args.add_augmentation(parser)
+    flags = parser.parse_args()
+    typed = parser.parse_args(namespace=Namespace(train_dir=None, train_datasets=None))
+    if (flags.corpus or flags.documents) and not (typed.train_dir or typed.train_datasets):
+        flags.corpus, flags.train_datasets = flags.corpus or flags.documents, []
+    if flags.corpus and flags.questions_only:
+        parser.error("--questions-only would leave out all the text files: leave it out, or name only datasets")
+    return flags
+
+
 def main() -> None:
-    flags = args.aug_context(__doc__)
+    flags = parse_flags()
     for_sentences = rq.AugmentSettings(method="eda", num_aug=flags.num_aug, engine=flags.engine, seed=flags.seed)
     for_questions = args.settings(flags, rq.AugmentSettings, method=flags.question_method)
     reading = args.settings(flags, rq.ReadSettings)

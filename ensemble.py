@@ -7,13 +7,22 @@ Members may differ in their tokenizers, and each keeps the windows that it was t
 saved with it, so a second ensemble runs no model.
 """
 
+from argparse import Namespace
+from collections.abc import Sequence
+
 import args
 import robustqa as rq
 import util
 
 
+def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
+    parser = args.Parser(__doc__, argv)
+    args.add_members(parser)
+    return parser.parse_args()
+
+
 def main() -> None:
-    flags = args.ensemble(__doc__)
+    flags = parse_flags()
     examples = util.questions_to_answer(flags)
 
     members = rq.load_members(flags.runs, examples, util.evaluator(flags), flags.save_dir, own_windows=True)

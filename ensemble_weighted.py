@@ -12,10 +12,36 @@ their tokenizer and windows; ensemble.py combines those that do not.
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Sequence
 
 import args
 import robustqa as rq
 import util
+
+
+def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
+    parser = args.Parser(__doc__, argv)
+    args.add_members(parser)
+    add = parser.group("weights")
+    add("--weights", type=args.amount, nargs="+", help="one for each run (default: the rank of its dev F1)")
+    add(
+        "--val-dir",
+        type=args.path,
+        help="the dev set (default: --eval-dir if it has labels, or the oodomain_val beside it)",
+    )
+    add("--val-datasets", type=args.names, help="files in it (default: --eval-datasets)")
+    add(
+        "--per-dataset", action="store_true", help="choose the members for each dataset, and cross-validate that on dev"
+    )
+    add = parser.group("weight averaging")
+    add("--soup", action="store_true", help="average the models' weights, equally by default; SAVE_DIR becomes a run")
+    add("--with-parent", action="store_true", help="add the model that the first run was trained from, as the last")
+    flags = parser.parse_args()
+    if flags.per_dataset and (flags.weights or flags.soup):
+        parser.error("--per-dataset chooses its own weights, for logits: leave out --weights and --soup")
+    if flags.with_parent and not flags.soup:
+        parser.error("--with-parent needs --soup")
+    return flags
 
 
 def dev_questions(flags: Namespace, examples: list[rq.Example]) -> list[rq.Example]:
@@ -85,7 +111,7 @@ def soup(flags: Namespace, examples: list[rq.Example]) -> None:
 
 
 def main() -> None:
-    flags = args.ensemble_weighted(__doc__)
+    flags = parse_flags()
     examples = util.questions_to_answer(flags)
     if flags.soup:
         soup(flags, examples)

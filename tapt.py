@@ -10,6 +10,8 @@ trained QA model, and puts its head back afterwards. Either run serves as train.
 
 from __future__ import annotations
 
+from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -21,6 +23,21 @@ if TYPE_CHECKING:  # torch takes seconds to import, and --help should not wait f
     from numpy import ndarray
     from torch import Tensor
     from transformers import PreTrainedModel
+
+
+def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
+    parser = args.Parser(__doc__, argv)
+    add = parser.group()
+    add("--corpus", type=args.path, required=True, help="plain text, an item a line, or a folder of such files")
+    add("--model", default=args.BASE_MODEL, help="a hub name, model folder or run; a QA head is put back afterwards")
+    add("--mlm-head-from", help="for a model with no MLM head: whose to borrow (default: its pretrained ancestor's)")
+    add("--mask-rate", type=args.share, default=rq.MASK_RATE, help="the share of the tokens to predict")
+    add(
+        "--max-length", type=args.positive, default=rq.WindowSettings.max_length, help="longer lines are cut into parts"
+    )
+    args.add_training(parser, "tapt", 1e-4)
+    args.add_hardware(parser)
+    return parser.parse_args()
 
 
 def loss(model: PreTrainedModel, batch: rq.Batch) -> Tensor:
@@ -36,7 +53,7 @@ def step(learner: rq.Learner, rows: ndarray, number: int, lr: float) -> Tensor:
 
 
 def main() -> None:
-    flags = args.tapt(__doc__)
+    flags = parse_flags()
     corpus = rq.read_corpus(flags.corpus)
     lines = [line for of_one_file in corpus.values() for line in of_one_file]
     parent, hardware = rq.find_model(flags.model), util.hardware(flags)

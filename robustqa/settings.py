@@ -4,10 +4,13 @@ args.py takes its defaults from here. So this file imports no large library, whi
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 SAVE_SECONDS = 300.0
+MASK_RATE = 0.15  # the share of the tokens that masked language modelling predicts
 USUAL_ANSWER = 30  # the course's longest answer, in tokens
 
 
@@ -61,6 +64,25 @@ class TrainSettings:
         """The settings as a run stores them. Those that stored runs lack are left out while they have their default."""
         unused = [name for name in ("hold", "head_lr", "beta2") if getattr(self, name) == getattr(TrainSettings, name)]
         return {name: value for name, value in asdict(self).items() if name not in unused}
+
+
+@dataclass(frozen=True)
+class CropSettings:
+    crop: Sequence[int]  # sizes in passage tokens, each for an equal part of the training
+    position_gap: float = 0.5  # the share of the crops that are moved to later positions
+    num_epochs: int = TrainSettings.num_epochs
+    seed: int = TrainSettings.seed
+
+
+@dataclass(frozen=True)
+class XTuneSettings:
+    xtune: str  # the view: noise, paraphrase or codeswitch
+    xtune_teacher: str | None = None  # the run of stage 1, which makes this stage 2
+    word_list: str | Path | None = None
+    r1: float = 5.0
+    r2: float = 5.0
+    embedding_noise: float = 0.01  # the standard deviation
+    seed: int = TrainSettings.seed
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from transformers import PreTrainedModel
@@ -13,19 +13,12 @@ from robustqa.data.records import Example, dataset_numbers
 from robustqa.data.windows import Windows, answer_tokens, label_windows
 from robustqa.errors import UserError
 from robustqa.models.packing import first_position, has_position_table
+from robustqa.settings import CropSettings
 from robustqa.training.losses import span_loss
 from robustqa.training.sampling import Sampler
 from robustqa.training.task import Task, Validate
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class CropSettings:
-    crop: Sequence[int]  # sizes in passage tokens, each for an equal part of the training
-    position_gap: float = 0.5  # the share of the crops that are moved to later positions
-    num_epochs: int = 3
-    seed: int = 42
 
 
 def qa_task(examples: Sequence[Example], windows: Windows, sampler: Sampler, validate: Validate) -> Task:

@@ -22,7 +22,7 @@ from robustqa.models.sources import ModelSource
 from robustqa.models.surgery import copy_encoder, freeze, reinitialise, set_dropout, transformer_blocks
 from robustqa.plugins import class_of, load_plugin, parse_reference, plugin_digest
 from robustqa.results.runs import CHECKPOINT, Run
-from robustqa.settings import SAVE_SECONDS, TrainSettings
+from robustqa.settings import MASK_RATE, SAVE_SECONDS, CropSettings, TrainSettings, WindowSettings, XTuneSettings
 from robustqa.storage import cache_dir
 from robustqa.training import loop
 from robustqa.training.dashboard import section_of, shown_scores
@@ -30,13 +30,13 @@ from robustqa.training.identity import content_digest, data_digest, open_run
 from robustqa.training.learner import Learner
 from robustqa.training.mlm import borrow_mlm_head, make_corpus, mlm_task
 from robustqa.training.occurrences import Objective, with_objective
-from robustqa.training.qa import CropSettings, draw_crops, qa_task, with_crop_order
+from robustqa.training.qa import draw_crops, qa_task, with_crop_order
 from robustqa.training.sampling import by_domain, every_example, one_variant_each
 from robustqa.training.task import Loss, Task, with_own_loss
 from robustqa.training.teacher import Lessons, soft_targets
 from robustqa.training.validation import AnswerFitter, Validator, inherit_answering
 from robustqa.training.views import split_rewordings
-from robustqa.training.xtune import XTuneLoss, XTuneSettings, load_teacher, with_xtune
+from robustqa.training.xtune import XTuneLoss, load_teacher, with_xtune, xtune_identity
 
 
 @dataclass(frozen=True)
@@ -217,7 +217,7 @@ def qa_recipe(
     if xtune:
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
         task = with_xtune(task, examples, variants, loaded.tokenizer, windows, loss)
-        choices["xtune"] = xtune.identity()
+        choices["xtune"] = xtune_identity(xtune)
     named = {"answers": answers, "normalise": normalise, "xtune": xtune and xtune.xtune}
     method = [f"{name} {value}" for name, value in named.items() if value]
     if lessons:
@@ -233,8 +233,8 @@ def mlm_recipe(
     hardware: Hardware,
     lines: Sequence[str],
     *,
-    max_length: int = 384,
-    mask_rate: float = 0.15,
+    max_length: int = WindowSettings.max_length,
+    mask_rate: float = MASK_RATE,
     mlm_head_from: str | None = None,
     qa_head_from: ModelSource | None = None,
     seed: int = 42,

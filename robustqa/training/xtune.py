@@ -25,28 +25,19 @@ from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, Tokenizer, load_trained
 from robustqa.models.packing import packs
 from robustqa.models.sources import find_model
+from robustqa.settings import XTuneSettings
 from robustqa.storage import file_digest
 from robustqa.training import views
 from robustqa.training.losses import span_cross_entropy
 from robustqa.training.task import Task
 
 
-@dataclass(frozen=True)
-class XTuneSettings:
-    xtune: str  # the view: noise, paraphrase or codeswitch
-    xtune_teacher: str | None = None  # the run of stage 1, which makes this stage 2
-    word_list: str | Path | None = None
-    r1: float = 5.0
-    r2: float = 5.0
-    embedding_noise: float = 0.01  # the standard deviation
-    seed: int = 42
-
-    def identity(self) -> dict[str, Any]:
-        """With the teacher and the word list known by their content."""
-        teacher = self.xtune_teacher and find_model(self.xtune_teacher).digest
-        words = self.word_list and file_digest(Path(self.word_list))
-        known = {name: value for name, value in vars(self).items() if name != "seed"}
-        return known | {"xtune_teacher": teacher, "word_list": words}
+def xtune_identity(settings: XTuneSettings) -> dict[str, Any]:
+    """The settings, with the teacher and the word list known by their content."""
+    teacher = settings.xtune_teacher and find_model(settings.xtune_teacher).digest
+    words = settings.word_list and file_digest(Path(settings.word_list))
+    known = {name: value for name, value in vars(settings).items() if name != "seed"}
+    return known | {"xtune_teacher": teacher, "word_list": words}
 
 
 def kl(target: Tensor, log_probabilities: Tensor) -> Tensor:

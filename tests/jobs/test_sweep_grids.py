@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -164,7 +165,7 @@ def test_the_estimate_scales_the_seconds_of_a_similar_job(dry_run, flags, tmp_pa
 
 def args_of(monkeypatch, *words):
     monkeypatch.setattr("sys.argv", ["sweep.py", *map(str, words)])
-    return args.sweep(None)
+    return import_module("sweep").parse_flags()
 
 
 def test_a_training_may_start_from_a_mean_of_weights(dry_run):
