@@ -21,7 +21,7 @@ from tqdm import tqdm
 
 import args
 import robustqa as rq
-from robustqa import plugins, stopping
+from robustqa import edits, plugins, stopping
 from robustqa.errors import is_out_of_memory
 from robustqa.progress import is_first_process
 
@@ -150,7 +150,8 @@ def run(main: Callable[[], object]) -> None:
     signal.signal(signal.SIGTERM, stopping.interrupt)
     try:
         stopping.end_with_launcher()
-        _with_own_tracebacks(main)
+        with edits.watching():
+            _with_own_tracebacks(main)
         sys.stdout.flush()  # here, where a failure still gets its one line
     except rq.UserError as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))

@@ -5,14 +5,16 @@ import inspect
 import re
 import sys
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from robustqa.edits import code_digest, read_plugin
 from robustqa.errors import UserError
-from robustqa.storage import digest, file_digest
+from robustqa.storage import digest, file_digest, read_versioned, write_versioned
 
 _REFERENCE = re.compile(r"(.+?\.py):(\w+)\s*(\(.*)?", re.DOTALL)
 _MODULE_PREFIX = "robustqa_plugin_"
@@ -73,7 +75,9 @@ def existing_file(reference: str) -> Reference:
 def load_plugin(reference: str) -> Any:
     """The function or class, with its options filled in."""
     found = existing_file(reference)
-    return plugin_from_code(found.file.read_bytes(), found)
+    if (folder := str(found.file.resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # so that it can import the files beside it, though none of them hides a library
+    return plugin_from_code(read_plugin(found.file), found)
 
 
 def plugin_from_code(code: bytes, reference: Reference) -> Any:
@@ -116,6 +120,20 @@ def plugin_digest(reference: str) -> str:
     """Changes when the file or an option does, so that an edited idea is not mistaken for the earlier one."""
     found = existing_file(reference)
     return digest(file_digest(found.file), found.call)
+
+
+def digest_in(save_dir: Path, reference: str, remember: bool = True) -> str:
+    """For the key of a job. It changes with the file's code and with the options, and not with a comment.
+
+    Stored jobs are known by the file's bytes. So the first bytes that a save folder has seen stand for that code there.
+    """
+    found = existing_file(reference)
+    note = save_dir / ".plugins" / f"{code_digest(found.file.read_bytes())}.json"
+    content = read_versioned(note, 1)["bytes"] if note.exists() else file_digest(found.file)
+    if remember and not note.exists():
+        with suppress(OSError):  # a folder that cannot be written can still be looked at
+            write_versioned(note, 1, {"bytes": content})
+    return digest(content, found.call)
 
 
 def own_traceback(error: BaseException) -> str | None:
