@@ -370,6 +370,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     add("--normalise", choices=["window", "question"], help="a softmax for each window (default), or over all of them")
     add("--new-head", action="store_true", help="ner: replace the model's tagging head by one for the data's tags")
     add = parser.group("your own idea, which may take options, as in 'FILE.py:NAME(weight=0.3)'")
+    add("--transform", metavar="FILE.py:NAME", help="a function (examples, rng, epoch) that gives an epoch's examples")
     add("--loss", metavar="FILE.py:NAME", help="a function (model, batch) that gives the loss, or its terms by name")
     add("--architecture", metavar="FILE.py:NAME", help="a function that changes the model; it is saved with the run")
     add("--learner", metavar="FILE.py:NAME", help="a subclass of robustqa.Learner, which turns batches into updates")
@@ -390,7 +391,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
         parser.error("nothing to do: add --do-train or --do-eval")
     for_questions = [
         *("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions"),
-        *("fields", "documents", "empty_is_unanswerable", "folds", "teacher", "crop", "mix"),
+        *("fields", "documents", "empty_is_unanswerable", "folds", "teacher", "crop", "mix", "transform"),
     ]
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")

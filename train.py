@@ -16,6 +16,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from random import Random
 from typing import TYPE_CHECKING, Any
 
 import args
@@ -34,26 +35,35 @@ METHOD_FLAGS = (
 )
 
 
-def read_questions(flags: Namespace) -> tuple[list[rq.Example], list[rq.Example], list[str]]:
-    """The questions to train on, those that pick the checkpoint, and warnings of any overlap."""
+def read_questions(flags: Namespace) -> tuple[list[rq.Example], list[rq.Example]]:
+    """The questions to train on, and those that pick the checkpoint."""
     reading = args.settings(flags, rq.ReadSettings)
     examples = rq.read_datasets(flags.train_dir, flags.train_datasets, settings=reading)
-    dev, val_dir = [], flags.train_dir if flags.folds else flags.val_dir
-    if not flags.folds:
-        dev = rq.read_datasets(val_dir, flags.val_datasets or flags.train_datasets, unique_ids=True, settings=reading)
-    held_out = [*flags.eval_datasets, *flags.train_datasets]
-    examples, warnings = rq.screen_questions(
+    if flags.folds:
+        return examples, []
+    names = flags.val_datasets or flags.train_datasets
+    return examples, rq.read_datasets(flags.val_dir, names, unique_ids=True, settings=reading)
+
+
+def screen(flags: Namespace, dev: list[rq.Example], examples: list[rq.Example]) -> tuple[list[rq.Example], list[str]]:
+    """The examples that have an answer and are not among `dev`, and warnings of any overlap with held-out files."""
+    val_dir = flags.train_dir.parent / "the held-out fold" if flags.folds else flags.val_dir
+    held_out, reading = [*flags.eval_datasets, *flags.train_datasets], args.settings(flags, rq.ReadSettings)
+    return rq.screen_questions(
         examples, flags.train_dir, dev, val_dir, flags.eval_dir, held_out, reading, has_teacher=bool(flags.teacher)
     )
-    examples = rq.sample_questions(examples, flags.train_questions, flags.seed, flags.mix)
-    return examples, rq.sample_questions(dev, flags.val_questions, seed=0), warnings
 
 
 def recipe_for_questions(
     flags: Namespace, model: str, evaluator: rq.Evaluator, fold: rq.Fold | None = None
 ) -> rq.Recipe:
-    parent = rq.find_model(model)
-    examples, dev, warnings = (*fold, []) if fold else read_questions(flags)
+    parent, warnings = rq.find_model(model), list[str]()
+    examples, dev = fold or read_questions(flags)
+    without_leaks = partial(screen, flags, dev)
+    if not fold:
+        examples, warnings = without_leaks(examples)
+        examples = rq.sample_questions(examples, flags.train_questions, flags.seed, flags.mix)
+        dev = rq.sample_questions(dev, flags.val_questions, seed=0)
 
     # The model keeps its QA head, or else gets a fresh one.
     loaded = rq.load_model(parent, head="qa", seed=flags.seed)
@@ -67,6 +77,7 @@ def recipe_for_questions(
         # These say which of the questions an epoch has.
         one_variant=flags.one_variant,
         domain_rates=flags.domain_rates,
+        transform=rq.Transform(flags.transform or transform, flags.num_epochs, without_leaks),
         # A row is one window of a passage. With --crop, it is a short piece round the answer instead.
         crops=args.settings(flags, rq.CropSettings) if flags.crop else None,
         # These say what a row is taught. Without them, it is the labelled start and end.
@@ -77,11 +88,17 @@ def recipe_for_questions(
         num_visuals=flags.num_visuals if flags.visualize_predictions else 0,
         seed=flags.seed,
     )
-    return replace(recipe, warnings=warnings)
+    return replace(recipe, warnings=list(dict.fromkeys([*warnings, *recipe.warnings])))
 
 
-# The next four functions are the training itself, and are yours to edit. The loop that calls them adds resuming,
-# devices and TensorBoard. --loss replaces the loss, and a --learner those of the other three that it overrides.
+# The next five functions are the training itself, and are yours to edit. The loop that calls them adds resuming,
+# devices and TensorBoard. --transform and --loss replace the functions of those names, and a --learner may override
+# the other three.
+
+
+def transform(examples: list[rq.Example], rng: Random, epoch: int) -> Iterable[rq.Example]:
+    """The examples of one epoch. It may drop, add or rewrite some, and takes every random choice from `rng`."""
+    return examples
 
 
 def epoch(learner: rq.Learner, number: int) -> Iterable[ndarray]:
@@ -158,7 +175,7 @@ def evaluate(
 
 def main() -> None:
     flags = args.train(__doc__)
-    util.check_plugins(flags.architecture, flags.loss, flags.learner)
+    util.check_plugins(flags.transform, flags.architecture, flags.loss, flags.learner)
     to_answer = util.data_to_answer(flags) if flags.do_eval else []
     evaluator = util.evaluator(flags)
     if flags.do_train:

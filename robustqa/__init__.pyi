@@ -7,6 +7,7 @@ from .augment.questions import VariantFiles as VariantFiles
 from .cli import steps as steps
 from .data.batches import Batch as Batch
 from .data.readability import check_readable as check_readable
+from .data.records import Answer as Answer
 from .data.records import Example as Example
 from .errors import UserError as UserError
 from .export.folder import export_model as export_model
@@ -80,6 +81,7 @@ from .training.recipe import qa_recipe as qa_recipe
 from .training.sampling import sample_questions as sample_questions
 from .training.teacher import Lessons as Lessons
 from .training.teacher import ask_teacher as ask_teacher
+from .training.transform import Transform as Transform
 from .tta.adaptation import Adaptation as Adaptation
 from .tta.adapted_model import AdaptedModel as AdaptedModel
 from .tta.pcl import PCL as PCL

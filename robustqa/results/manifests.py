@@ -19,6 +19,7 @@ _ABOUT_ITS_ORIGIN = {
     "parent",
     "sources",
     "teachers",
+    "transformed",  # the digest of what a transform made, which follows from its code and the seed
 }
 
 

@@ -34,6 +34,7 @@ from robustqa.training.qa import draw_crops, qa_task, with_crop_order
 from robustqa.training.sampling import by_domain, every_example, one_variant_each
 from robustqa.training.task import Loss, Task, with_own_loss
 from robustqa.training.teacher import Lessons, soft_targets
+from robustqa.training.transform import Transform, reading_masks
 from robustqa.training.validation import AnswerFitter, Validator, inherit_answering
 from robustqa.training.views import split_rewordings
 from robustqa.training.xtune import XTuneLoss, load_teacher, with_xtune, xtune_identity
@@ -178,6 +179,7 @@ def qa_recipe(
     num_visuals: int = 0,
     seed: int = 42,
     lessons: Lessons | None = None,
+    transform: Transform | None = None,
 ) -> Recipe:
     """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do.
 
@@ -192,14 +194,23 @@ def qa_recipe(
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
     decoding = {**evaluator.decoding.record(), **evaluator.decoding_changes}
     choices: dict[str, Any] = {"windows": windows, "decoding": decoding}
-    fitter = AnswerFitter.for_run(parent, loaded.tokenizer, evaluator, windows, examples, dev)
     # For xTune, reworded questions are views of their originals, and not rows of their own.
     examples, variants = split_rewordings(examples) if xtune and xtune.xtune == "paraphrase" else (examples, [])
     sampler = one_variant_each(examples, seed) if one_variant else every_example(examples)
     if domain_rates:
         sampler = by_domain(sampler, examples, domain_rates, seed)
-    encoder = PairTokenizer(loaded.tokenizer)
-    rows = with_whole_answers(make_windows(examples, encoder, windows, recompute=evaluator.recompute), examples)
+    added, changed, warnings = transform.apply(examples, sampler, seed) if transform else ([], {}, [])
+    if transform and changed:
+        if added and lessons:
+            raise UserError(f"{transform} makes new examples, which the teacher has not answered. Leave out --teacher.")
+        check_readable(loaded.tokenizer, added)
+        examples, usual = [*examples, *added], sampler
+        sampler = lambda epoch: changed[epoch] if epoch in changed else usual(epoch)  # noqa: E731
+        choices["transformed"] = content_digest([data_digest(added), *((at, changed[at].tolist()) for at in changed)])
+    fitter = AnswerFitter.for_run(parent, loaded.tokenizer, evaluator, windows, [*data["train"], *added], dev)
+    tokenizer = reading_masks(loaded.tokenizer, added)
+    rows = make_windows(examples, PairTokenizer(tokenizer), windows, recompute=evaluator.recompute)
+    rows, encoder = with_whole_answers(rows, examples), PairTokenizer(loaded.tokenizer)
     answering = windows.holding(fitter.decoding.max_answer_length)
     dev_rows = make_windows(dev, encoder, answering, recompute=evaluator.recompute)
     validate = Validator(dev, dev_rows, answering, loaded.tokenizer, evaluator, num_visuals, fitter)
@@ -216,7 +227,7 @@ def qa_recipe(
         task = with_objective(task, Objective(answers or "labelled", normalise or "window"), examples, rows, taught)
     if xtune:
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
-        task = with_xtune(task, examples, variants, loaded.tokenizer, windows, loss)
+        task = with_xtune(task, examples, variants, tokenizer, windows, loss)
         choices["xtune"] = xtune_identity(xtune)
     named = {"answers": answers, "normalise": normalise, "xtune": xtune and xtune.xtune}
     method = [f"{name} {value}" for name, value in named.items() if value]
@@ -224,7 +235,10 @@ def qa_recipe(
         choices["teacher"] = lessons.digest
         method.append("teacher")
     labels, teachers = loop.Labels(method=method), lessons.models if lessons else ()
-    return Recipe("qa", parent, loaded, task, evaluator.hardware, data, choices, labels=labels, teachers=teachers)
+    recipe = Recipe("qa", parent, loaded, task, evaluator.hardware, data, choices, warnings, Learner, labels, teachers)
+    return (
+        recipe._using("transform", transform.function) if transform and isinstance(transform.function, str) else recipe
+    )
 
 
 def mlm_recipe(
