@@ -368,6 +368,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
         help="train on the labelled place (default), on all places where the answer stands, or on the likeliest",
     )
     add("--normalise", choices=["window", "question"], help="a softmax for each window (default), or over all of them")
+    add("--passage-only", action="store_true", help="leave the question's tokens out of the softmax in training")
     add("--new-head", action="store_true", help="ner: replace the model's tagging head by one for the data's tags")
     add = parser.group("your own idea, which may take options, as in 'FILE.py:NAME(weight=0.3)'")
     add("--transform", metavar="FILE.py:NAME", help="a function (examples, rng, epoch) that gives an epoch's examples")
@@ -392,6 +393,7 @@ def train(description: str | None, argv: Sequence[str] | None = None) -> argpars
     for_questions = [
         *("xtune", "one_variant", "domain_rates", "answers", "normalise", "train_questions", "val_questions"),
         *("fields", "documents", "empty_is_unanswerable", "folds", "teacher", "crop", "mix", "transform"),
+        "passage_only",
     ]
     if flags.task == "ner" and (used := [name for name in for_questions if getattr(flags, name)]):
         parser.error(f"--{used[0].replace('_', '-')} is for questions, not --task ner")

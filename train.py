@@ -83,6 +83,7 @@ def recipe_for_questions(
         # These say what a row is taught. Without them, it is the labelled start and end.
         answers=flags.answers,
         normalise=flags.normalise,
+        passage_only=flags.passage_only,
         xtune=args.settings(flags, rq.XTuneSettings) if flags.xtune else None,
         lessons=rq.ask_teacher(flags.teacher, examples, evaluator, flags.save_dir) if flags.teacher else None,
         num_visuals=flags.num_visuals if flags.visualize_predictions else 0,

@@ -15,7 +15,7 @@ def span_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
 
 def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     """The mean of the start's and the end's cross-entropy, or the loss that the batch's other targets ask for."""
-    targets = batch.targets
+    logits, targets = without_question(logits, batch), batch.targets
     if "spans" not in targets:
         return cross_entropy(logits.flatten(0, 1), targets["span"].flatten())
 
@@ -24,6 +24,15 @@ def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     if "taught" in targets:  # --teacher
         return (loss + teacher_loss(logits, targets["taught"], targets["member"])) / 2
     return loss
+
+
+def without_question(logits: Tensor, batch: Batch) -> Tensor:
+    """Under --passage-only, no softmax sees what stands before the passage, except [CLS]."""
+    if "passage_start" not in batch.targets:
+        return logits
+    start, null = batch.targets["passage_start"][: len(logits), None], batch.null[: len(logits), None]
+    positions = torch.arange(logits.shape[-1], device=logits.device)
+    return logits.masked_fill(((positions < start) & (positions != null))[:, None], MASKED)
 
 
 def any_span_loss(

@@ -21,7 +21,9 @@ from robustqa.training.task import Task, Validate
 log = logging.getLogger(__name__)
 
 
-def qa_task(examples: Sequence[Example], windows: Windows, sampler: Sampler, validate: Validate) -> Task:
+def qa_task(
+    examples: Sequence[Example], windows: Windows, sampler: Sampler, validate: Validate, passage_only: bool = False
+) -> Task:
     """A row is a window. Its targets are `span`, the answer's first and last position, and `dataset`, a number."""
     if not len(windows):
         raise UserError("No training passage has any text, or an answer that fits in a window.")
@@ -31,7 +33,8 @@ def qa_task(examples: Sequence[Example], windows: Windows, sampler: Sampler, val
     log.info(f"{len(examples):,} questions give {len(windows):,} windows, {answered:,} with the answer.")
 
     def collate(rows: np.ndarray, step: int) -> Batch:
-        return window_batch(windows, rows, span=spans[rows], dataset=dataset[rows])
+        more = {"passage_start": windows.lead[rows]} if passage_only else {}
+        return window_batch(windows, rows, span=spans[rows], dataset=dataset[rows], **more)
 
     return Task(
         lambda epoch: windows.of(sampler(epoch)), windows.lengths, collate, span_loss, validate, dataset=dataset

@@ -180,6 +180,7 @@ def qa_recipe(
     seed: int = 42,
     lessons: Lessons | None = None,
     transform: Transform | None = None,
+    passage_only: bool = False,
 ) -> Recipe:
     """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do.
 
@@ -187,8 +188,8 @@ def qa_recipe(
     """
     if lessons:
         examples, normalise = lessons.examples, "question"
-    if crops and (xtune or normalise == "question"):
-        raise UserError("--xtune, --teacher and --normalise question need whole passages, so leave out --crop.")
+    if crops and ((xtune and xtune.xtune != "noise") or normalise == "question"):
+        raise UserError("--teacher, --normalise question and any --xtune but noise need whole windows, and not --crop.")
     check_readable(loaded.tokenizer, examples)
     check_readable(loaded.tokenizer, dev)
     data, windows = {"train": examples, "val": dev}, evaluator.window_settings(parent, loaded)
@@ -217,20 +218,22 @@ def qa_recipe(
 
     if crops:
         rows, epochs = draw_crops(examples, rows, sampler, crops)
-        task = qa_task(examples, rows, sampler, validate)
+        task = qa_task(examples, rows, sampler, validate, passage_only)
         task = with_crop_order(task, rows, epochs, crops, loaded.model, windows.max_length)
         choices["crops"] = {"sizes": list(crops.crop), "position_gap": crops.position_gap}
     else:
-        task = qa_task(examples, rows, sampler, validate)
+        task = qa_task(examples, rows, sampler, validate, passage_only)
     if answers or normalise:
         taught = soft_targets(rows, lessons.answers) if lessons else None
         task = with_objective(task, Objective(answers or "labelled", normalise or "window"), examples, rows, taught)
     if xtune:
         loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
-        task = with_xtune(task, examples, variants, tokenizer, windows, loss)
+        task = with_xtune(task, examples, variants, rows, tokenizer, windows, loss)
         choices["xtune"] = xtune_identity(xtune)
     named = {"answers": answers, "normalise": normalise, "xtune": xtune and xtune.xtune}
     method = [f"{name} {value}" for name, value in named.items() if value]
+    if passage_only:
+        choices["passage_only"] = True
     if lessons:
         choices["teacher"] = lessons.digest
         method.append("teacher")

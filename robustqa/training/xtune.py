@@ -18,7 +18,7 @@ from transformers import PreTrainedModel
 from robustqa.data.batches import Batch, pair_batch, transfer
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
-from robustqa.data.windows import Windows, WindowSettings, label_windows, make_windows, with_whole_answers
+from robustqa.data.windows import Windows, WindowSettings
 from robustqa.errors import UserError
 from robustqa.models.forward import MASKED, in_groups, span_logits
 from robustqa.models.hardware import Hardware
@@ -28,7 +28,7 @@ from robustqa.models.sources import find_model
 from robustqa.settings import XTuneSettings
 from robustqa.storage import file_digest
 from robustqa.training import views
-from robustqa.training.losses import span_cross_entropy
+from robustqa.training.losses import span_cross_entropy, without_question
 from robustqa.training.task import Task
 
 
@@ -105,13 +105,13 @@ class XTuneLoss:
     def __call__(self, model: PreTrainedModel, batch: Batch) -> Tensor:
         is_view, half = batch.targets["is_view"], len(batch.lengths) // 2
         deviation = self.settings.embedding_noise if self.settings.xtune == "noise" else 0.0
-        first, second = _noisy_logits(model, batch, deviation * is_view).chunk(2)
+        first, second = without_question(_noisy_logits(model, batch, deviation * is_view), batch).chunk(2)
         r1 = example_consistency(first, second, *batch.targets["shared"].chunk(2))
         loss = span_cross_entropy(first, batch) + self.settings.r1 * r1.mean()
         if self.teacher is None:
             return loss
         with torch.no_grad():
-            taught = span_logits(self.teacher, batch.select(np.arange(half)))
+            taught = without_question(span_logits(self.teacher, batch.select(np.arange(half))), batch)
         return loss + self.settings.r2 * (kl(taught.log_softmax(-1), first.log_softmax(-1)) * is_view[:half]).mean()
 
 
@@ -128,14 +128,13 @@ def with_xtune(
     task: Task,
     examples: Sequence[Example],
     variants: Sequence[Example],
+    windows: Windows,
     tokenizer: Tokenizer,
     limits: WindowSettings,
     loss: XTuneLoss,
 ) -> Task:
     """The QA task on `examples`, with each row paired. In stage 2, row n + i trains on a view of window i."""
-    encoder, settings = PairTokenizer(tokenizer), loss.settings
-    windows = with_whole_answers(make_windows(examples, encoder, limits), examples)
-    spans, count = label_windows(windows, examples), len(windows)
+    encoder, settings, count = PairTokenizer(tokenizer), loss.settings, len(windows)
     original = viewer = views.unchanged(windows)
     if settings.xtune == "paraphrase":
         viewer = views.paraphrased(windows, examples, variants, encoder, limits)
@@ -145,7 +144,10 @@ def with_xtune(
 
     def rows(epoch: int) -> np.ndarray:
         chosen = task.rows(epoch)
-        return chosen if loss.teacher is None else np.concatenate([chosen, chosen + count])
+        if loss.teacher is None:
+            return chosen
+        # Crops keep their order, so there each view follows its original.
+        return np.stack([chosen, chosen + count], axis=int(task.in_order)).ravel()
 
     def collate(some: np.ndarray, step: int) -> Batch:
         pairs = []
@@ -153,7 +155,13 @@ def with_xtune(
             rng = np.random.default_rng([settings.seed, step, row])
             pair = original(row % count, rng), viewer(row % count, rng)
             pairs.append(pair if row < count else pair[::-1])
-        return _paired_batch(windows, pairs, spans[some % count], some >= count)
+        usual = task.collate(some % count, step)
+        batch = _paired_batch(windows, pairs, usual.targets["span"].numpy(), some >= count)
+        if "position_ids" in usual.inputs:  # a crop and its view have the same gap
+            batch.inputs["position_ids"] = usual.inputs["position_ids"].repeat(2, 1)
+        if "passage_start" in usual.targets:
+            batch.targets["passage_start"] = torch.tensor([pair[side].lead for side in (0, 1) for pair in pairs])
+        return batch
 
     return replace(task, rows=rows, lengths=np.tile(2 * task.lengths, 2), collate=collate, loss=loss)
 
