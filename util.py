@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import gc
 import io
 import logging
 import os
@@ -24,12 +25,14 @@ import robustqa as rq
 from robustqa import edits, plugins, stopping
 from robustqa.errors import is_out_of_memory
 from robustqa.progress import is_first_process
+from robustqa.settings import GC_THRESHOLD_AT_START
 
 if TYPE_CHECKING:
     from robustqa.models.hardware import Hardware
 
 log = logging.getLogger("robustqa")
 stopping.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
+gc.set_threshold(GC_THRESHOLD_AT_START)
 
 
 class _Console(logging.Handler):

@@ -31,7 +31,15 @@ RECORD_VARIABLE = "ROBUSTQA_CODE_RECORD"  # names the file in which a job leaves
 CODE = "code"  # the folder in a run or an evaluation that has a copy of each file among its edits
 Edits = dict[str, str]
 
+# The shipped files that decide each kind of result, by how their names start. No loss is among them.
+LOGITS = (
+    *("robustqa/data/tokens", "robustqa/data/windows", "robustqa/data/batches", "robustqa/models/"),
+    *("robustqa/inference/predict", "robustqa/results/logits"),
+)
+ANSWERS = (*LOGITS, "robustqa/files/", "robustqa/results/", "robustqa/inference/evaluate", "robustqa/ner/")
 
+
+@lru_cache(maxsize=64)
 def code_digest(source: bytes) -> str:
     """The same on every Python, whatever the comments, the docstrings, the layout and the line ends."""
     tree = _parse(source)
@@ -106,7 +114,8 @@ class Code:
                 if bytes_digest(source) != content and (found := code_digest(source)) != code:
                     self.edited[name] = found
         if script and script.suffix == ".py" and script.is_file():
-            self.add(script)
+            self.add(script.resolve())
+        self.files(self.edited)
 
     def read(self, file: Path) -> bytes:
         if file not in self.sources:
@@ -114,18 +123,16 @@ class Code:
             self.modules.add(file.parent.name if file.stem == "__init__" else file.stem)
         return self.sources[file]
 
-    def add(self, file: Path) -> bytes:
+    def add(self, file: Path) -> None:
         """Count a script or a plug-in, and read it now with all that it may import."""
-        file = file.resolve()
         if file not in self.entries and (file.is_relative_to(PACKAGE) or not _is_installed(file)):
             self.entries.append(file)
-        self.files(shipped())
-        return self.read(file)
+            self.files(())
 
     def files(self, used: Iterable[str], entries: Iterable[Path] | None = None) -> dict[str, Path]:
         """The edited files among the `used` ones, the script and plug-ins, and the user's files that they import."""
         waiting = [(name, path_of(name)) for name in used if name in self.edited]
-        waiting += [(name_of(file), file) for file in (self.entries if entries is None else entries)]
+        waiting += [(name_of(file), file.resolve()) for file in (self.entries if entries is None else entries)]
         waiting += self._imported_late() if entries is None and self in _watched else []
         found: dict[str, Path] = {}
         for name, file in waiting:  # the list grows on the way
@@ -134,14 +141,18 @@ class Code:
                 waiting += [item for item in self._imported_by(file) if item[0] not in shipped()]
         return dict(sorted(found.items()))
 
+    def under(self, starts: tuple[str, ...], entries: Iterable[Path] | None = ()) -> dict[str, Path]:
+        """The `files` for the shipped ones whose names start in one of these ways."""
+        return self.files([name for name in self.edited if name.startswith(starts)], entries)
+
     def edits(self, files: Mapping[str, Path]) -> Edits:
         return {name: self.edited.get(name) or code_digest(self.read(file)) for name, file in files.items()}
 
-    def loaded(self, also: tuple[str, ...] = ()) -> list[str]:
-        """The shipped files that this process has loaded so far, and those whose names start with any of `also`."""
+    def loaded(self) -> list[str]:
+        """The shipped files that this process has loaded so far."""
         names = {f"{module.replace('.', '/')}{end}" for module in [*sys.modules] for end in (".py", "/__init__.py")}
         names.update(map(name_of, self.entries))
-        return [name for name in shipped() if name in names or name.startswith(also)]
+        return [name for name in shipped() if name in names]
 
     def record(self, script: str | Path | None = None) -> dict[str, Any]:
         """What this process has run, for `changed`. For a `script` that leaves no record, what it is likely to run."""
@@ -223,6 +234,11 @@ class _AsRead(SourceFileLoader):
         return self.source_to_code(self.source, self.path)
 
 
+def on_record(edits: Edits) -> dict[str, Edits]:
+    """As a field of what a result is known by. It is left out when empty, so that stored results are still found."""
+    return {"edits": edits} if edits else {}
+
+
 def differences(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """The names of the files in which two sets of edits differ."""
     return sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name))
@@ -279,9 +295,11 @@ def _unwatched() -> Code:
 
 def read_plugin(file: Path) -> bytes:
     """A script keeps to the version that it read first, and a notebook gets the latest."""
-    if not _watched:
+    if _watched:
+        running().add(file.resolve())
+    else:
         running().sources.pop(file.resolve(), None)
-    return running().add(file)
+    return running().read(file.resolve())
 
 
 @contextmanager

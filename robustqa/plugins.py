@@ -1,10 +1,12 @@
 """Load a user's own function or class, named as FILE.py:NAME or, with options, as FILE.py:NAME(weight=0.3)."""
 
 import ast
+import hashlib
 import inspect
 import re
 import sys
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,9 +14,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from robustqa.edits import code_digest, read_plugin
+from robustqa import edits
 from robustqa.errors import UserError
-from robustqa.storage import digest, file_digest, read_versioned, write_versioned
+from robustqa.storage import cache_dir, digest, file_digest, read_versioned, write_text, write_versioned
 
 _REFERENCE = re.compile(r"(.+?\.py):(\w+)\s*(\(.*)?", re.DOTALL)
 _MODULE_PREFIX = "robustqa_plugin_"
@@ -75,14 +77,38 @@ def existing_file(reference: str) -> Reference:
 def load_plugin(reference: str) -> Any:
     """The function or class, with its options filled in."""
     found = existing_file(reference)
-    if (folder := str(found.file.resolve().parent)) not in sys.path:
-        sys.path.append(folder)  # so that it can import the files beside it, though none of them hides a library
-    return plugin_from_code(read_plugin(found.file), found)
+    code, folder = edits.read_plugin(found.file), str(found.file.resolve().parent)
+    if folder not in sys.path:
+        sys.path.append(folder)  # it comes last, so that none of the files there hides a library
+    with suppress(OSError):
+        if not (note := _home_note(code)).exists() or note.read_text("utf-8") != folder:
+            write_text(note, folder)
+    return plugin_from_code(code, found)
+
+
+def _home_note(code: bytes) -> Path:
+    return cache_dir("plugins") / edits.code_digest(code)
+
+
+def _find_helpers(code: bytes) -> None:
+    """Let a checkpoint's copy of a plug-in import the files beside the original, if that was loaded on this machine."""
+    with suppress(OSError):
+        if (folder := _home_note(code).read_text("utf-8")) not in sys.path:
+            sys.path.append(folder)
+
+
+def helper_edits(files: Iterable[Path]) -> edits.Edits:
+    """The user's files that these plug-ins import, even where a plug-in is a checkpoint's copy."""
+    code, files = edits.running(), [file.resolve() for file in files]
+    for file in files:
+        _find_helpers(code.read(file))
+    return code.edits({name: file for name, file in code.files((), files).items() if file not in files})
 
 
 def plugin_from_code(code: bytes, reference: Reference) -> Any:
     # The same code runs once, so that a loss and an architecture from one file know the same classes.
     name = f"{_MODULE_PREFIX}{digest(code.hex())}"
+    _find_helpers(code)
     if name not in sys.modules:
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(reference.file)
@@ -123,13 +149,14 @@ def plugin_digest(reference: str) -> str:
 
 
 def digest_in(save_dir: Path, reference: str, remember: bool = True) -> str:
-    """For the key of a job. It changes with the file's code and with the options, and not with a comment.
+    """What a run or a job knows a plug-in by. It changes with the code and the options, and not with a comment.
 
-    Stored jobs are known by the file's bytes. So the first bytes that a save folder has seen stand for that code there.
+    Stored ones know it by the file's bytes. So the first bytes that a save folder has seen stand for that code there.
     """
     found = existing_file(reference)
-    note = save_dir / ".plugins" / f"{code_digest(found.file.read_bytes())}.json"
-    content = read_versioned(note, 1)["bytes"] if note.exists() else file_digest(found.file)
+    code = edits.read_plugin(found.file)
+    note = save_dir / ".plugins" / f"{edits.code_digest(code)}.json"
+    content = read_versioned(note, 1)["bytes"] if note.exists() else hashlib.sha256(code).hexdigest()[:16]
     if remember and not note.exists():
         with suppress(OSError):  # a folder that cannot be written can still be looked at
             write_versioned(note, 1, {"bytes": content})

@@ -11,6 +11,9 @@ from typing import Any
 
 SAVE_SECONDS = 300.0
 MASK_RATE = 0.15  # the share of the tokens that masked language modelling predicts
+# Importing torch and transformers makes a million objects that live to the end, and Python would search them for
+# garbage again and again. So a script collects only after this many new objects, until `choose_hardware` is called.
+GC_THRESHOLD_AT_START = 1_000_000
 USUAL_ANSWER = 30  # the course's longest answer, in tokens
 
 

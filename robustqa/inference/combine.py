@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
+from robustqa import edits
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator
@@ -20,7 +20,7 @@ from robustqa.results.calibration import FOLDS, folds
 from robustqa.results.comparisons import held_out_from_all
 from robustqa.results.decode import Decoding, Spans, decode
 from robustqa.results.evaluation_files import Key
-from robustqa.results.evaluations import Evaluation, Seen, System, from_logits
+from robustqa.results.evaluations import Evaluation, Seen, System, answering_code, from_logits
 from robustqa.results.intervals import interval
 from robustqa.results.logits import Logits, joined
 from robustqa.results.metrics import marks
@@ -80,7 +80,7 @@ def shares_of(weights: Sequence[float], members: int) -> list[float]:
 
 def rank_weights(scores: Sequence[float]) -> list[float]:
     """1 for the lowest score, up to n for the highest. Equal scores share their ranks."""
-    return rankdata(scores).tolist()
+    return [sum(other < score for other in scores) + (list(scores).count(score) + 1) / 2 for score in scores]
 
 
 def aligned_logits(members: Sequence[Member]) -> list[Logits]:
@@ -114,6 +114,7 @@ def ensemble_system(kind: str, settings: dict[str, Any], members: Sequence[Membe
     decodings = [member.evaluation.decoding for member in members]
     if len(set(decodings)) > 1:  # otherwise they are the ensemble's own
         settings = settings | {"decodings": [decoding.record() for decoding in decodings]}
+    settings = settings | edits.on_record(edits.running().edits(answering_code(kind)))
     public = next((system.public_checkpoint for system in systems if system.public_checkpoint), None)
     return System(kind, settings, sources, public, any(system.transductive for system in systems))
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from robustqa import edits
 from robustqa.data.records import Example
 from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
@@ -21,6 +22,7 @@ from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length
 from robustqa.models.remembered import answering_of, unusual_limit
 from robustqa.models.sources import ModelSource
+from robustqa.plugins import helper_edits
 from robustqa.results import evaluations
 from robustqa.results.answering_file import ThresholdFit
 from robustqa.results.calibration import fit_threshold
@@ -42,8 +44,15 @@ def window_settings(source: ModelSource, changes: Mapping[str, int]) -> WindowSe
     return WindowSettings(**{**answering_of(source).windows, **changes})
 
 
+def predicting_edits(source: ModelSource) -> edits.Edits:
+    """The edits that change this model's logits: in the package, or in the files that its architecture imports."""
+    code, tagger = edits.running(), ("robustqa/ner/",) if source.has_tag_head else ()
+    helpers = helper_edits(source.folder.glob("architecture_*.py")) if source.folder else {}
+    return code.edits(code.under((*edits.LOGITS, *tagger))) | helpers
+
+
 def model_system(source: ModelSource, windows: WindowSettings, precision: str) -> System:
-    settings = {"windows": asdict(windows), "precision": precision}
+    settings = {"windows": asdict(windows), "precision": precision, **edits.on_record(predicting_edits(source))}
     described = source.describe() | unusual_limit(answering_of(source).decoding.max_answer_length)
     return System("model", settings, [described], source.public_checkpoint)
 

@@ -8,6 +8,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
+from robustqa import edits
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.files.fields import USUAL, ReadSettings
@@ -141,7 +142,9 @@ def _load(
         system, home = System(**header["system"]), save_dir_of(path)
         threshold = header["decoding"].get("null_threshold")
         evaluator = evaluator.remembering(Decoding("exact", system.max_answer_length, threshold))
-        if found := find_saved(saved, examples, lambda _: True, evaluations.read_evaluation):
+        # Where edits are in play, only the evaluator can tell whether a model's logits are those of this code.
+        is_sure = system.kind != "model" or not (system.settings.get("edits") or edits.running().under(edits.LOGITS))
+        if found := find_saved(saved, examples, lambda _: is_sure, evaluations.read_evaluation):
             log.info(f"Reusing the answers that {name} has saved.")
             return Member(name, found.applied_to(examples, evaluator.decoding))
         if system.kind != "model":

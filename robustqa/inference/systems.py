@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedModel
 
+from robustqa import edits
 from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.errors import UserError
 from robustqa.inference.combine import mean_logits, surest
-from robustqa.inference.evaluate import window_settings
+from robustqa.inference.evaluate import predicting_edits, window_settings
 from robustqa.inference.members import holds_model, save_dir_of
 from robustqa.inference.predict import fill_outputs, window_outputs
 from robustqa.models.hardware import Hardware
@@ -22,7 +23,7 @@ from robustqa.models.loading import check_length, load_trained
 from robustqa.models.remembered import on_threshold
 from robustqa.models.sources import ModelSource, find_again
 from robustqa.results.decode import Decoding, Spans, decode
-from robustqa.results.evaluations import System, saved_evaluations
+from robustqa.results.evaluations import System, answering_code, saved_evaluations
 from robustqa.results.logits import Logits, blank_logits
 
 log = logging.getLogger(__name__)
@@ -51,7 +52,8 @@ class Model:
 
     def identity(self) -> Any:
         """All that decides its answers, but for rounding."""
-        return self.source.digest, vars(self.windows), self.decoding.record()
+        edited = predicting_edits(self.source) | edits.running().edits(answering_code("model"))
+        return self.source.digest, vars(self.windows), self.decoding.record() | edits.on_record(edited)
 
     def logits(self, examples: Sequence[Example], quiet: bool) -> Logits:
         windows = make_windows(examples, self.encoder, self.windows, cache=False)
@@ -75,7 +77,8 @@ class Ensemble:
         return [model for member in self.members for model in member.models]
 
     def identity(self) -> Any:
-        return [member.identity() for member in self.members], self.shares, self.decoding.record()
+        edited = edits.on_record(edits.running().edits(edits.running().under(("robustqa/inference/combine",))))
+        return [member.identity() for member in self.members], self.shares, self.decoding.record() | edited
 
     def logits(self, examples: Sequence[Example], quiet: bool) -> Logits:
         assert self.shares is not None  # a vote cannot have joined a weighted ensemble

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, logit
 
 from robustqa.data.records import Example
 from robustqa.results.answering_file import ACCURACY, ConfidenceFit, ThresholdFit
@@ -77,6 +75,8 @@ def fit_threshold(examples: Sequence[Example], spans: Spans) -> ThresholdFit | N
 
 def _features(answers: Sequence[Prediction]) -> np.ndarray:
     """Spans have a slope and an intercept on the log odds of their probability, and empty answers have their own."""
+    from scipy.special import logit  # scipy is slow to import, and most scripts fit nothing
+
     odds = logit(np.clip([answer.probability for answer in answers], 1e-6, 1 - 1e-6))
     empty = np.array([not answer.text for answer in answers], np.float64)
     return np.column_stack([(1 - empty) * odds, 1 - empty, empty * odds, empty])
@@ -84,6 +84,8 @@ def _features(answers: Sequence[Prediction]) -> np.ndarray:
 
 def _logistic_weights(features: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Platt scaling. A weak pull towards the raw probability decides what the questions leave open."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         odds, pull = features @ weights, weights - RAW
@@ -94,8 +96,14 @@ def _logistic_weights(features: np.ndarray, right: np.ndarray) -> np.ndarray:
     return minimize(loss, RAW, jac=True, bounds=slopes_not_negative).x
 
 
+def _confidences(features: np.ndarray, weights: np.ndarray | list[float]) -> np.ndarray:
+    from scipy.special import expit
+
+    return expit(features @ weights)
+
+
 def with_confidence(answers: Sequence[Prediction], fit: ConfidenceFit) -> list[Prediction]:
-    found = expit(_features(answers) @ fit.weights).tolist()
+    found = _confidences(_features(answers), fit.weights).tolist()
     return [replace(answer, confidence=chance) for answer, chance in zip(answers, found, strict=True)]
 
 
@@ -122,7 +130,7 @@ def fit_confidence(examples: Sequence[Example], answers: Sequence[Prediction]) -
     features, fold, held_out = _features(answers), folds(examples), np.zeros(len(examples))
     for number in np.unique(fold):
         weights = _logistic_weights(features[fold != number], right[fold != number])
-        held_out[fold == number] = expit(features[fold == number] @ weights)
+        held_out[fold == number] = _confidences(features[fold == number], weights)
     answered, least = answerable_at(ACCURACY, held_out, right)
     return ConfidenceFit(
         _logistic_weights(features, right).tolist(),

@@ -1,6 +1,6 @@
 """What an evaluation's JSON files hold, and their readers. It needs no numpy, so that submit.py starts at once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -108,6 +108,7 @@ class Header:
     trained_on: int = 0  # how many of those the system or its ancestors have trained on, unless they are very few
     held_out: Scores | None = None  # on the others, if there are both kinds
     own: bool | None = None  # whether the run that holds it has the weights that made it; older files do not say
+    edits: dict[str, str] = field(default_factory=dict)  # of the code that has predicted, decoded and scored it
 
     @property
     def shown(self) -> Scores | None:

@@ -3,6 +3,7 @@
 SAVE_DIR/evaluations/SPLIT-KEY/
     arrays.safetensors   the logits and each question's 20 best spans
     questions.json       passages, questions, gold answers and predictions
+    code/                the edited and the user's own files that gave these answers, if there are any
     evaluation.json      the scores and what made them; written last, so a folder without it does not count
 """
 
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from robustqa import edits
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.progress import is_first_process
@@ -133,7 +135,17 @@ def from_logits(
     return Evaluation(system, examples, decoding, decode(logits, len(examples), decoding), logits, notes or {})
 
 
+def answering_code(kind: str) -> dict[str, Path]:
+    """The edited and the user's own files that decide what a system of this kind answers and scores."""
+    if kind in ("model", "cross-validation"):
+        return edits.running().under(edits.ANSWERS)
+    starts = ("robustqa/tta/",) if kind == "adapted" else ("robustqa/inference/combine", "robustqa/inference/members")
+    return edits.running().under((*edits.ANSWERS, *starts), None)
+
+
 def folder_for(system: System, examples: Sequence[Example], decoding: Mapping[str, Any], save_dir: Path) -> Path:
+    """Answers under other code get another folder, so an edit never overwrites a score."""
+    decoding = {**decoding, **edits.on_record(edits.running().edits(answering_code(system.kind)))}
     # The order is part of the name, so that an interrupted rewrite cannot pair new arrays with old questions.
     key = digest(system.digest, questions_digest(examples), decoding, [example.key for example in examples])
     return save_dir / EVALUATIONS / f"{split_of(examples)}-{key[:10]}"
@@ -176,7 +188,7 @@ def write_header(
     folder: Path, system: System, examples: Sequence[Example], scores: metrics.Scores | None, details: Mapping[str, Any]
 ) -> None:
     made_by = system.sources[0].get("run") if system.sources and system.kind in ("model", "cross-validation") else None
-    header = {
+    header: dict[str, Any] = {
         "own": bool(made_by) and Path(str(made_by)).resolve() == folder.parent.parent.resolve(),
         "split": split_of(examples),
         "datasets": list(dict.fromkeys(example.dataset for example in examples)),
@@ -184,6 +196,9 @@ def write_header(
         "system": asdict(system),
         "scores": scores and scores.record(),
     }
+    code, files = edits.running(), answering_code(system.kind)
+    code.copy(files, folder)
+    header |= edits.on_record(system.settings.get("edits", {}) | code.edits(files))
     write_versioned(folder / HEADER, EVALUATION_VERSION, {**details, **header, **provenance()})
 
 
@@ -260,6 +275,8 @@ def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
     folder = evaluation.folder or save_evaluation(evaluation, save_dir)
     decoding, keys = evaluation.decoding, [example.key for example in evaluation.examples]
     log.info(f"Answered {len(keys):,} questions with the {decoding.decoder} decoder: {folder}")
+    if edited := answering_code(evaluation.system.kind):
+        log.info(f"These answers come from your code in {', '.join(edited)}. Any from other code are kept beside them.")
     if decoding.abstains:
         empty = sum(not answer.text for answer in evaluation.predictions)
         rule = f"a threshold of {decoding.null_threshold:.2f}" if evaluation.logits else "its members' thresholds"

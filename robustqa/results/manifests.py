@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from robustqa.edits import on_record
 from robustqa.results.runs import read_manifest
 
 # Whatever else a manifest holds decides the weights.
-_ABOUT_THE_RUN = {"name", "status", "fingerprint", "created", "finished", "versions", "results"}
+_ABOUT_THE_RUN = {"name", "status", "fingerprint", "created", "finished", "versions", "results", "edits"}
 _ABOUT_ITS_ORIGIN = {
     "command",
     "finished_by",
@@ -44,13 +45,14 @@ class Training:
     validations: list[dict[str, float]]
     kept: str  # where in the training its checkpoint is from
     kept_early: bool  # whether that is before the end
+    edits: dict[str, str]  # the code that it ran, where that was not the shipped code
 
 
 def read_training(folder: Path) -> Training:
     """Each field is given its type here, so that a damaged one fails now and not where it is used."""
     manifest = read_manifest(folder)
     settings, results = dict(manifest.get("settings", {})), manifest.get("results") or {}
-    seed = settings.pop("seed", None)
+    seed, edits = settings.pop("seed", None), dict(manifest.get("edits", {}))
     recipe = {key: value for key, value in manifest.items() if key not in _ABOUT_THE_RUN | _ABOUT_ITS_ORIGIN}
     validations = [{tag: float(row[tag]) for tag in ("step", *row)} for row in results.get("validations", ())]
     if "loss_before" in results:
@@ -63,7 +65,7 @@ def read_training(folder: Path) -> Training:
         str(manifest["status"]),
         str(manifest["created"]),
         [tuple(map(str, command)) for command in (*manifest.get("data_commands", ()), manifest["command"])],
-        recipe | {"settings": settings},
+        recipe | {"settings": settings} | on_record(edits),
         seed,
         [*map(_source, manifest.get("sources") or [manifest["parent"]])],
         [*map(_source, manifest.get("teachers", ()))],
@@ -73,6 +75,7 @@ def read_training(folder: Path) -> Training:
         validations,
         kept_epoch(manifest),
         results.get("best_step") not in (None, results.get("step")),
+        edits,
     )
 
 

@@ -3,10 +3,12 @@
 The note is in the cache, under the file's content: the file then depends on its seed alone, and may be moved.
 """
 
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from robustqa import edits
 from robustqa.errors import UserError
 from robustqa.results.runs import this_command
 from robustqa.storage import cache_dir, file_digest, read_versioned, write_versioned
@@ -19,16 +21,19 @@ def _note(path: Path) -> Path:
 
 
 def remember_origin(path: Path) -> None:
-    """Note that the running command wrote this file."""
+    """Note that the running command wrote this file, and keep its edits and the user's own files with the note."""
+    code, note = edits.running(), _note(path)
+    files = code.under(tuple(code.loaded()), None)
     with suppress(OSError):  # the note is a convenience, and the file matters
-        write_versioned(_note(path), ORIGIN_VERSION, {"command": this_command()})
+        shutil.rmtree(note.with_suffix(""), ignore_errors=True)
+        code.copy(files, note.with_suffix(""))
+        write_versioned(note, ORIGIN_VERSION, {"command": this_command()})
 
 
-def origins(paths: Iterable[Path]) -> list[list[str]]:
-    """The distinct commands that are known to have written these files."""
-    found = []
-    for path in paths:
+def origins(paths: Iterable[Path]) -> dict[tuple[str, ...], Path]:
+    """The distinct commands that are known to have written these files, each with the folder for copies of its code."""
+    found = {}
+    for note in map(_note, paths):
         with suppress(OSError, UserError, KeyError):
-            if (command := read_versioned(_note(path), ORIGIN_VERSION)["command"]) not in found:
-                found.append(command)
+            found[tuple(read_versioned(note, ORIGIN_VERSION)["command"])] = note.with_suffix("") / edits.CODE
     return found

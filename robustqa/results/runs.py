@@ -4,7 +4,7 @@ import logging
 import platform
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 import robustqa
+from robustqa import edits
 from robustqa.errors import UserError
 from robustqa.storage import delete_file, digest, previous_version, read_versioned, remove_scratch, write_versioned
 
@@ -57,8 +58,19 @@ def read_progress(run: Path) -> dict[str, Any] | None:
         return None
 
 
-def start_manifest(run: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any]) -> None:
-    start = {"name": name, "status": "unfinished", "fingerprint": digest(identity)}
+def training_code(plugins: Sequence[Path] = ()) -> dict[str, Path]:
+    """The edited and the user's own files that a training runs. It may import some of the package's only later."""
+    code = edits.running()
+    starts = (*code.loaded(), *edits.LOGITS, "robustqa/data/", "robustqa/training/")
+    return code.under(starts, plugins) | code.under((), None)
+
+
+def start_manifest(
+    run: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any], plugins: Sequence[Path] = ()
+) -> None:
+    code, files = edits.running(), training_code(plugins)
+    start = {"name": name, "status": "unfinished", "fingerprint": digest(identity), "edits": code.edits(files)}
+    code.copy(files, run)
     write_versioned(run / MANIFEST, RUN_VERSION, {**start, **provenance(), **identity, **details})
 
 
@@ -109,28 +121,29 @@ def manifest_if_readable(folder: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[Run]:
-    """Hold the unfinished run of this name and `identity` that nobody else holds, or else the next number.
+def claim_run(
+    save_dir: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any], plugins: Sequence[Path] = ()
+) -> Iterator[Run]:
+    """Hold the unfinished run of this name, `identity` and code that nobody else holds, or else the next number.
 
-    `identity` is everything that decides the weights. It and `details` go into a new run's manifest.
+    `identity` is everything else that decides the weights. It and `details` go into a new run's manifest.
     The run is finished when the block ends without an error.
     """
     if not name or re.search(r"[/\\]", name):
         raise UserError(f"The run name {name!r} cannot name a folder. Put folders in --save-dir.")
-    fingerprint = digest(identity)
+    edited = edits.running().edits(training_code(plugins))
     save_dir.mkdir(parents=True, exist_ok=True)
     with FileLock(save_dir / ".lock"):
         taken = numbered_runs(save_dir, name)
         for folder in taken.values():
             manifest = manifest_if_readable(folder)
-            resumable = manifest.get("status") != "finished" and manifest.get("fingerprint") == fingerprint
+            changed = _changes(manifest, identity, edited)
+            resumable = manifest.get("status") != "finished" and not changed
             if (resumable or _never_started(folder)) and (lock := _try_lock(folder)):
                 break
         else:
-            if taken and (manifest.get("status"), resumable) == ("unfinished", False):
-                changed = [part for part in identity if digest(identity[part]) != digest(manifest.get(part))]
-                what = " and ".join(part.removesuffix("_digest") for part in changed) or "recipe"
-                log.info(f"{folder} is unfinished, but is not resumed, because this command differs in its {what}.")
+            if taken and manifest.get("status") == "unfinished" and changed:
+                log.info(f"{folder} is unfinished, but is not resumed, because this command differs in its {changed}.")
             folder = save_dir / f"{name}-{max(taken, default=0) + 1:02d}"
             folder.mkdir()
             lock = FileLock(folder / ".lock")
@@ -138,7 +151,7 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
         for place in (folder, folder / CHECKPOINT, *folder.glob("evaluations/*/")):
             remove_scratch(place)
         if not (folder / MANIFEST).exists():
-            start_manifest(folder, name, identity, details)
+            start_manifest(folder, name, identity, details, plugins)
     try:
         run = Run(folder, read_manifest(folder).get("results"))
         yield run
@@ -147,9 +160,22 @@ def claim_run(save_dir: Path, name: str, identity: Mapping[str, Any], details: M
         lock.release()
 
 
+def _changes(manifest: Mapping[str, Any], identity: Mapping[str, Any], edited: edits.Edits) -> str:
+    """What tells this command from the one that began a run, in words."""
+    parts = []
+    if manifest.get("fingerprint") != digest(identity):
+        differing = (part for part in identity if digest(identity[part]) != digest(manifest.get(part)))
+        parts = [part.removesuffix("_digest") for part in differing] or ["recipe"]
+    # Earlier releases recorded no code. Their runs count as unedited, and as begun with the user's files as they are.
+    then = manifest.get("edits", {name: found for name, found in edited.items() if name not in edits.shipped()})
+    if files := edits.differences(then, edited):
+        parts.append(f"code ({', '.join(files)})")
+    return " and ".join(parts)
+
+
 def _never_started(folder: Path) -> bool:
     """Whether a process was killed between making this folder and writing its manifest."""
-    return folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())
+    return folder.is_dir() and all(path.name.startswith(".") or path.name == edits.CODE for path in folder.iterdir())
 
 
 def _try_lock(folder: Path) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from robustqa import edits
 from robustqa.data.records import dataset_numbers
 from robustqa.errors import UserError
 from robustqa.files.fields import ReadSettings, settings_in
@@ -14,7 +15,7 @@ from robustqa.files.readers import read_file
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.task_kind import QUESTIONS, Items, Result, Rows, Work
 from robustqa.models.sources import ModelSource
-from robustqa.plugins import plugin_digest
+from robustqa.plugins import digest_in, helper_edits, parse_reference
 from robustqa.results.evaluations import System, split_of
 from robustqa.settings import SAVE_SECONDS, StreamSettings
 from robustqa.storage import file_digest
@@ -54,13 +55,15 @@ class Adaptation:
         self._work, self._samples = self._as_stream(items, rows)
         self._calibration = self._samples_in(fisher_data, settings_in(flags)) if fisher_data else None
         self.split = split_of(evaluator.kind.examples(items))
+        self._fisher_digest = fisher_data and file_digest(fisher_data)
 
-        plain = evaluator.system(source)
-        code = None if settings.method in METHODS else plugin_digest(settings.method)
-        how = (
-            plain.settings | asdict(settings) | {"fisher_data": fisher_data and file_digest(fisher_data), "code": code}
-        )
-        self._system = System("adapted", how, plain.sources, plain.public_checkpoint, settings.method != "none")
+    def _system(self, save_dir: Path) -> System:
+        plain, method = self._evaluator.system(self._source), self._settings.method
+        plugins = [] if method in METHODS else [parse_reference(method).file]
+        edited = edits.running().edits(edits.running().under(("robustqa/tta/",))) | helper_edits(plugins)
+        how = plain.settings | asdict(self._settings) | edits.on_record(plain.settings.get("edits", {}) | edited)
+        how |= {"fisher_data": self._fisher_digest, "code": digest_in(save_dir, method) if plugins else None}
+        return System("adapted", how, plain.sources, plain.public_checkpoint, method != "none")
 
     def run(self, save_dir: str | Path, save_seconds: float = SAVE_SECONDS) -> Result:
         """Go on from any progress in `save_dir`, and save the result there."""
@@ -78,7 +81,7 @@ class Adaptation:
                 save_seconds=save_seconds,
             ).run()
 
-        return self._evaluator.complete(self._work, adapt, self._system, self._items, save_dir)
+        return self._evaluator.complete(self._work, adapt, self._system(save_dir), self._items, save_dir)
 
     def _as_stream(self, items: Items, rows: Rows) -> tuple[Work, Samples]:
         kind = self._evaluator.kind
