@@ -145,6 +145,10 @@ class Code:
         """The `files` for the shipped ones whose names start in one of these ways."""
         return self.files([name for name in self.edited if name.startswith(starts)], entries)
 
+    def in_use(self) -> dict[str, Path]:
+        """The `files` that this process has loaded so far."""
+        return self.files(self.loaded(), None)
+
     def edits(self, files: Mapping[str, Path]) -> Edits:
         return {name: self.edited.get(name) or code_digest(self.read(file)) for name, file in files.items()}
 

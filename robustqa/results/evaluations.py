@@ -3,7 +3,7 @@
 SAVE_DIR/evaluations/SPLIT-KEY/
     arrays.safetensors   the logits and each question's 20 best spans
     questions.json       passages, questions, gold answers and predictions
-    code/                the edited and the user's own files that gave these answers, if there are any
+    code/                the edited and the user's own files that its command ran, if there are any
     evaluation.json      the scores and what made them; written last, so a folder without it does not count
 """
 
@@ -197,7 +197,7 @@ def write_header(
         "scores": scores and scores.record(),
     }
     code, files = edits.running(), answering_code(system.kind)
-    code.copy(files, folder)
+    code.copy(files | code.in_use(), folder)  # all that its command needs to run again
     header |= edits.on_record(system.settings.get("edits", {}) | code.edits(files))
     write_versioned(folder / HEADER, EVALUATION_VERSION, {**details, **header, **provenance()})
 

@@ -23,10 +23,9 @@ def _note(path: Path) -> Path:
 def remember_origin(path: Path) -> None:
     """Note that the running command wrote this file, and keep its edits and the user's own files with the note."""
     code, note = edits.running(), _note(path)
-    files = code.under(tuple(code.loaded()), None)
     with suppress(OSError):  # the note is a convenience, and the file matters
         shutil.rmtree(note.with_suffix(""), ignore_errors=True)
-        code.copy(files, note.with_suffix(""))
+        code.copy(code.in_use(), note.with_suffix(""))
         write_versioned(note, ORIGIN_VERSION, {"command": this_command()})
 
 

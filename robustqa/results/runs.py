@@ -61,8 +61,7 @@ def read_progress(run: Path) -> dict[str, Any] | None:
 def training_code(plugins: Sequence[Path] = ()) -> dict[str, Path]:
     """The edited and the user's own files that a training runs. It may import some of the package's only later."""
     code = edits.running()
-    starts = (*code.loaded(), *edits.LOGITS, "robustqa/data/", "robustqa/training/")
-    return code.under(starts, plugins) | code.under((), None)
+    return code.in_use() | code.under((*edits.LOGITS, "robustqa/data/", "robustqa/training/"), plugins)
 
 
 def start_manifest(
