@@ -14,13 +14,13 @@ from .export.folder import export_model as export_model
 from .files.archives import is_archive as is_archive
 from .files.archives import unpack as unpack
 from .files.audit import audit_data as audit_data
-from .files.documents import read_corpus as read_corpus
 from .files.downloads import download as download
 from .files.fields import ReadSettings as ReadSettings
 from .files.readers import find_datasets as find_datasets
 from .files.readers import read_datasets as read_datasets
 from .files.readers import read_rows as read_rows
 from .files.splitting import split_file as split_file
+from .files.text import read_corpus as read_corpus
 from .files.text import read_text as read_text
 from .inference.bulk import check_out_file as check_out_file
 from .inference.combine import average_logits as average_logits

@@ -11,9 +11,9 @@ from robustqa import outputs
 from robustqa.augment.methods import Variants
 from robustqa.augment.questions import describe, samples
 from robustqa.data.records import Example
-from robustqa.files.documents import read_corpus
 from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import find_dataset, read_datasets
+from robustqa.files.text import read_corpus
 from robustqa.results.origins import remember_origin
 
 log = logging.getLogger(__name__)

@@ -1,17 +1,19 @@
-"""Gold answers: read from any of the ways in which files write them, and checked against the passage."""
+"""One row's gold answers: read from any of the ways in which files write them, and found in the passage."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 from robustqa.data.records import Answer
-from robustqa.files.cell_formats import Formatted
-from robustqa.files.fields import Malformed, as_flag, as_offset, as_text, named, shown
+from robustqa.files.fields import Malformed, Record, as_list, as_text, named, shown
+from robustqa.files.workbooks import Formatted
 
-_CANDIDATES = 10_000  # occurrences tried on each side, which keeps a repetitive passage cheap
+Claim = tuple[Any, Any, Any]  # an answer's text, start and end, as the file gives them; any may be blank
+
+_CANDIDATES = 10_000  # the most occurrences that are tried, which keeps a repetitive passage cheap
 _LOOSE_WORDS = 100  # the longest answer that is sought with any spacing, for the same reason
 _TYPED_CHARS = 2000  # and the longest that is sought in any case
 _STOPS, _QUOTES = " .,;:!?…。", "'‘’ʼ`´\"“”„«»"
@@ -23,40 +25,36 @@ _UNSPACED = re.compile(
 _INSIDE_NUMBER = re.compile(r"(?<=\d)[.,:]\d|(?<=\d[.,:])\d")
 
 
-class _Claim(NamedTuple):
-    text: str
-    start: int | None  # as the file says
-    is_span: bool = False  # the file gave only offsets, and the text is what stands between them
-
-
-def gold_answers(
-    fields: dict[str, Any], context: str, faults: Counter[str], spans: Counter[bool]
-) -> tuple[Answer, ...] | None:
-    """A row's answers, with true offsets.
-
-    Repairs are counted in `faults`. Answers that had only offsets are counted in `spans`, by whether they cut a word.
-    """
-    if as_flag(fields.get("is_impossible"), "is_impossible"):
+def gold_answers(fields: Record, context: str, marker: str | None, counts: Counter[str]) -> tuple[Answer, ...] | None:
+    """A row's answers, with true offsets. If its only answer is the `marker`, it is unanswerable."""
+    if _is_true(fields.get("is_impossible")):
         return ()
-    claims = list(_claims(fields.get("answers"), fields.get("answer_start"), fields.get("answer_end"), context))
-    if detected := list(_mrqa_claims(fields.get("detected_answers"), context)):
-        known = {claim.text for claim in detected}
-        claims = detected + [claim for claim in claims if claim.text not in known]
+    detected = list(_mrqa_answers(fields.get("detected_answers"), context))
+    claimed = list(detected)
+    for value, start, end in _claims(
+        fields.get("answers"), fields.get("answer_start"), fields.get("answer_end"), context
+    ):
+        if value in (None, "", []):
+            claimed += _between(context, start, end, counts)
+        elif (text := _text_of(value, start, end, context)) not in (answer.text for answer in detected):
+            claimed.append(Answer(text, _offset(start)))
+    claimed = [claim for claim in claimed if claim.text.strip()]
     answers = []
-    for text, claimed, is_span in claims:
-        if text.strip():
-            answer = _locate(context, text, claimed)
-            # MRQA's other answers are other wordings, which its scorer takes as they are.
-            typed = _as_typed(context, text, claimed or 0) if answer.start is None and not detected else None
-            if typed or (claimed is not None and answer.start not in (claimed, None)):
-                faults["repaired"] += 1
-            if is_span:
-                spans[is_inside_word(context, answer)] += 1
-            answers.append(typed or answer)
-    return tuple(answers) or None
+    for claim in claimed:
+        answer = _located(context, claim.text, claim.start)
+        # MRQA's other answers are other wordings, which its scorer takes as they are.
+        typed = _as_typed(context, claim.text, claim.start or 0) if answer.start is None and not detected else None
+        if typed or (claim.start is not None and answer.start not in (claim.start, None)):
+            counts["repaired"] += 1
+        answers.append(typed or answer)
+    if marker:
+        answers = [answer for answer in answers if answer.text.strip().casefold() != marker.strip().casefold()]
+    return tuple(answers) if claimed else None
 
 
-def _claims(value: Any, start: Any, end: Any, context: str) -> Iterator[_Claim]:
+def _claims(value: Any, start: Any, end: Any, context: str) -> Iterator[Claim]:
+    """Each answer in a value, which may be one answer, an object, or a list with lists of offsets beside it."""
+    starts, ends = (chain(as_list(offsets), repeat(None)) for offsets in (start, end))
     if isinstance(value, dict):
         fields = named(value)
         if value and not ({"text", "answers"} & set(fields) or {"answer_start", "answer_end"} <= set(fields)):
@@ -66,52 +64,42 @@ def _claims(value: Any, start: Any, end: Any, context: str) -> Iterator[_Claim]:
             )
         text = fields.get("text", fields.get("answers"))
         yield from _claims(text, fields.get("answer_start", start), fields.get("answer_end", end), context)
-    elif isinstance(value, list) and start is None and _is_span(value, context):
-        yield from _span(value[0], value[1], context)
-    elif isinstance(value, list) and value:
-        for item, first, last in zip(value, _padded(start), _padded(end), strict=False):
-            if isinstance(item, list) and _starts_with_offsets(item):
-                yield from _span(item[0], item[1], context)
-            else:
-                yield from _claims(item, first, last, context)
     elif value in (None, "", []):
-        for first, last in zip(start if isinstance(start, list) else [start], _padded(end), strict=False):
-            yield from _span(first, last, context)
-    elif isinstance(value, Formatted):
-        spellings = (text for text in value.spellings(context) if _as_typed(context, text, 0))
-        yield _Claim(next(spellings, str(value)), as_offset(next(_padded(start))))
+        yield from zip(repeat(None), as_list(start), ends, strict=False)
+    elif not isinstance(value, list):
+        yield value, next(starts), next(ends)
+    elif start is None and _has_offsets(value) and _are_no_answers(value, context):
+        yield None, value[0], value[1]
     else:
-        text, first, last = as_text(value, "answer"), as_offset(next(_padded(start))), next(_padded(end))
-        # Label Studio writes each line break of a marked text as a backslash and an n.
-        if type(last) is int and "\\n" in text and re.sub(r"[\r\n]", r"\\n", context[first:last]) == text:
-            text = context[first:last]
-        yield _Claim(text, first)
+        for item, first, last in zip(value, starts, ends, strict=False):
+            yield from [(None, item[0], item[1])] if _has_offsets(item) else _claims(item, first, last, context)
 
 
-def _padded(offsets: Any) -> Iterator[Any]:
-    """An offset for each answer, for as long as there are any."""
-    return chain(offsets if isinstance(offsets, list) else [offsets], repeat(None))
-
-
-def _starts_with_offsets(value: list[Any]) -> bool:
+def _has_offsets(value: Any) -> bool:
     """As annotation tools write a span: [29, 42], or with its label, [29, 42, "ANSWER"]."""
-    return [type(item) for item in value] in ([int, int], [int, int, str])
+    return isinstance(value, list) and [type(item) for item in value] in ([int, int], [int, int, str])
 
 
-def _is_span(value: list[Any], context: str) -> bool:
+def _are_no_answers(value: list[Any], context: str) -> bool:
     """In a plain list, [3, 7] may also be two answers. It is, if the passage has them or has no such span."""
-    if not _starts_with_offsets(value) or not 0 <= value[0] < value[1] <= len(context):
-        return False
-    return any(_locate(context, str(item), None).start is None for item in value) and not _cuts_word(
-        context, *value[:2]
-    )
+    is_span = 0 <= value[0] < value[1] <= len(context) and not cuts_word(context, value[0], value[1])
+    return is_span and any(_located(context, str(item), None).start is None for item in value)
 
 
-def _span(start: Any, end: Any, context: str) -> Iterator[_Claim]:
+def _text_of(value: Any, start: Any, end: Any, context: str) -> str:
+    if isinstance(value, Formatted):  # a workbook's number or date, which the passage may write in another way
+        return next((text for text in value.spellings(context) if _as_typed(context, text, 0)), str(value))
+    text = as_text(value, "answer")
+    # Label Studio writes each line break of a marked text as a backslash and an n.
+    marked = context[_offset(start) : end] if type(end) is int and "\\n" in text else text
+    return marked if marked.replace("\r", "\\n").replace("\n", "\\n") == text else text
+
+
+def _between(context: str, start: Any, end: Any, counts: Counter[str]) -> list[Answer]:
     """The text between two offsets, of which the end is exclusive. Blank or equal ones say that there is none."""
-    first, last = as_offset(start), as_offset(end, "answer_end")
+    first, last = _offset(start), _offset(end, "answer_end")
     if first is None or last is None or first == last:
-        return
+        return []
     meanings = zip(_meanings(context, first), _meanings(context, last), strict=True)
     spans = [(left, right) for left, right in meanings if left < right <= len(context)]
     if not spans:
@@ -119,11 +107,16 @@ def _span(start: Any, end: Any, context: str) -> Iterator[_Claim]:
             f"the answer's offsets {first} and {last} mark no part of a passage of {len(context):,} characters. "
             "Give its first character and the one after its last, counted from 0, or give its text."
         )
-    left, right = next((span for span in spans if not _cuts_word(context, *span)), spans[0])
-    yield _Claim(context[left:right], left, is_span=True)
+    return [counted_span(context, *min(spans, key=lambda span: cuts_word(context, *span)), counts)]
 
 
-def _mrqa_claims(detected: Any, context: str) -> Iterator[_Claim]:
+def counted_span(context: str, start: int, end: int, counts: Counter[str]) -> Answer:
+    """An answer that has only offsets. If many cut a word, they were not counted as we count them."""
+    counts["cut spans" if cuts_word(context, start, end) else "whole spans"] += 1
+    return Answer(context[start:end], start)
+
+
+def _mrqa_answers(detected: Any, context: str) -> Iterator[Answer]:
     """MRQA's spans include their end, and may differ from their `text` in case, articles and punctuation."""
     try:
         if isinstance(detected, dict) and detected:  # Hugging Face turns each list of objects into an object of lists
@@ -132,10 +125,10 @@ def _mrqa_claims(detected: Any, context: str) -> Iterator[_Claim]:
         for answer in detected or ():
             text, spans = as_text(answer.get("text", ""), "answer"), answer["char_spans"]
             for span in zip(spans["start"], spans["end"], strict=True) if isinstance(spans, dict) else spans:
-                start, end = map(as_offset, (span["start"], span["end"]) if isinstance(span, dict) else span)
+                start, end = map(_offset, (span["start"], span["end"]) if isinstance(span, dict) else span)
                 found = "" if start is None or end is None else context[start : end + 1]
                 fits = found == text or not text or (found and _letters(found) == _letters(text))
-                yield _Claim(found if fits else text, start)
+                yield Answer(found if fits else text, start)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise Malformed("detected_answers is not MRQA's. Give each a `text` and `char_spans`, as pairs.") from None
 
@@ -144,19 +137,40 @@ def _letters(text: str) -> str:
     return re.sub(r"\b(?:a|an|the)\b|[\W_]", "", text.lower())
 
 
-def _locate(context: str, text: str, claimed: int | None) -> Answer:
+def _offset(value: object, name: str = "answer_start") -> int | None:
+    """Negative and blank offsets are the usual ways to say that there is none."""
+    if isinstance(value, Formatted):
+        value = value.value
+    elif isinstance(value, str):
+        if (text := value.strip().lower()) in ("", "-", "na", "n/a", "#n/a", "nan", "none", "null"):
+            return None
+        if number := re.fullmatch(r"'?([-+]?\d{1,3}(?:[,.'\s]?\d{3}){0,5})(?:[.,]0{1,2})?|\((\d{1,9}), ?\d+\)", text):
+            value = int(re.sub(r"[^-\d]", "", number[1] or number[2]))  # as in 1,200.0, or the start of (29, 42)
+        elif re.fullmatch(r"\d([.,]\d+)?e\+?\d\d?", text):  # as numpy.savetxt writes every number
+            value = float(text.replace(",", "."))
+    if type(value) is int or (isinstance(value, float) and value.is_integer()):
+        return int(value) if value >= 0 else None
+    if value is not None:
+        raise Malformed(f"{name} is {shown(value)}. Give a whole number of characters, or leave it out.")
+    return None
+
+
+def _is_true(flag: object) -> bool:
+    word = "" if flag is None else str(flag).strip().lower()
+    if word not in ("true", "1", "1.0", "yes", "false", "0", "0.0", "no", ""):
+        raise Malformed(f"is_impossible is {shown(flag)}. Write true or false.")
+    return word in ("true", "1", "1.0", "yes")
+
+
+def _located(context: str, text: str, claimed: int | None) -> Answer:
     """The answer where it is claimed to be, or else at the nearest place where it stands as whole words."""
     for start in _meanings(context, claimed):
-        if context[start : start + len(text)] == text:
+        if context.startswith(text, start):
             return Answer(text, start)
     near = _past_carriage_returns(context, min(claimed or 0, len(context)))
-    for form in _forms(context, text):
-        starts: list[int] = []
-        for side in (_before(context, form, near), _after(context, form, near)):
-            whole = (at for at in islice(side, _CANDIDATES) if not _cuts_word(context, at, at + len(form)))
-            starts += islice(whole, 1)
-        if starts:
-            return Answer(form, min(starts, key=lambda at: abs(at - near)))
+    for form in _look_alikes(context, text):
+        if answer := _nearest(context, _occurrences(context, form), near):
+            return answer
     return Answer(text, None)
 
 
@@ -170,27 +184,15 @@ def _meanings(context: str, offset: int | None) -> Iterator[int]:
             yield len(units[: unit * offset].decode(encoding, "ignore")) if unit * offset <= len(units) else offset
 
 
-def _as_typed(context: str, text: str, near: int) -> Answer | None:
-    """The whole words that somebody typed as `text`: in another case, with plainer marks, or with a full stop."""
-    text = unicodedata.normalize("NFC", text.strip())
-    case = 0 if text.isupper() and len(text) < 5 else re.IGNORECASE  # "US" is not "us"
-    for form in dict.fromkeys([text, text.rstrip(_STOPS), text.rstrip(_STOPS + _QUOTES).lstrip(_QUOTES)]):
-        if any(map(str.isalnum, form)) and len(form) <= _TYPED_CHARS:
-            pattern = r"\s+".join(
-                "".join(_ALIKE.get(mark) or re.escape(mark) for mark in word) for word in form.split()
-            )
-            matches = islice(re.finditer(pattern, context, case), _CANDIDATES)
-            found = [Answer(match[0], match.start()) for match in matches]
-            if whole := [answer for answer in found if not is_inside_word(context, answer)]:
-                return min(whole, key=lambda answer: abs((answer.start or 0) - near))
-    return None
+def _past_carriage_returns(context: str, offset: int) -> int:
+    """Where an offset falls that was counted before the passage's line ends became CRLF."""
+    counted = 0
+    while extra := context.count("\r\n", counted, offset + 1):
+        counted, offset = offset, offset + extra
+    return offset
 
 
-def is_inside_word(context: str, answer: Answer) -> bool:
-    return answer.start is not None and _cuts_word(context, answer.start, answer.start + len(answer.text))
-
-
-def _forms(context: str, text: str) -> Iterator[str]:
+def _look_alikes(context: str, text: str) -> Iterator[str]:
     """`text`, then what looks the same on a screen: other line ends or spaces, accents composed or apart."""
     yield text
     unix = text.strip().replace("\r\n", "\n")
@@ -201,26 +203,34 @@ def _forms(context: str, text: str) -> Iterator[str]:
             yield match[0]
 
 
-def _past_carriage_returns(context: str, offset: int) -> int:
-    """Where an offset falls that was counted before the passage's line ends became CRLF."""
-    counted = 0
-    while extra := context.count("\r\n", counted, offset + 1):
-        counted, offset = offset, offset + extra
-    return offset
+def _as_typed(context: str, text: str, near: int) -> Answer | None:
+    """The whole words that somebody typed as `text`: in another case, with plainer marks, or with a full stop."""
+    text = unicodedata.normalize("NFC", text.strip())
+    case = 0 if text.isupper() and len(text) < 5 else re.IGNORECASE  # "US" is not "us"
+    for form in dict.fromkeys([text, text.rstrip(_STOPS), text.rstrip(_STOPS + _QUOTES).lstrip(_QUOTES)]):
+        if any(map(str.isalnum, form)) and len(form) <= _TYPED_CHARS:
+            words = ("".join(_ALIKE.get(mark) or re.escape(mark) for mark in word) for word in form.split())
+            matches = islice(re.finditer(r"\s+".join(words), context, case), _CANDIDATES)
+            if answer := _nearest(context, map(re.Match.span, matches), near):
+                return answer
+    return None
 
 
-def _after(context: str, text: str, start: int) -> Iterator[int]:
-    while (start := context.find(text, start)) >= 0:
-        yield start
-        start += 1
+def _occurrences(context: str, text: str) -> Iterator[tuple[int, int]]:
+    start = -1
+    while (start := context.find(text, start + 1)) >= 0:
+        yield start, start + len(text)
 
 
-def _before(context: str, text: str, start: int) -> Iterator[int]:
-    while start > 0 and (start := context.rfind(text, 0, start + len(text) - 1)) >= 0:
-        yield start
+def _nearest(context: str, spans: Iterable[tuple[int, int]], near: int) -> Answer | None:
+    """Of the spans that cut no word, the one that starts nearest to an offset. They come in order, so nearest to 0."""
+    ranked = islice(sorted(spans, key=lambda span: abs(span[0] - near)) if near else spans, _CANDIDATES)
+    return next(
+        (Answer(context[start:end], start) for start, end in ranked if not cuts_word(context, start, end)), None
+    )
 
 
-def _cuts_word(context: str, start: int, end: int) -> bool:
+def cuts_word(context: str, start: int, end: int) -> bool:
     """Whether either edge lies inside a word or a number, as with `art` in `party` or `5` in `2.5`."""
     for edge in (start, end):
         if 0 < edge < len(context):

@@ -10,131 +10,104 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Generator
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO, cast
+from typing import Any
 
 from robustqa.data.layout import SPLITS
 from robustqa.errors import UserError, first_line
-from robustqa.files import limits
-from robustqa.files.staging import staged
+from robustqa.files.text import check_size
+from robustqa.files.writer import staged
 
+MAX_BYTES = 8 * 2**30  # of all files together, unpacked
+MAX_ENTRIES = 10_000
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError, ValueError)
 
-
-@dataclass(frozen=True)
-class _Entry:
-    name: str
-    size: int
-    kind: str  # file, folder or link
-    open: Callable[[], IO[bytes] | None]
+Places = dict[PurePosixPath, str]  # the files to take from an archive, each with the name that it gets
 
 
 def is_archive(path: str | Path) -> bool:
     """By content. A workbook is a zip file too, but it is the reader's. So is a file of zeros: a tar of nothing."""
-    path = Path(path)
-    if not path.is_file():
+    if not (path := Path(path)).is_file() or not any(_start(path)):
         return False
     try:
-        if _is_zip(path):
-            with zipfile.ZipFile(path) as archive:
+        with _open(path) as archive:
+            if isinstance(archive, zipfile.ZipFile):
                 return not {"[Content_Types].xml", "mimetype"} & set(archive.namelist())
-        with path.open("rb") as file:
-            if not any(file.read(tarfile.BLOCKSIZE)):
-                return False
-        with tarfile.open(path) as tar:
-            return tar.next() is not None
+            return archive.next() is not None
     except (*_DAMAGE, RuntimeError):
-        return _is_zip(path)
+        return _start(path).startswith(b"PK\x03\x04")
 
 
 def unpack(path: str | Path, folder: str | Path) -> int:
     """Put an archive's files in `folder`, and count them. Of the course's layout, only the split folders are taken."""
-    path = Path(path)
+
+    def places(names: list[PurePosixPath]) -> Places:
+        course = {name: "/".join(name.parts[-2:]) for name in names if name.parent.name in SPLITS}
+        return course or {name: str(name) for name in names}
+
     with staged(Path(folder)) as scratch:
-        raw = scratch / ".raw"  # hidden names are never extracted, so this one is free
-        names = extract(path, raw)
-        course = [name for name in names if name.parent.name in SPLITS]
-        for name in course or names:
-            target = scratch / (PurePosixPath(*name.parts[-2:]) if course else name)
-            if target.exists():
-                raise UserError(f"{path} holds {name.parent.name}/{name.name} twice. Pack only one copy.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            (raw / name).rename(target)
-        shutil.rmtree(raw)
-    return len(course or names)
+        return extract(Path(path), scratch, places)
 
 
-def extract(path: Path, folder: Path) -> list[PurePosixPath]:
-    """Write an archive's visible files under the new `folder`, and list them."""
-    names, total = [], 0
+def extract(path: Path, folder: Path, choose: Callable[[list[PurePosixPath]], Places]) -> int:
+    """Write those of an archive's visible files that `choose` gives a place under `folder`, and count them."""
     try:
-        with closing(_zip_entries(path) if _is_zip(path) else _tar_entries(path)) as entries:
-            for count, entry in enumerate(entries, 1):
-                total += entry.size
-                _check_limits(path, entry, count, total)
-                name = _safe_name(path, entry)
-                if entry.kind == "folder" or any(part.startswith((".", "__MACOSX")) for part in name.parts):
-                    continue
-                if entry.kind == "link":
-                    raise UserError(f"{path} holds a link or device, {entry.name!r}. Pack the files themselves.")
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with cast(IO[bytes], entry.open()) as source, (folder / name).open("xb") as target:
-                    shutil.copyfileobj(source, target)
-                names.append(name)
+        with _open(path) as archive:
+            files = list(_visible_files(path, archive))
+            places = choose([name for name, _ in files])
+            for name, open_file in files:
+                with open_file() as source:  # even if it is not taken, as a zip's damaged name shows only now
+                    if name in places:
+                        (folder / places[name]).parent.mkdir(parents=True, exist_ok=True)
+                        with (folder / places[name]).open("xb") as target:
+                            shutil.copyfileobj(source, target)
     except (FileExistsError, NotADirectoryError):
-        raise UserError(f"{path} holds {entry.name!r} twice. Pack only one copy.") from None
+        raise UserError(f"{path} holds {places[name]} twice. Pack only one copy.") from None
     except _DAMAGE as error:
         raise UserError(f"{path} is a cut-off or damaged archive ({first_line(error)}). Get it again.") from None
     except RuntimeError:  # zipfile's word for a password, or for a method that it lacks
         raise UserError(f"{path} is encrypted or compressed in a rare way. Unpack it with your own tool.") from None
-    if not names:
+    if not places:
         raise UserError(f"{path} holds no files. Get it again.")
-    return names
+    return len(places)
 
 
-def _is_zip(path: Path) -> bool:
+def _start(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+        return file.read(tarfile.BLOCKSIZE)
 
 
-def _zip_entries(path: Path) -> Generator[_Entry, None, None]:
-    with zipfile.ZipFile(path) as archive:
+def _open(path: Path) -> zipfile.ZipFile | tarfile.TarFile:
+    return zipfile.ZipFile(path) if _start(path).startswith((b"PK\x03\x04", b"PK\x05\x06")) else tarfile.open(path)
+
+
+def _visible_files(path: Path, archive: Any) -> Iterator[tuple[PurePosixPath, Callable[[], Any]]]:
+    """Each file's name, and what opens it. The declared sizes will do, since neither library reads past them."""
+    total = 0
+    for count, (written, size, is_folder, is_file, open_file) in enumerate(_entries(archive), 1):
+        check_size(f"{path}: {written!r}", size)
+        if count > MAX_ENTRIES or (total := total + size) > MAX_BYTES:
+            raise UserError(f"{path} is over {MAX_ENTRIES:,} entries or {MAX_BYTES >> 30} GiB, the limit. Pack less.")
+        name = PurePosixPath(written.replace("\\", "/"))
+        if name.is_absolute() or ".." in name.parts or any(PureWindowsPath(part).drive for part in name.parts):
+            raise UserError(f"{path} holds {written!r}, a path outside its folder. Pack it again with relative paths.")
+        if not (is_folder or any(part.startswith((".", "__MACOSX")) for part in name.parts)):
+            if not is_file:
+                raise UserError(f"{path} holds a link or device, {written!r}. Pack the files themselves.")
+            yield name, open_file
+
+
+def _entries(archive: Any) -> Iterator[tuple[str, int, bool, bool, Callable[[], Any]]]:
+    """Each entry's name and size, whether it is a folder, whether it is a plain file, and what opens it."""
+    if isinstance(archive, zipfile.ZipFile):
         for info in archive.infolist():
             if info.header_offset < 0:  # zipfile would fail with a bare "Invalid argument"
                 raise zipfile.BadZipFile("Bad offset")
-            folder = info.filename.endswith(("/", "\\"))
-            kind = "folder" if folder else "link" if stat.S_ISLNK(info.external_attr >> 16) else "file"
-            yield _Entry(info.filename, info.file_size, kind, partial(archive.open, info))
-
-
-def _tar_entries(path: Path) -> Generator[_Entry, None, None]:
-    with tarfile.open(path) as archive:
-        for info in archive:
-            kind = "folder" if info.isdir() else "file" if info.isfile() else "link"
-            yield _Entry(info.name, info.size, kind, partial(archive.extractfile, info))
-        # gzip checks its checksum only at its very end, and tarfile stops before the padding.
-        cast(IO[bytes], archive.fileobj).read(2**24)
-
-
-def _check_limits(path: Path, entry: _Entry, count: int, total: int) -> None:
-    """The declared sizes will do, since neither library reads past them."""
-    limit = None
-    if count > limits.MAX_ARCHIVE_ENTRIES:
-        limit = f"{limits.MAX_ARCHIVE_ENTRIES:,} entries"
-    elif entry.size > limits.MAX_FILE_BYTES:
-        limit = f"{limits.gib(limits.MAX_FILE_BYTES)} in {entry.name!r}"
-    elif total > limits.MAX_ARCHIVE_BYTES:
-        limit = f"{limits.gib(limits.MAX_ARCHIVE_BYTES)} in all"
-    if limit:
-        raise UserError(f"{path} holds more than {limit}, the limit. Pack only the files that you need.")
-
-
-def _safe_name(path: Path, entry: _Entry) -> PurePosixPath:
-    name = PurePosixPath(entry.name.replace("\\", "/"))
-    if name.is_absolute() or ".." in name.parts or any(PureWindowsPath(part).drive for part in name.parts):
-        raise UserError(f"{path} holds {entry.name!r}, a path outside its folder. Pack it again with relative paths.")
-    return name
+            is_folder, is_link = info.filename.endswith(("/", "\\")), stat.S_ISLNK(info.external_attr >> 16)
+            yield info.filename, info.file_size, is_folder, not is_link, partial(archive.open, info)
+    else:
+        for item in archive:
+            yield item.name, item.size, item.isdir(), item.isfile(), partial(archive.extractfile, item)
+        archive.fileobj.read(2**24)  # gzip checks its checksum only at its very end, and tarfile stops before that

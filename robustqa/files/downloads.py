@@ -4,14 +4,12 @@ import hashlib
 import http.client
 import logging
 import re
-import tempfile
 import urllib.error
 import urllib.request
 from collections import Counter
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from ssl import SSLError
-from typing import Any
 from urllib.parse import urlsplit
 
 from filelock import FileLock
@@ -20,13 +18,12 @@ from tqdm import tqdm
 
 from robustqa import storage
 from robustqa.data.layout import INDOMAIN_TRAIN, INDOMAIN_VAL, TARGET_SPLITS
-from robustqa.data.records import Example
 from robustqa.errors import UserError, first_line
-from robustqa.files import archives, limits
+from robustqa.files import archives
 from robustqa.files.readers import read_file
 from robustqa.files.splitting import by_passage, deal
-from robustqa.files.staging import staged
-from robustqa.files.writer import write_squad
+from robustqa.files.text import check_size
+from robustqa.files.writer import staged, write_squad
 
 log = logging.getLogger(__name__)
 
@@ -70,78 +67,64 @@ ZIPS = {
 }
 _TERMS = re.compile(r"licen[cs]e.*|cc-by.*", re.IGNORECASE)
 _BROKEN = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError, SSLError)
-_TIMEOUT = 30
-_CHUNK = 2**16
 
 
 def download(collection: str, folder: str | Path, mirror: str | None, seed: int) -> None:
     """Fetch a collection into `folder`: all of it, or nothing."""
+    if mirror and not mirror.lower().startswith(("http://", "https://")):
+        raise UserError(f"--mirror {mirror} is not a web address. Start it with http:// or https://.")
     with staged(Path(folder)) as scratch:
         if collection == "mrqa":
             log.warning(LEAKAGE)
-            _build_mrqa(scratch, mirror, seed)
+            for source in MRQA:
+                _convert(source, _fetch(source.url, mirror, source.md5), scratch, seed)
         else:
             url, wanted = ZIPS[collection]
-            _take_from_zip(_mirrored(url, mirror), wanted, scratch / collection)
+            _take_from_zip(_fetch(url, mirror), wanted, scratch / collection)
 
 
-def _build_mrqa(folder: Path, mirror: str | None, seed: int) -> None:
-    for source in MRQA:
-        path = _fetch(_mirrored(source.url, mirror), source.md5)
-        examples = [replace(example, dataset=source.dataset) for example in read_file(path)]
-        about = {"source": source.url, "md5": source.md5, "seed": seed, **({} if source.folder else {"note": LEAKAGE})}
-        for split, part in _parts(source, examples, seed).items():
-            write_squad(folder / split / source.dataset, part, about)
-
-
-def _parts(source: MrqaFile, examples: list[Example], seed: int) -> dict[str, list[Example]]:
+def _convert(source: MrqaFile, path: Path, folder: Path, seed: int) -> None:
+    """Write one of MRQA's files as the course's."""
+    examples = [replace(example, dataset=source.dataset) for example in read_file(path)]
+    about = {"source": source.url, "md5": source.md5, "seed": seed}
     if source.folder is None:
         sizes = (*FEW_SHOT_QUESTIONS, len(examples) - sum(FEW_SHOT_QUESTIONS))
-        return dict(zip(TARGET_SPLITS, deal(by_passage(examples), sizes, seed), strict=True))
-    if source.split == "train":
-        examples = deal(by_passage(examples), [1], seed)[0][:IN_DOMAIN_QUESTIONS]
-    return {source.folder: examples}
+        for split, part in zip(TARGET_SPLITS, deal(by_passage(examples), sizes, seed), strict=True):
+            write_squad(folder / split / source.dataset, part, about | {"note": LEAKAGE})
+    else:
+        part = deal(by_passage(examples), [1], seed)[0][:IN_DOMAIN_QUESTIONS] if source.split == "train" else examples
+        write_squad(folder / source.folder / source.dataset, part, about)
 
 
-def _take_from_zip(url: str, wanted: str, folder: Path) -> None:
-    path = _fetch(url)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as raw:
-        try:
-            names = archives.extract(path, Path(raw)) if archives.is_archive(path) else []
-            if not any(re.fullmatch(wanted, name.name) for name in names):
-                raise UserError(f"{url} is not the expected archive. Try again, or use another --mirror.")
-        except UserError as error:
-            path.unlink()  # or the next try would find the same bad copy
-            raise UserError(str(error).replace(str(path), url)) from None
-        names = [name for name in names if re.fullmatch(wanted, name.name) or _TERMS.fullmatch(name.name)]
-        uses = Counter(name.name for name in names)
-        folder.mkdir()
-        for name in names:
-            Path(raw, name).rename(folder / (name.name if uses[name.name] == 1 else "-".join(name.parts[1:])))
+def _take_from_zip(path: Path, wanted: str, folder: Path) -> None:
+    def places(names: list[PurePosixPath]) -> archives.Places:
+        data = [name for name in names if re.fullmatch(wanted, name.name)]
+        taken = data + [name for name in names if data and _TERMS.fullmatch(name.name)]
+        uses = Counter(name.name for name in taken)
+        return {name: name.name if uses[name.name] == 1 else "-".join(name.parts[1:]) for name in taken}
+
+    try:
+        archives.extract(path, folder, places)
+    except UserError:
+        path.unlink()  # or the next try would find the same bad copy
+        raise UserError(
+            f"The download of {folder.name} is not the expected archive. Try again, or use --mirror."
+        ) from None
 
 
-def _mirrored(url: str, mirror: str | None) -> str:
-    """A mirror keeps the publisher's paths under its own address."""
-    if mirror is None:
-        return url
-    if not mirror.lower().startswith(("http://", "https://")):
-        raise UserError(f"--mirror {mirror} is not a web address. Start it with http:// or https://.")
-    return mirror.rstrip("/") + urlsplit(url).path
-
-
-def _fetch(url: str, md5: str | None = None) -> Path:
+def _fetch(url: str, mirror: str | None, md5: str | None = None) -> Path:
     """The cached copy of `url`. With a checksum, a download that one address began can be finished by another."""
-    folder = storage.cache_dir("downloads")
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{md5 or storage.digest(url)}-{url.rpartition('/')[2]}"
+    url = mirror.rstrip("/") + urlsplit(url).path if mirror else url  # a mirror keeps the publisher's paths
+    path = storage.cache_dir("downloads") / f"{md5 or storage.digest(url)}-{url.rpartition('/')[2]}"
     partial = path.with_name(f"{path.name}.partial")
+    path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{path}.lock"):
         if path.exists() and _matches(path, md5):
             return path
         log.info(f"Downloading {url}")
         try:
             _append(url, partial)
-        except _BROKEN as error:
+        except (*_BROKEN, ValueError) as error:
             cause = first_line(error).removeprefix("<urlopen error ").removesuffix(">")
             raise UserError(
                 f"{url} could not be fetched ({cause}). Run the same command to resume, or use --mirror."
@@ -154,17 +137,19 @@ def _fetch(url: str, md5: str | None = None) -> Path:
 
 
 def _matches(path: Path, md5: str | None) -> bool:
-    if md5 is None:
-        return True
     with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
+        return not md5 or hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == md5
 
 
-def _open(url: str, partial: Path, held: int) -> Any:
-    """The server's reply from byte `held` on. A fault that another try cannot mend is a UserError."""
+@retry(
+    retry=retry_if_exception_type(_BROKEN), stop=stop_after_attempt(4), wait=wait_exponential(exp_base=4), reraise=True
+)
+def _append(url: str, partial: Path) -> None:
+    """Add what `partial` still lacks. A fault that another try cannot mend is a UserError."""
+    held = partial.stat().st_size if partial.exists() else 0
+    request = urllib.request.Request(url, headers={"Range": f"bytes={held}-"} if held else {})
     try:
-        request = urllib.request.Request(url, headers={"Range": f"bytes={held}-"} if held else {})
-        return urllib.request.urlopen(request, timeout=_TIMEOUT)
+        response = urllib.request.urlopen(request, timeout=30)
     except urllib.error.HTTPError as error:
         error.close()
         if error.code == 416:  # what we hold is no beginning of the server's file
@@ -172,26 +157,12 @@ def _open(url: str, partial: Path, held: int) -> Any:
         elif error.code < 500 and error.code not in (408, 429):
             raise UserError(f"{url} is not available (HTTP {error.code}). Name another with --mirror.") from None
         raise
-    except (ValueError, http.client.InvalidURL) as error:
-        raise UserError(f"{url} is not a valid address ({first_line(error)}). Check --mirror.") from None
-
-
-@retry(
-    retry=retry_if_exception_type(_BROKEN), stop=stop_after_attempt(4), wait=wait_exponential(exp_base=4), reraise=True
-)
-def _append(url: str, partial: Path) -> None:
-    held = partial.stat().st_size if partial.exists() else 0
-    with _open(url, partial, held) as response:
-        if response.status != 206:  # this server sends only whole files
-            held = 0
-        total = None if response.length is None else held + response.length
-        bar = tqdm(total=total, initial=held, unit="B", unit_scale=True, leave=False, disable=None)
-        with bar, partial.open("ab" if held else "wb") as file:
-            while chunk := response.read1(_CHUNK):
-                held += len(chunk)
-                if max(held, total or 0) > limits.MAX_FILE_BYTES:
-                    raise UserError(f"{url} is over {limits.gib(limits.MAX_FILE_BYTES)}, the limit. Check --mirror.")
-                file.write(chunk)
-                bar.update(len(chunk))
+    held = held if response.status == 206 else 0  # some servers send only whole files
+    total = None if response.length is None else held + response.length
+    bar = tqdm(total=total, initial=held, unit="B", unit_scale=True, leave=False, disable=None)
+    with response, bar, partial.open("ab" if held else "wb") as file:
+        while chunk := response.read1(2**16):
+            check_size(url, max(held := held + len(chunk), total or 0))
+            bar.update(file.write(chunk))
     if total is not None and held < total:
         raise ConnectionError(f"the connection ended after {held:,} of {total:,} bytes")

@@ -1,4 +1,7 @@
-"""Questions out of JSON and JSON Lines: SQuAD, MRQA, Label Studio, records at any depth, and objects of columns."""
+"""Rows out of nested records: SQuAD, MRQA, Label Studio, records at any depth, and objects of columns.
+
+The records come from JSON, JSON Lines, Parquet or Arrow. pyarrow is imported only for a file that needs it.
+"""
 
 import json
 import re
@@ -7,49 +10,56 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from robustqa import storage
-from robustqa.files import limits
-from robustqa.files.column_names import Columns, Entry, Record, Wanted, listed
-from robustqa.files.fields import Malformed, are_words, field_name, refuse_words, shown, spelling
-from robustqa.files.writer import FORMAT_VERSION
+from robustqa.files.fields import (
+    LISTS_OF_WORDS,
+    Columns,
+    Malformed,
+    Record,
+    Row,
+    Sources,
+    Wanted,
+    are_words,
+    field_name,
+    listed,
+    shown,
+    spelling,
+)
+from robustqa.files.text import check_size, damage_explained, read_bytes
+
+SQUAD_VERSION = 1  # of the files that we write
+# Hugging Face's save_to_disk writes a folder of numbered parts. The first of them stands for all.
+FIRST_PART = re.compile(r"data-00000-of-(\d{5})\.arrow")
 
 
 class _Fraction(str):
     """A number as it was written, so that the answer 3.50 is still found in its passage."""
 
 
-DECODER = json.JSONDecoder(parse_float=_Fraction, parse_constant=lambda _: None)  # pandas writes NaN for "none"
+_DECODER = json.JSONDecoder(parse_float=_Fraction, parse_constant=lambda _: None)  # pandas writes NaN for "none"
 _NOT_SPACE = re.compile(r"\S")
 _PASSAGE = ("context", "document")
 
 
 def json_values(text: str) -> Iterator[tuple[str, Any]]:
     """Each top-level value with its line, one at a time, so that JSON Lines is never parsed whole."""
-    position, line = 0, 1
-    while found := _NOT_SPACE.search(text, position):
+    start, end, line = 0, 0, 1
+    while found := _NOT_SPACE.search(text, end):
+        line += text.count("\n", start, found.start()) or text.count("\r", start, found.start())
         start = found.start()
-        line += _line_ends(text, position, start)
         try:
-            value, position = DECODER.raw_decode(text, start)
+            value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise Malformed(_syntax_fault(error)) from None
+            raise Malformed(f"line {error.lineno}, column {error.colno}: {_syntax_fault(error)}") from None
         except ValueError:
             raise Malformed(f"line {line}: a number has thousands of digits. Put it in quotes.") from None
         yield f"line {line}", value
-        line += _line_ends(text, start, position)
-
-
-def _line_ends(text: str, start: int, end: int) -> int:
-    return text.count("\n", start, end) or text.count("\r", start, end)
 
 
 def _syntax_fault(error: json.JSONDecodeError) -> str:
-    place = f"line {error.lineno}, column {error.colno}"
-    rest = error.doc[error.pos : error.pos + 12].strip()
-    unfinished = error.pos + 6 >= len(error.doc) and not rest.endswith(("}", "]"))
-    if unfinished or error.msg.startswith("Unterminated"):
-        return f"{place}: the JSON stops short, so the file is probably cut off. Download or write it again."
-    cause = error.msg.removesuffix(" at")
-    return f"{place}: not valid JSON ({cause}, at {shown(rest)}). Mend it there, or write the file with json.dump."
+    rest, cause = error.doc[error.pos : error.pos + 12].strip(), error.msg.removesuffix(" at")
+    if cause.startswith("Unterminated") or (error.pos + 6 >= len(error.doc) and not rest.endswith(("}", "]"))):
+        return "the JSON stops short, so the file is probably cut off. Download or write it again."
+    return f"not valid JSON ({cause}, at {shown(rest)}). Mend it there, or write the file with json.dump."
 
 
 def with_numbers(value: Any) -> Any:
@@ -58,23 +68,60 @@ def with_numbers(value: Any) -> Any:
         return {key: with_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
         return [with_numbers(item) for item in value]
-    if isinstance(value, str):
-        return float(value) if isinstance(value, _Fraction) else str(value)
-    return value
+    return float(value) if isinstance(value, _Fraction) else str(value) if isinstance(value, str) else value
 
 
-def json_entries(path: Path, values: Iterable[tuple[str, Any]], columns: Columns) -> Iterator[Entry]:
+def arrow_values(path: Path, data: bytes, part: str = "") -> Iterator[tuple[str, Any]]:
+    """Each row of a Parquet or Arrow file, as it would be read from JSON Lines."""
+    import pyarrow.parquet
+
+    with damage_explained(path, "Parquet file" if data.startswith(b"PAR") else "Arrow file"):
+        if data.startswith(b"PAR"):
+            file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
+            check_size(path, sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)))
+            batches = file.iter_batches(64, use_threads=False)
+        else:
+            table = (pyarrow.ipc.open_file if data.startswith(b"ARROW") else pyarrow.ipc.open_stream)(data).read_all()
+            table.validate(full=True)
+            batches = table.to_batches(64)
+        structs = (batch.to_struct_array() for batch in batches)
+        rows = (row for some in structs for row in some.cast(_in_microseconds(some.type), safe=False).to_pylist())
+        for number, row in enumerate(rows, 1):
+            yield f"{part}row {number}", _DECODER.decode(json.dumps(row, ensure_ascii=False, default=_as_json))
+    if first := FIRST_PART.fullmatch(path.name):
+        for other in (path.with_name(f"data-{index:05}-of-{first[1]}.arrow") for index in range(1, int(first[1]))):
+            yield from arrow_values(other, read_bytes(other), f"{other.name}, ")
+
+
+def _in_microseconds(kind: Any) -> Any:
+    """pandas writes times in nanoseconds, which Python's own types cannot hold."""
+    import pyarrow as pa
+
+    if pa.types.is_struct(kind):
+        return pa.struct([part.with_type(_in_microseconds(part.type)) for part in kind])
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return pa.large_list(_in_microseconds(kind.value_type))
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    return {pa.time64("ns"): pa.time64("us"), pa.duration("ns"): pa.duration("us")}.get(kind, kind)
+
+
+def _as_json(value: object) -> str:
+    """Bytes, a decimal or a time. A day is written without its midnight."""
+    return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value).removesuffix(" 00:00:00")
+
+
+def json_rows(path: Path, values: Iterable[tuple[str, Any]], columns: Columns) -> Iterator[Row]:
     walk = _Walk(columns)
     try:
         for place, value in values:
             if isinstance(value, dict) and type(value.get("format_version")) is int:
-                storage.check_version(path, value["format_version"], FORMAT_VERSION)
+                storage.check_version(path, value.pop("format_version"), SQUAD_VERSION)
                 columns.missing.clear()  # we wrote this file, perhaps from the one that --fields describes
-            yield from walk.entries(value, place, _Above({}, {}, columns.wanted))
-    except RecursionError:
-        raise Malformed(
-            f"its JSON: nested more than {limits.MAX_NESTING} levels deep, the limit. Write it as SQuAD JSON."
-        ) from None
+            if not (isinstance(value, dict) and list(value) == ["header"]):  # MRQA's first line has no question
+                yield from walk.rows(value, place, _Above({}, {}, columns.wanted))
+    except RecursionError:  # Python's parser gives up at some greater depth
+        raise Malformed("its JSON: nested more than 200 levels deep, the limit. Write it as SQuAD JSON.") from None
 
 
 class _Above(NamedTuple):
@@ -92,99 +139,113 @@ class _Walk:
         self.columns = columns
         self.lists = {"data", "paragraphs", "qas"}  # the keys that are known to lead to questions
 
-    def entries(self, value: Any, place: str, above: _Above) -> Iterator[Entry]:
-        if isinstance(value, list):
-            for index, item in enumerate(value):
-                yield from self.entries(item, f"{place}[{index}]", above)
+    def rows(self, record: Any, place: str, above: _Above) -> Iterator[Row]:
+        if isinstance(record, list):
+            for index, item in enumerate(record):
+                yield from self.rows(item, f"{place}[{index}]", above)
             return
-        if not isinstance(value, dict):
-            raise Malformed(f"{place}: found {shown(value)} where an object belongs. Write it as SQuAD JSON.")
-        if isinstance(value.get("data"), dict) and ("annotations" in value or "completions" in value):
-            value, above = _label_studio_record(value, place), above._replace(wanted=_below("data", above.wanted))
-        enclosed = "context" in above.fields
-        own, spare = self.columns.read(value, above.wanted, enclosed)
+        if not isinstance(record, dict):
+            raise Malformed(f"{place}: found {shown(record)} where an object belongs. Write it as SQuAD JSON.")
+        if isinstance(record.get("data"), dict) and ("annotations" in record or "completions" in record):
+            record, above = _label_studio_record(record, place), above._replace(wanted=_below("data", above.wanted))
+        sources = self.columns.sources(record, above.wanted, "context" in above.fields)
+        own, rest = self.columns.read(record, sources, above.wanted)
         fields = above.fields | own
         question, context = fields.get("question"), fields.get("context", fields.get("document"))
-        key, *below = self.columns.sources(value, above.wanted, enclosed).get("question", [None])
+        key, *below = sources.get("question", [None])
 
-        if key is None:
-            yield from self._without_question(value, own, spare, place, above)
+        if key is None and len(keys := self._keys_to_questions(record, own, rest, place, above.wanted)) != 1:
+            self.columns.leave_out({name: value for name, value in rest.items() if name not in keys}, place)
+            for id_ in keys:
+                yield from self.rows(record[id_], _within(place, id_), above._replace(fields=_passage(fields)))
+        elif key is None:
+            yield from self._inside(record, keys[0], sources, place, above)
         elif are_words(question) and (are_words(context) or isinstance(context, str) or "?" in (question or ())):
-            refuse_words(place)
-        elif below and isinstance(value[key], list | dict):  # --fields gives the way down
-            yield from self._inside(value, key, own, spare, place, above)
-        elif isinstance(question, list | dict) and isinstance(context, list | dict):
-            self.columns.leave_out(value, spare, place)
-            yield from _column_entries(value, fields, place)
-        elif isinstance(question, list):
-            yield from self._inside(value, key, own, spare, place, above)
+            raise Malformed(f"{place}: {LISTS_OF_WORDS}")
+        elif not below and isinstance(question, list | dict) and isinstance(context, list | dict):
+            # The course code's dictionary of lists, or the dictionary of dictionaries that pandas writes.
+            self.columns.leave_out(rest, place)
+            for at, its_fields, its_columns in _side_by_side(question, fields, record, place):
+                yield Row(f"{place}, entry {shown(at)}", its_fields, its_columns)
+        elif isinstance(record[key], list) or (below and isinstance(record[key], dict)):  # --fields may lead down
+            yield from self._inside(record, key, sources, place, above)
         else:
-            self.columns.leave_out(value, spare, place)
-            yield Entry(place, fields, above.columns | value)
+            self.columns.leave_out(rest, place)
+            yield Row(place, fields, above.columns | record)
 
-    def _without_question(
-        self, record: Record, own: Record, spare: list[str], place: str, above: _Above
-    ) -> Iterator[Entry]:
+    def _keys_to_questions(self, record: Record, own: Record, rest: Record, place: str, wanted: Wanted) -> list[str]:
+        """The one key that leads to the questions, or else the ids under which they stand."""
         keys = [key for key in record if spelling(key) in self.lists][:1]
-        keys = keys or [key for key, value in record.items() if self._holds_question(value, above.wanted)]
+        keys = keys or [key for key, value in record.items() if self._holds_question(value, wanted)]
         if len(keys) == 1:
-            yield from self._inside(record, keys[0], own, spare, place, above)
-        elif keys and all(isinstance(record[key], dict) for key in keys):  # questions under their ids
-            for key in record:
-                if key in spare and isinstance(record[key], dict):
-                    passage = {name: own[name] for name in _PASSAGE if name in own}
-                    inner = above._replace(fields=above.fields | passage)
-                    yield from self.entries(record[key], _within(place, key), inner)
-            self.columns.leave_out(record, [key for key in spare if not isinstance(record[key], dict)], place)
-        elif keys:
-            key = next((key for key in keys if isinstance(record[key], list)), keys[0])
-            raise Malformed(
-                f"{place}: there are questions under {listed(keys)}. "
-                f"Choose one, as --fields question={' '.join(key.split())[:40]} does."
-            )
-        elif list(record) != ["header"] and not (list(own) == ["context"] and not spare and "paragraphs[" in place):
-            # Neither MRQA's first line, nor a SQuAD paragraph that nobody asked about.
-            remedy = "Write a record for each question, with the keys `question`, `context` and `answer`."
-            if any(_has_text(record[key]) for key in spare):
-                remedy = "If one holds the questions, name it with --fields question=KEY,context=KEY,answer=KEY."
-            raise Malformed(
-                f"{place}: no question here, only the keys {listed(record) or 'of an empty object'}. {remedy}"
-            )
+            return keys
+        if lists := [key for key in keys if isinstance(record[key], list)]:
+            choice = f"--fields question={' '.join(lists[0].split())[:40]}"
+            raise Malformed(f"{place}: there are questions under {listed(keys)}. Choose one, as {choice} does.")
+        if keys:
+            return [key for key, value in rest.items() if isinstance(value, dict)]
+        if list(own) == ["context"] and not rest and "paragraphs[" in place:
+            return []  # it is a SQuAD paragraph that nobody asked about
+        remedy = "Write a record for each question, with the keys `question`, `context` and `answer`."
+        if _has_text(rest):
+            remedy = "If one holds the questions, name it with --fields question=KEY,context=KEY,answer=KEY."
+        raise Malformed(f"{place}: no question here, only the keys {listed(record) or 'of an empty object'}. {remedy}")
 
     def _holds_question(self, value: Any, wanted: Wanted) -> bool:
         if isinstance(value, dict):
             return "question" in self.columns.sources(value, wanted) or self._holds_question([*value.values()], wanted)
         return isinstance(value, list) and any(self._holds_question(item, wanted) for item in value)
 
-    def _inside(
-        self, record: Record, key: str, own: Record, spare: list[str], place: str, above: _Above
-    ) -> Iterator[Entry]:
+    def _inside(self, record: Record, key: str, sources: Sources, place: str, above: _Above) -> Iterator[Row]:
         """The questions under one of a record's keys."""
-        inner, wanted = record[key] or [], _below(key, above.wanted)
-        sources = self.columns.sources(record, above.wanted, "context" in above.fields)
-        beside = {name: value for name, value in own.items() if sources[name][0] != key}
-        plain = {name: value for name, value in record.items() if not isinstance(value, list | dict) and name != key}
-        columns = above.columns | {name: value for name, value in plain.items() if name != "format_version"}
+        inner, within = record[key] or [], _within(place, key)
+        others = {name: value for name, value in record.items() if name != key}
+        beside, rest = self.columns.read(others, {name: path for name, path in sources.items() if path[0] != key}, ())
+        plain = {name: value for name, value in others.items() if not isinstance(value, list | dict)}
+        above = _Above(above.fields | beside, above.columns | plain, _below(key, above.wanted))
         if not isinstance(inner, list):  # it wraps one question, whose id and answers may stand beside it
-            self.columns.leave_out(record, [name for name in spare if name != key], place)
-            yield from self.entries(inner, _within(place, key), _Above(above.fields | beside, columns, wanted))
+            self.columns.leave_out(rest, place)
+            yield from self.rows(inner, within, above)
             return
 
-        if "question" not in own:
+        if "question" not in sources:
             self.lists.add(spelling(key))
-        fields = {name: value for name, value in (above.fields | beside).items() if name in _PASSAGE}
-        # Lists beside the questions give each its own answer, offset or id.
+        # Lists beside the questions give each its own answer, offset or id. One answer for all of them is not used.
         parallel = {name: value for name, value in beside.items() if isinstance(value, list) and name not in _PASSAGE}
-        _check_lengths(parallel, inner, place)
-        unused = [name for name in spare if name != key and name not in plain]
-        unused += [sources[name][0] for name in beside if name == "answers" and name not in parallel]
-        self.columns.leave_out(record, unused, place)
-        for index, item in enumerate(inner):
-            its = {name: values[index] for name, values in parallel.items() if values}
-            item = {"question": item} if isinstance(item, str) and "question" in own else item
-            shown_as = {sources[name][0]: value for name, value in its.items()}
-            at = f"{_within(place, key)}[{index}]"
-            yield from self.entries(item, at, _Above(fields | its, columns | shown_as, wanted))
+        self.columns.leave_out({name: value for name, value in rest.items() if name not in plain}, place)
+        if "answers" in beside and "answers" not in parallel:
+            self.columns.leave_out({sources["answers"][0]: beside["answers"]}, place)
+        passage, as_named = _passage(above.fields), {sources[name][0]: value for name, value in parallel.items()}
+        for at, fields, columns in _side_by_side(inner, parallel, as_named, place):
+            item = {"question": inner[at]} if isinstance(inner[at], str) and "question" in sources else inner[at]
+            its = _Above(passage | fields, above.columns | columns, above.wanted)
+            yield from self.rows(item, f"{within}[{at}]", its)
+
+
+def _side_by_side(questions: Any, fields: Record, columns: Record, place: str) -> Iterator[tuple[Any, Record, Record]]:
+    """Each question's index, with its entry in every one of the fields, and in each column that has one for it."""
+
+    def fits(column: Any) -> bool:
+        return type(column) is type(questions) and len(column) == len(questions)
+
+    def entries(table: Record, at: Any) -> Record:
+        return {
+            name: part.get(at) if isinstance(part, dict) else part[at] for name, part in table.items() if fits(part)
+        }
+
+    for name, column in fields.items():
+        if column not in (None, []) and not fits(column):
+            count = len(column) if isinstance(column, list | dict) else 1
+            raise Malformed(
+                f"{place}: the columns do not line up: {len(questions):,} questions, but {count:,} in `{name}`. "
+                "Give every column one entry for each question."
+            )
+    for at in questions if isinstance(questions, dict) else range(len(questions)):
+        yield at, entries(fields, at), entries(columns, at)
+
+
+def _passage(fields: Record) -> Record:
+    return {name: fields[name] for name in _PASSAGE if name in fields}
 
 
 def _has_text(value: Any) -> bool:
@@ -206,31 +267,6 @@ def _below(key: str, wanted: Wanted) -> Wanted:
     return tuple(
         (name, rest if rest and spelling(first) == spelling(key) else whole) for name, whole, first, _, rest in split
     )
-
-
-def _check_lengths(fields: Record, questions: Any, place: str) -> None:
-    for name, column in fields.items():
-        if column not in (None, []) and (type(column) is not type(questions) or len(column) != len(questions)):
-            count = len(column) if isinstance(column, list | dict) else 1
-            raise Malformed(
-                f"{place}: the columns do not line up: {len(questions):,} questions, but {count:,} in `{name}`. "
-                "Give every column one entry for each question."
-            )
-
-
-def _column_entries(record: Record, fields: Record, place: str) -> Iterator[Entry]:
-    """The course code's dictionary of lists, or the dictionary of dictionaries that pandas writes."""
-    questions = fields["question"]
-    _check_lengths(fields, questions, place)
-
-    def entry(columns: Record, key: Any) -> Record:
-        whole = (
-            item for item in columns.items() if type(item[1]) is type(questions) and len(item[1]) == len(questions)
-        )
-        return {name: column.get(key) if isinstance(column, dict) else column[key] for name, column in whole}
-
-    for key in questions if isinstance(questions, dict) else range(len(questions)):
-        yield Entry(f"{place}, entry {shown(key)}", entry(fields, key), entry(record, key))
 
 
 def _label_studio_record(task: Record, place: str) -> Record:

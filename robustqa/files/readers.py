@@ -1,10 +1,15 @@
-"""The one reader of question-answering files. A file's format is recognised by its content, never by its name."""
+"""The one way from a file to examples. A file's format is recognised by its content, never by its name.
+
+    bytes (text.py) -> rows (tables.py, workbooks.py or json_rows.py) -> examples (here, with answers.py)
+
+fields.py says which column holds what, and labels.py judges all of a file's answers together.
+"""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -13,23 +18,29 @@ from typing import Any
 from robustqa import storage
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.files import label_checks, limits
-from robustqa.files.answer_scripts import with_languages
 from robustqa.files.answers import gold_answers
-from robustqa.files.arrow_rows import FIRST_PART, arrow_values, first_part, is_arrow
-from robustqa.files.column_names import Columns, Entry, Record
-from robustqa.files.documents import FILE_NAME, Documents
-from robustqa.files.fields import USUAL, Malformed, ReadSettings, as_text, shown
-from robustqa.files.json_rows import json_entries, json_values, with_numbers
-from robustqa.files.label_checks import Questions
-from robustqa.files.table_rows import table_entries
-from robustqa.files.text import decoded, opening, read_bytes, within_memory
-from robustqa.files.workbooks import is_workbook, open_sheets, workbook_entries
+from robustqa.files.fields import USUAL, Columns, Malformed, ReadSettings, Record, Row, as_text, listed, shown
+from robustqa.files.json_rows import FIRST_PART, arrow_values, json_rows, json_values, with_numbers
+from robustqa.files.labels import Reading, judge, settle, with_languages
+from robustqa.files.tables import csv_rows
+from robustqa.files.text import (
+    ARROW,
+    FILE_NAME,
+    MAX_PASSAGE_CHARS,
+    WORKBOOK,
+    Documents,
+    decoded,
+    faults_named,
+    opening,
+    read_bytes,
+)
+from robustqa.files.workbooks import open_sheets, workbook_rows
 
 log = logging.getLogger(__name__)
 
 _EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt|conll|xlsx|parquet|arrow))+$", re.IGNORECASE)
 _JSON_START = re.compile(r'\{|\[\s*([\[\]{"]|$)')
+_MAX_QUESTION_CHARS = 100_000
 _TRIAL_ROWS = 100  # read again, to try a hint before it is given
 _FAULTS = {
     "repaired": "answers repaired, with the passage's spelling or with offsets moved to where the text stands",
@@ -37,28 +48,199 @@ _FAULTS = {
     "blank questions": "blank questions",
     "blank passages": "questions with a blank passage",
 }
+_digest = lru_cache(maxsize=1)(storage.digest)  # of a passage, which the next question mostly has too
 
 
-@dataclass(frozen=True)
-class Reading:
-    """A file's questions, a count of each kind of fault met on the way, and what the user should be told."""
+def read_datasets(
+    folder: str | Path,
+    names: Sequence[str],
+    *,
+    unique_ids: bool = False,
+    language: str | None = None,
+    settings: ReadSettings = USUAL,
+) -> list[Example]:
+    """The named files' questions, in order. Scoring and submitting need `unique_ids`; training does not.
 
-    examples: list[Example]
-    faults: Counter[str]
-    notes: list[str] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)  # a note for each column that --fields names in vain
-    unfit: str | None = None  # why its labels can be neither trained on nor scored
-    sample: str | None = None  # if it gives only offsets, an answer by which the user can check them
+    The answers' script chooses the rules of the score, unless `language`, the `settings` or a file's name does.
+    """
+    examples, settings = [], replace(settings, language=language) if language else settings
+    for path in find_datasets(folder, names):
+        found = read_file(path, settings)
+        examples += with_languages(dataset_name(path), one_per_id(path, found) if unique_ids else found, settings)
+    return examples
 
 
-def dataset_name(path: Path) -> str:
-    return path.absolute().parent.name if FIRST_PART.fullmatch(path.name) else _EXTENSIONS.sub("", path.name)
+def read_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False) -> list[Example]:
+    """A file's questions, if their labels can be trained on and scored, with warnings for all that was mended."""
+    reading = inspect_file(path, settings, alone)
+    if reading.unfit:
+        raise UserError(reading.unfit)
+    tell(path, reading, _FAULTS)
+    return reading.examples
 
 
-def visible_files(folder: Path) -> list[Path]:
-    """A folder from save_to_disk counts as one file."""
-    paths = (first_part(path) for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted(path for path in paths if path.is_file())
+def read_rows(path: str | Path, settings: ReadSettings = USUAL) -> list[tuple[Example, Record]]:
+    """Every question of a file, in its order and repeats included, with its row's columns under the file's names."""
+    reading = inspect_file(Path(path), settings, as_rows=True)
+    tell(Path(path), reading, ["blank questions", "blank passages"])
+    return list(zip(reading.examples, reading.columns, strict=True))
+
+
+def inspect_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False, as_rows: bool = False) -> Reading:
+    """A file's questions, with its faults returned instead of told.
+
+    Among several files, --fields may be meant for another. If a file is read `alone`, a column that it lacks is a
+    mistake. If it is read `as_rows`, every row and column is kept, and its labels do not matter.
+    """
+    path, columns = first_part(path), Columns(settings)
+    documents = Documents(Path(settings.documents)) if settings.documents else None
+    examples_of = partial(_examples, as_text(dataset_name(path), "name"), documents, as_rows)
+
+    def read_with(fields: Record) -> Reading:
+        other = Columns(replace(settings, fields={**settings.fields, **fields}))
+        return examples_of(islice(rows(other), _TRIAL_ROWS), other)
+
+    with faults_named(path):
+        rows = _open(path)
+        reading = examples_of(rows(columns), columns)
+    if not reading.examples:
+        raise UserError(f"{path} holds no questions. Check the step that wrote it.")
+    if all(FILE_NAME.fullmatch(example.context.strip()) for example in reading.examples):
+        first = shown(reading.examples[0].context)
+        raise UserError(f"{path} has names of files as passages, such as {first}. Give their folder as --documents.")
+
+    others = f" Its unused columns: {listed(columns.unused)}." if columns.unused else ""
+    for column in columns.missing.values():
+        reading.notes.append(f"{path} has no column {shown(column)}, which --fields names. Check the spelling.{others}")
+        if alone:
+            raise UserError(reading.notes[0])
+    reading.notes += [f"{path}, {note}" for note in columns.notes]
+    reading.notes += [] if as_rows else [f"{path}, {note}" for note in judge(reading, columns, read_with)]
+    reading.unfit = reading.unfit and f"{path}, {reading.unfit}"
+    return reading
+
+
+def tell(path: Path, reading: Reading, faults: Iterable[str] = ()) -> None:
+    """Log the counts of these faults, and the notes. Of answers that were only offsets, show one to check."""
+    if counts := [f"{_FAULTS[kind]}: {reading.counts[kind]:,}" for kind in faults if reading.counts[kind]]:
+        log.warning(f"{path}: {'; '.join(counts)}.")
+    for note in reading.notes:
+        log.warning(note)
+    if not reading.columns and (reading.counts["whole spans"] or reading.counts["cut spans"]):
+        golds = ((item.question[:100], gold.text[:300]) for item in reading.examples if (gold := item.training_answer))
+        for question, answer in islice(golds, 1):
+            log.info(f"{path} gives its answers as offsets. Check one: {question!r} has the answer {answer!r}.")
+
+
+def _open(path: Path) -> Callable[[Columns], Iterator[Row]]:
+    """A function that goes through the file's rows, as often as it is called."""
+    data = read_bytes(path)
+    if WORKBOOK.match(data):
+        return partial(workbook_rows, open_sheets(path, data))
+    if ARROW.match(data):
+        return lambda columns: json_rows(path, arrow_values(path, data), columns)
+    text = decoded(path, data)
+    if _JSON_START.match(opening(text)):
+        return lambda columns: json_rows(path, json_values(text), columns)
+    return partial(csv_rows, text)
+
+
+def _examples(
+    dataset: str, documents: Documents | None, as_rows: bool, rows: Iterator[Row], columns: Columns
+) -> Reading:
+    reading = Reading()
+    passages: dict[str, str] = {}  # so that the questions on one passage share its text
+    for place, fields, record in rows if as_rows else _accepted(rows, columns):
+        try:
+            passage = documents.passage(fields) if documents else fields.get("context")
+            if not isinstance(passage, str) or (context := passages.get(passage)) is None:
+                context = _bounded(passage, "context", MAX_PASSAGE_CHARS)
+                context = passages.setdefault(context, context)
+            question = _bounded(fields.get("question"), "question", _MAX_QUESTION_CHARS)
+            # MRQA has both kinds of id. Its scorer and the course's files go by `qid`.
+            id_ = _optional(fields, "qid") or _optional(fields, "id") or storage.digest(_digest(context), question)
+            variant_of = _optional(fields, "variant_of")
+            try:
+                answers = gold_answers(fields, context, columns.marker, reading.counts)
+            except Malformed:
+                if not as_rows:
+                    raise
+                answers = None  # in a table that is only to be answered, `start` and `end` may well be dates
+        except Malformed as fault:
+            raise Malformed(f"{place}: {fault}") from None
+        if answers is None and ("answers" in fields or "answer_end" in fields):
+            reading.empty[len(reading.examples)] = place
+        elif answers is None:
+            reading.absent.append(place)
+        reading.examples.append(Example(id_, question, context, answers, dataset, variant_of))
+        if as_rows:
+            reading.columns.append(with_numbers(record))
+    settle(reading, columns.settings)
+    return reading
+
+
+def _accepted(rows: Iterator[Row], columns: Columns) -> Iterator[Row]:
+    """Prodigy keeps its annotator's verdict on a row under `answer`. It counts once --fields names another column."""
+    may_judge, rejected = dict(columns.wanted).get("answers", "answer").lower() != "answer", []
+    for row in rows:
+        if may_judge and (verdict := row.columns.get("answer")) in ("accept", "reject", "ignore"):
+            columns.unused.pop("answer", None)
+            if verdict != "accept":
+                rejected.append(row.place)
+                continue
+            if row.fields.get("answers") == verdict:  # nothing was marked, so the row lacks the named column
+                row.fields["answers"] = None
+        yield row
+    if rejected:
+        columns.notes.append(f"{rejected[0]}: left out, as its annotator did not accept it ({len(rejected):,} in all).")
+
+
+def _bounded(value: object, name: str, limit: int) -> str:
+    if len(text := as_text(value, name)) > limit:
+        raise Malformed(f"the {name} has {len(text):,} characters, and the limit is {limit:,}. Cut it into parts.")
+    return text
+
+
+def _optional(fields: Record, name: str) -> str | None:
+    return None if fields.get(name) in (None, "") else as_text(fields[name], name)
+
+
+def one_per_id(path: Path, examples: list[Example]) -> list[Example]:
+    """Repeats of a question become one, with the answers of all: some files give each answer a row."""
+    kept: dict[str, Example] = {}
+    shared = {}  # the ids under which one question is asked of several passages, in order
+    for example in examples:
+        first = kept.setdefault(example.id, example)
+        if first.question != example.question:
+            raise UserError(
+                f"{path}: two different questions have the id {example.id[:100]!r}, so their answers could not be "
+                "told apart. Give each question its own id."
+            )
+        if first.context != example.context:
+            shared[example.id] = True
+        elif example.answers not in (None, first.answers):
+            pooled = dict.fromkeys([*(first.answers or ()), *(example.answers or ())])
+            kept[example.id] = replace(first, answers=tuple(pooled))
+    if not shared:
+        return list(kept.values())
+    log.warning(
+        f"{path}: {len(shared):,} id(s), such as {next(iter(shared))[:100]!r}, have one question on several passages. "
+        "Each gets a suffix from its passage; to avoid that, give them ids of their own."
+    )
+
+    def own(name: Any, example: Example) -> Any:
+        return f"{name}-{_digest(example.context)[:8]}" if name in shared else name
+
+    apart = [replace(item, id=own(item.id, item), variant_of=own(item.variant_of, item)) for item in examples]
+    return one_per_id(path, apart)
+
+
+def find_datasets(folder: str | Path, names: Sequence[str]) -> list[Path]:
+    paths = [find_dataset(Path(folder), name) for name in names]
+    for name, count in Counter(map(dataset_name, paths)).items():
+        if count > 1:
+            raise UserError(f"The dataset `{name}` of {folder} is named {count} times. Name it once.")
+    return paths
 
 
 def find_dataset(folder: Path, name: str) -> Path:
@@ -80,241 +262,15 @@ def find_dataset(folder: Path, name: str) -> Path:
     return found[0]
 
 
-def find_datasets(folder: str | Path, names: Sequence[str]) -> list[Path]:
-    paths = [find_dataset(Path(folder), name) for name in names]
-    for name, count in Counter(map(dataset_name, paths)).items():
-        if count > 1:
-            raise UserError(f"The dataset `{name}` of {folder} is named {count} times. Name it once.")
-    return paths
+def visible_files(folder: Path) -> list[Path]:
+    paths = (first_part(path) for path in folder.iterdir() if not path.name.startswith("."))
+    return sorted(path for path in paths if path.is_file())
 
 
-def read_datasets(
-    folder: str | Path,
-    names: Sequence[str],
-    *,
-    unique_ids: bool = False,
-    language: str | None = None,
-    settings: ReadSettings = USUAL,
-) -> list[Example]:
-    """The named files' questions, in order. Scoring and submitting need `unique_ids`; training does not.
-
-    The answers' script chooses the rules of the score, unless `language`, the `settings` or a file's name does.
-    """
-    examples, settings = [], replace(settings, language=language) if language else settings
-    for path in find_datasets(folder, names):
-        found = one_per_id(path, read_file(path, settings)) if unique_ids else read_file(path, settings)
-        examples += with_languages(dataset_name(path), found, settings)
-    return examples
+def first_part(path: Path) -> Path:
+    """The file that stands for a folder from Hugging Face's save_to_disk. Any other path stands for itself."""
+    return next((part for part in path.glob("*.arrow") if FIRST_PART.fullmatch(part.name)), path)
 
 
-def read_file(path: Path, settings: ReadSettings = USUAL) -> list[Example]:
-    """A file's questions in its own order, with warnings for all that was mended or left out."""
-    return accepted(path, inspect_file(path, settings))
-
-
-def read_rows(path: str | Path, settings: ReadSettings = USUAL) -> list[tuple[Example, dict[str, Any]]]:
-    """Every question of a file, in its order and repeats included, with its row's columns under the file's names."""
-    path = Path(path)
-    rows: list[Record] = []
-    reading = _read(path, settings, rows)
-    _warn(path, reading, ["blank questions", "blank passages"])
-    return list(zip(reading.examples, rows, strict=True))
-
-
-def inspect_file(path: Path, settings: ReadSettings = USUAL) -> Reading:
-    """`read_file`, with the faults and notes returned instead of logged, and no refusal of unfit labels."""
-    return _read(path, settings, None)
-
-
-def accepted(path: Path, reading: Reading) -> list[Example]:
-    """The questions, if their labels can be trained on and scored."""
-    if reading.unfit:
-        raise UserError(reading.unfit)
-    _warn(path, reading)
-    if reading.sample:
-        log.info(reading.sample)
-    return reading.examples
-
-
-def refuse_missing(reading: Reading) -> None:
-    """Among several files, --fields may be meant for another. With one file, a column that it lacks is a mistake."""
-    if reading.missing:
-        raise UserError(reading.missing[0])
-
-
-def _warn(path: Path, reading: Reading, kinds: Sequence[str] = tuple(_FAULTS)) -> None:
-    if counts := [f"{_FAULTS[kind]}: {reading.faults[kind]:,}" for kind in kinds if reading.faults[kind]]:
-        log.warning(f"{path}: {'; '.join(counts)}.")
-    for note in [*reading.missing, *reading.notes]:
-        log.warning(note)
-
-
-def _read(path: Path, settings: ReadSettings, rows: list[Record] | None) -> Reading:
-    """Given a list of `rows`, it keeps every column there. No column then goes unused, and labels do not matter."""
-    path, columns = first_part(path), Columns(settings)
-    dataset = as_text(dataset_name(path), "name")
-    documents = Documents(Path(settings.documents)) if settings.documents else None
-    try:
-        with within_memory(path):
-            entries = _open(path)
-            found = _questions(entries(columns), columns, dataset, documents, rows)
-    except Malformed as fault:
-        raise UserError(f"{path}, {fault}") from None
-    examples = found.examples
-    if not examples:
-        raise UserError(f"{path} holds no questions. Check the step that wrote it.")
-    if all(FILE_NAME.fullmatch(example.context.strip()) for example in examples):
-        first = shown(examples[0].context)
-        raise UserError(f"{path} has names of files as passages, such as {first}. Give their folder as --documents.")
-
-    def read_with(fields: dict[str, str]) -> list[Example]:
-        other = Columns(replace(settings, fields={**settings.fields, **fields}))
-        return _questions(islice(entries(other), _TRIAL_ROWS), other, dataset, documents).examples
-
-    if found.is_labelled and settings.empty_is_unanswerable:
-        for index in found.empty:
-            examples[index] = replace(examples[index], answers=())
-    unfit, notes = label_checks.judge(found, columns, settings, read_with) if rows is None else (None, [])
-    return Reading(
-        examples,
-        found.faults,
-        notes=[f"{path}, {note}" for note in [*columns.notes, *notes]],
-        missing=[f"{path} {note}" for note in columns.about_missing()],
-        unfit=unfit and f"{path}, {unfit}",
-        sample=f"{path} gives its answers as offsets. {label_checks.sample(examples)}" if found.spans else None,
-    )
-
-
-def _open(path: Path) -> Callable[[Columns], Iterator[Entry]]:
-    """A function that goes through the file's questions, as often as it is called."""
-    data = read_bytes(path)
-    if is_workbook(data):
-        return partial(workbook_entries, open_sheets(path, data))
-    if is_arrow(data):
-        return lambda columns: json_entries(path, arrow_values(path, data), columns)
-    text = decoded(path, data)
-    if _JSON_START.match(opening(text)):
-        return lambda columns: json_entries(path, json_values(text), columns)
-    return partial(table_entries, text)
-
-
-def _questions(
-    entries: Iterator[Entry],
-    columns: Columns,
-    dataset: str,
-    documents: Documents | None,
-    rows: list[Record] | None = None,
-) -> Questions:
-    found = Questions()
-    passages: dict[str, str] = {}  # so that the questions on one passage share its text
-    for place, fields, record in label_checks.not_rejected(entries, columns) if rows is None else entries:
-        try:
-            if documents:
-                fields["context"] = documents.passage(fields)
-            example = _example(fields, dataset, passages, found, needs_labels=rows is None)
-        except Malformed as fault:
-            raise Malformed(f"{place}: {fault}") from None
-        if rows is not None:
-            rows.append(with_numbers(record))
-        if example.answers is None and ("answers" in fields or "answer_end" in fields):
-            found.empty[len(found.examples)] = place
-        elif example.answers is None:
-            found.absent.append(place)
-        found.examples.append(example)
-    found.examples = label_checks.from_ranges(found.examples, columns.marker, found.spans)
-    if columns.marker:
-        found.examples = [label_checks.without_marker(example, columns.marker) for example in found.examples]
-    found.faults += Counter(dropped=sum(gold.start is None for item in found.examples for gold in item.answers or ()))
-    return found
-
-
-def _example(
-    fields: dict[str, Any], dataset: str, passages: dict[str, str], found: Questions, needs_labels: bool
-) -> Example:
-    raw = fields.get("context")
-    if not isinstance(raw, str) or (context := passages.get(raw)) is None:
-        context = _bounded(raw, "context", limits.MAX_PASSAGE_CHARS)
-        context = passages.setdefault(context, context)
-    question = _bounded(fields.get("question"), "question", limits.MAX_QUESTION_CHARS)
-    if not question or question.isspace():
-        found.faults["blank questions"] += 1
-    if not context or context.isspace():
-        found.faults["blank passages"] += 1
-    try:
-        answers = gold_answers(fields, context, found.faults, found.spans)
-    except Malformed:
-        if needs_labels:
-            raise
-        answers = None  # in a table that is only to be answered, `start` and `end` may well be dates
-    # MRQA has both: its scorer and the course's files go by `qid`.
-    given = _optional(fields, "qid") or _optional(fields, "id")
-    return Example(
-        id=given or storage.digest(_passage_digest(context), question),
-        question=question,
-        context=context,
-        answers=answers,
-        dataset=dataset,
-        variant_of=_optional(fields, "variant_of"),
-    )
-
-
-def _bounded(value: object, name: str, limit: int) -> str:
-    text = as_text(value, name)
-    if len(text) > limit:
-        raise Malformed(f"the {name} has {len(text):,} characters, and the limit is {limit:,}. Cut it into parts.")
-    return text
-
-
-def _optional(fields: dict[str, Any], name: str) -> str | None:
-    return None if fields.get(name) in (None, "") else as_text(fields[name], name)
-
-
-@lru_cache(maxsize=1)
-def _passage_digest(context: str) -> str:
-    return storage.digest(context)
-
-
-def one_per_id(path: Path, examples: list[Example]) -> list[Example]:
-    """Repeats of a question become one, with the answers of all: some files give each answer a row."""
-    examples = _told_apart(path, examples)
-    kept: dict[str, Example] = {}
-    pooled: dict[str, list[Example]] = {}
-    for example in examples:
-        first = kept.setdefault(example.id, example)
-        if (first.question, first.context) != (example.question, example.context):
-            raise UserError(
-                f"{path}: two different questions have the id {example.id[:100]!r}, so their answers could not be "
-                "told apart. Give each question its own id."
-            )
-        if example.answers is not None and example.answers != first.answers:
-            pooled.setdefault(example.id, [first]).append(example)
-    for key, repeats in pooled.items():
-        answers = dict.fromkeys(answer for repeat in repeats for answer in repeat.answers or ())
-        kept[key] = replace(kept[key], answers=tuple(answers))
-    return list(kept.values())
-
-
-def _told_apart(path: Path, examples: list[Example]) -> list[Example]:
-    """One question may be asked of many documents under one id. Each then gets its passage's digest after the id."""
-    firsts: dict[str, Example] = {}
-    shared, clashing = {}, set()
-    for example in examples:
-        first = firsts.setdefault(example.id, example)
-        if first.question != example.question:
-            clashing.add(example.id)
-        elif first.context != example.context:
-            shared[example.id] = True
-    if not shared or clashing:  # a clash is refused, under the id that the file has
-        return examples
-    log.warning(
-        f"{path}: {len(shared):,} id(s), such as {next(iter(shared))[:100]!r}, have one question on several passages. "
-        "Each gets a suffix from its passage; to avoid that, give them ids of their own."
-    )
-
-    def own(name: str, example: Example) -> str:
-        return f"{name}-{_passage_digest(example.context)[:8]}" if name in shared else name
-
-    return [
-        replace(item, id=own(item.id, item), variant_of=item.variant_of and own(item.variant_of, item))
-        for item in examples
-    ]
+def dataset_name(path: Path) -> str:
+    return path.absolute().parent.name if FIRST_PART.fullmatch(path.name) else _EXTENSIONS.sub("", path.name)

@@ -1,4 +1,8 @@
-"""Split questions by passage, so that no score rests on a passage that the model was trained on."""
+"""Split questions by passage, so that no score rests on a passage that the model was trained on.
+
+Some datasets fill a few templates with names. A model gains on the questions of a template that it was trained on, by
+learning it by heart. So the folds of a cross-validation also keep the questions of one wording together.
+"""
 
 import logging
 import math
@@ -7,22 +11,23 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 
 from robustqa import storage
 from robustqa.data.layout import TARGET_SPLITS
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.files.arrow_rows import first_part
 from robustqa.files.fields import USUAL, ReadSettings
-from robustqa.files.readers import accepted, dataset_name, inspect_file, one_per_id, refuse_missing
-from robustqa.files.staging import staged
-from robustqa.files.wordings import wording
-from robustqa.files.writer import write_squad
+from robustqa.files.readers import dataset_name, first_part, one_per_id, read_file
+from robustqa.files.writer import staged, write_squad
 
 log = logging.getLogger(__name__)
 
 _FEWEST_QUESTIONS, _FEWEST_PASSAGES = 50, 10  # in a dev set that is to tell two models apart
+_WORD = re.compile(r"\w+")
+_WORD_INSIDE_A_SENTENCE = re.compile(r"(?<=[\w,] )\w+")
 
 
 def split_file(
@@ -40,9 +45,7 @@ def split_file(
         raise UserError(f"{name!r} cannot name a dataset. Give a --name of letters, digits, `-` and `_`.")
     if not 0 < sum(shares) < math.inf:
         raise UserError("--shares leaves nothing to write. Give the sizes of train, dev and test, such as 60 20 20.")
-    reading = inspect_file(path, settings)
-    refuse_missing(reading)
-    examples = [replace(example, dataset=name) for example in one_per_id(path, accepted(path, reading))]
+    examples = [replace(item, dataset=name) for item in one_per_id(path, read_file(path, settings, alone=True))]
 
     # A passage without labels can neither teach nor choose a model, but it can still be answered.
     groups = by_passage(examples)
@@ -107,6 +110,31 @@ def _joined_by_wording(passages: Sequence[list[Example]]) -> list[list[Example]]
         for example in (example for example in group if example.variant_of is None):
             linked.merge(number, first_with.setdefault(wording(example), number))
     return [[item for number in sorted(numbers) for item in passages[number]] for numbers in linked.subsets()]
+
+
+def wording(example: Example) -> str:
+    """The question in lower case, without its punctuation, its numbers and the names that its passage has too."""
+    passage, known, names = _words_of(example.context)
+    typed = _WORD.findall(example.question)
+    words = [word.casefold() for word in typed]
+    found = [
+        at
+        for at, word in enumerate(words)
+        if word in names or re.search(r"\d", word) or (at and word in known and typed[at][0].isupper())
+    ]
+    dropped = set(found)
+    for first, last in pairwise(found):  # a name may have small words inside it, as "Port of Tavira" does
+        if " ".join(words[first : last + 1]) in passage:
+            dropped.update(range(first, last))
+    return " ".join(word for at, word in enumerate(words) if at not in dropped)
+
+
+@lru_cache(maxsize=16)
+def _words_of(context: str) -> tuple[str, set[str], set[str]]:
+    """A passage's words as one text and as a set, and those that it writes only with a capital."""
+    words = _WORD.findall(context)
+    capitalised = {word.casefold() for word in _WORD_INSIDE_A_SENTENCE.findall(context) if word[0].isupper()}
+    return " ".join(words).casefold(), {word.casefold() for word in words}, capitalised - set(words)
 
 
 def deal(groups: Sequence[list[Example]], shares: Sequence[float], seed: int) -> list[list[Example]]:

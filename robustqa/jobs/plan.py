@@ -10,8 +10,8 @@ from typing import Any
 from robustqa.augment.methods import AugmentSettings
 from robustqa.data.layout import COURSE_INDOMAIN, DEV, TEST, TRAIN
 from robustqa.errors import UserError
-from robustqa.files.documents import files_in
 from robustqa.files.readers import find_dataset, inspect_file, visible_files
+from robustqa.files.text import files_in
 from robustqa.jobs import ledger
 from robustqa.jobs.commands import content_of
 from robustqa.jobs.flags import Parse, checked, script_defaults

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.files import limits
-from robustqa.files.documents import JSON_RECORDS
 from robustqa.files.readers import dataset_name, find_datasets
-from robustqa.files.text import read_text
+from robustqa.files.text import JSON_RECORDS, MAX_PASSAGE_CHARS, read_text
 from robustqa.ner.conll_columns import TAG, Block, Line, words_and_tags
 
 
@@ -71,8 +69,8 @@ def read_conll(path: Path) -> list[Sentence]:
     blocks = list(_blocks(text))
     sentences = []
     for number, (line, words, tags) in enumerate(words_and_tags(path, blocks) if blocks else (), 1):
-        if sum(map(len, words)) > limits.MAX_PASSAGE_CHARS:
-            raise UserError(f"{path}, line {line}: a sentence of over {limits.MAX_PASSAGE_CHARS:,} characters.")
+        if sum(map(len, words)) > MAX_PASSAGE_CHARS:
+            raise UserError(f"{path}, line {line}: a sentence of over {MAX_PASSAGE_CHARS:,} characters.")
         sentences.append(Sentence(tuple(words), tuple(tags) if tags else None, dataset_name(path), str(number)))
     if not sentences:
         raise UserError(f"{path} holds no sentences. Check the step that wrote it.")

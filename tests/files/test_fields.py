@@ -182,7 +182,7 @@ def test_every_script_reads_by_fields_and_documents(script, tiny_qa, tmp_path):
     method = saved(tmp_path, "def shout(text, rng):\n    return text + ' Now!'\n", "idea.py")
     script("aug.py", "--method", f"{method}:shout", "--out-dir", tmp_path / "aug", *train, *how)
     varied = inspect_file(tmp_path / "aug/d.xlsx", rq.ReadSettings({"question": "Ask"}))
-    assert len(varied.examples) == 14 and not varied.missing
+    assert len(varied.examples) == 14 and not varied.notes
     script("prepare.py", path, "--split", "--data-dir", tmp_path / "split", *how)
     assert sum(len(read_file(part)) for part in tmp_path.glob("split/*/d.json")) == 7
 

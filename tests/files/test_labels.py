@@ -55,7 +55,7 @@ def hinted(message):
 def test_no_answer_is_placed_inside_another_word(tmp_path, context, text, start, claimed):
     row = {"question": "What?", "context": context, "answer": text, "answer_start": claimed}
     reading = inspect_file(saved(tmp_path, table([row])))
-    assert reading.examples[0].answers == (Answer(text, start),) and reading.faults["dropped"] == (start is None)
+    assert reading.examples[0].answers == (Answer(text, start),) and reading.counts["dropped"] == (start is None)
 
 
 def test_a_files_own_offset_may_be_inside_a_word(tmp_path):
@@ -176,7 +176,7 @@ def test_a_marker_for_no_answer_is_refused_until_it_is_declared(tmp_path, write,
         read_file(path)
     reading = inspect_file(path, hinted(str(refused.value)))
     assert [example.answers for example in reading.examples] == [(Answer("Ines", 0),), ()]
-    assert not (reading.unfit or reading.faults or reading.notes or reading.missing)
+    assert not (reading.unfit or reading.counts or reading.notes)
 
 
 def test_an_answer_that_ends_every_passage_is_no_marker(tmp_path):
@@ -204,4 +204,4 @@ def test_the_hint_for_several_parts_works_at_any_depth(tmp_path):
     with pytest.raises(rq.UserError) as refused:
         read_file(path)
     reading = inspect_file(path, hinted(str(refused.value)))
-    assert reading.examples == EXAMPLES and not reading.missing
+    assert reading.examples == EXAMPLES and not any("no column" in note for note in reading.notes)

@@ -11,7 +11,6 @@ import tiny
 
 from robustqa.data.records import Answer
 from robustqa.errors import UserError
-from robustqa.files import limits
 from robustqa.files.archives import is_archive, unpack
 from robustqa.files.readers import read_datasets
 from robustqa.files.splitting import TARGET_SPLITS
@@ -148,10 +147,10 @@ def test_links_are_not_followed(refusal, tmp_path):
 
 @both_kinds
 @pytest.mark.parametrize(
-    ("limit", "value"), [("MAX_ARCHIVE_ENTRIES", 1), ("MAX_ARCHIVE_BYTES", len(GOOD)), ("MAX_FILE_BYTES", 10)]
+    ("limit", "value"), [("archives.MAX_ENTRIES", 1), ("archives.MAX_BYTES", len(GOOD)), ("text.MAX_FILE_BYTES", 10)]
 )
 def test_an_archive_past_a_limit_is_refused(refusal, tmp_path, monkeypatch, pack, limit, value):
-    monkeypatch.setattr(limits, limit, value)
+    monkeypatch.setattr(f"robustqa.files.{limit}", value)
     assert "the limit" in refusal("prepare.py", pack(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D")
     assert list(contents(tmp_path)) == ["a"]
 

@@ -12,7 +12,7 @@ import pytest
 from test_prepare import GOOD, contents, make_zip
 from test_readers import SHARED
 
-from robustqa.files import downloads, limits
+from robustqa.files import downloads, text
 from robustqa.files.readers import read_file
 
 
@@ -147,7 +147,7 @@ def test_a_page_in_place_of_the_archive_is_refused_and_not_kept(script, refusal,
 def test_a_missing_or_oversized_file_is_refused_at_once(refusal, server, xquad, monkeypatch):
     server.faults = [404]
     assert "HTTP 404" in refusal(*xquad)
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(text, "MAX_FILE_BYTES", 10)
     assert "the limit" in refusal(*xquad)
     assert len(server.requests) == 2
 

@@ -159,13 +159,13 @@ def saved(tmp_path):
 @pytest.mark.parametrize("form", FORMATS)
 def test_every_format_gives_the_same_examples(saved, form, saving):
     reading = inspect_file(saved(SAVINGS[saving](FORMATS[form])))
-    assert reading.examples == EXAMPLES and not reading.faults and not reading.notes
+    assert reading.examples == EXAMPLES and not reading.counts and not reading.notes
 
 
 @pytest.mark.parametrize("form", BINARY)
 def test_workbooks_and_parquet_give_the_same_examples(saved, form):
     reading = inspect_file(saved(BINARY[form]))
-    assert reading.examples == EXAMPLES and not reading.faults and not reading.notes
+    assert reading.examples == EXAMPLES and not reading.counts and not reading.notes
 
 
 def test_a_workbooks_numbers_and_days_are_text_and_no_sheet_is_left_out_in_silence(saved, caplog):
@@ -205,7 +205,7 @@ def test_the_content_decides_and_a_name_needs_no_extension(saved, name):
 )
 def test_untidy_files_give_the_same_examples(saved, text):
     reading = inspect_file(saved(text))
-    assert reading.examples == EXAMPLES and not reading.faults
+    assert reading.examples == EXAMPLES and not reading.counts
 
 
 @pytest.mark.parametrize(
@@ -286,7 +286,7 @@ def test_a_stale_offset_is_moved_and_counted(saved, caplog, context, text, claim
 def test_an_answer_as_people_type_it_takes_the_passages_spelling(saved, context, typed, expected):
     reading = inspect_file(saved(table([{"question": "What?", "context": context, "answer": typed}])))
     assert reading.examples[0].answers == (expected,)
-    assert reading.faults == {"dropped" if expected.start is None else "repaired": 1}
+    assert reading.counts == {"dropped" if expected.start is None else "repaired": 1}
 
 
 def test_an_answer_that_is_not_in_its_passage_is_kept_for_scoring_only(saved, caplog):

@@ -6,14 +6,14 @@ import json
 import pytest
 
 from robustqa.errors import UserError
-from robustqa.files import limits, text
+from robustqa.files import text
 from robustqa.files.readers import read_file
 
 ROW = {"question": "Who?", "context": "Ines"}
 TOO_MUCH = {
-    "passage": (json.dumps(ROW | {"context": "a" * (limits.MAX_PASSAGE_CHARS + 1)}), "limit is 1,000,000"),
-    "question": (json.dumps(ROW | {"question": "a" * (limits.MAX_QUESTION_CHARS + 1)}), "limit is 100,000"),
-    "cell": ('question,context\nWho?,"' + "a" * 5 * limits.MAX_PASSAGE_CHARS, "over 1,000,000 characters"),
+    "passage": (json.dumps(ROW | {"context": "a" * (text.MAX_PASSAGE_CHARS + 1)}), "limit is 1,000,000"),
+    "question": (json.dumps(ROW | {"question": "a" * (100_001)}), "limit is 100,000"),
+    "cell": ('question,context\nWho?,"' + "a" * 5 * text.MAX_PASSAGE_CHARS, "over 1,000,000 characters"),
     "nesting": ("[" * 200_000, "nested more than 200 levels"),
     "digits": ('{"id": ' + "1" * 100_000 + "}", "thousands of digits"),
     "title": ("Notes\n" * 100_000 + "question,context\nWho?,Ines\n", "neither JSON nor a table"),
@@ -35,7 +35,7 @@ def test_too_much_is_refused(tmp_path, kind):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_size_limit_holds_on_disk_and_after_decompression(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 2**21)
+    monkeypatch.setattr(text, "MAX_FILE_BYTES", 2**21)
     (tmp_path / "d").write_bytes(pack(b" " * 2**22))
     refused(tmp_path / "d", "holds more than .* GiB, the limit")
 
@@ -53,8 +53,8 @@ def test_a_file_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
 
 
 def test_what_is_just_within_the_limits_is_read(tmp_path):
-    context = "a " * (limits.MAX_PASSAGE_CHARS // 2)
+    context = "a " * (text.MAX_PASSAGE_CHARS // 2)
     row = json.dumps(ROW | {"context": context, "answers": ["a", "a " * 50 + "b"]})
-    (tmp_path / "d").write_text("[" * (limits.MAX_NESTING - 2) + row + "]" * (limits.MAX_NESTING - 2))
+    (tmp_path / "d").write_text("[" * 198 + row + "]" * 198)
     [example] = read_file(tmp_path / "d")
     assert example.context == context and [answer.start for answer in example.answers] == [0, None]

@@ -13,8 +13,8 @@ from test_readers import EXAMPLES, ROWS, hub_rows, workbook
 
 import robustqa as rq
 from robustqa.data.records import Answer
-from robustqa.files.cell_formats import formatted
 from robustqa.files.readers import read_file
+from robustqa.files.workbooks import formatted
 
 DAY = datetime.datetime(2021, 7, 4, 15, 5)
 

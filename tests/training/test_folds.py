@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import robustqa as rq
 from robustqa.data.records import Answer, Example
-from robustqa.files.wordings import wording
+from robustqa.files.splitting import wording
 from robustqa.results.evaluations import read_answers, saved_evaluations
 from robustqa.training import folds
 
