@@ -14,7 +14,7 @@ from robustqa.results.evaluation_files import Decoding, Prediction
 from robustqa.results.logits import Logits
 
 N_BEST = 20
-CHUNK = 128  # windows decoded at a time, so that the arrays stay in the processor's cache
+CHUNK = 256  # windows decoded at a time, so that the arrays stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -122,29 +122,35 @@ def _best_in_windows(
     np.copyto(end_scores[:, : width - nearest], scores[:, nearest:, 1], where=may_end[:, nearest:])
 
     # The n best spans can only begin at the n starts whose own best spans are best, so only those are tried.
-    rows = np.arange(len(windows))[:, None]
     starts = _top(start_scores + _sliding_max(end_scores, choices), n_best)
-    totals = start_scores[rows, starts, None] + sliding_window_view(end_scores, choices, axis=1)[rows, starts]
+    totals = sliding_window_view(end_scores, choices, axis=1)[np.arange(len(windows))[:, None], starts]
+    totals += _pick(start_scores, starts)[..., None]  # [windows, starts, ends]
     totals = totals.reshape(len(windows), -1)
     best = _top(totals, n_best)
-    start = starts[rows, best // choices]
+    start = _pick(starts, best // choices)
     end = np.minimum(start + nearest + best % choices, width - 1)
-    return np.stack([chars[rows, start, 0], chars[rows, end, 1]], axis=-1), totals[rows, best]
+    return np.stack([_pick(chars, start)[..., 0], _pick(chars, end)[..., 1]], axis=-1), _pick(totals, best)
 
 
 def _best_distinct(chars: np.ndarray, scores: np.ndarray, n_best: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's best spans, in order. Overlapping windows find the same span, and its best score stands for it."""
-    rows = np.arange(len(scores))[:, None]
-    starts, ends = chars[..., 0], chars[..., 1]
+    by_score = np.argsort(-scores, axis=1, kind="stable")
+    chars, scores = _pick(chars, by_score), _pick(scores, by_score)
     # In this order, the copies of a span stand side by side, with the best one first.
-    order = np.lexsort((-scores, ends, starts), axis=1)
-    row, place = np.nonzero((np.diff(starts[rows, order]) == 0) & (np.diff(ends[rows, order]) == 0))
-    scores[row, order[row, place + 1]] = -np.inf
+    by_place = np.lexsort((chars[..., 1], chars[..., 0]), axis=1)
+    steps = np.diff(_pick(chars, by_place), axis=1)
+    row, place = np.nonzero((steps[..., 0] == 0) & (steps[..., 1] == 0))
+    scores[row, by_place[row, place + 1]] = -np.inf
 
-    best = np.argsort(-scores, axis=1, kind="stable")[:, :n_best]
-    chars, scores = np.stack([starts[rows, best], ends[rows, best]], axis=-1), scores[rows, best]
     chars[np.isinf(scores)] = 0
-    return chars, scores
+    kept = np.argsort(np.isinf(scores), axis=1, kind="stable")[:, :n_best]
+    return _pick(chars, kept), _pick(scores, kept)
+
+
+def _pick(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """These columns of each row. `values[rows, columns]` gives the same, but takes several times as long."""
+    rows, width, *rest = values.shape
+    return values.reshape(-1, *rest).take(columns + width * np.arange(rows)[:, None], axis=0)
 
 
 def _starter_candidates(scores: np.ndarray, in_passage: np.ndarray) -> np.ndarray:
