@@ -170,9 +170,9 @@ def _top(values: np.ndarray, count: int) -> np.ndarray:
     """
     rows, width = values.shape
     cut = max(width - count, 0)
-    last_place = np.partition(values, cut, axis=1)[:, cut, None]
-    chosen = values >= last_place
-    tied = np.flatnonzero(chosen.sum(axis=1, dtype=np.int32) > count)
+    parted = np.partition(values, cut, axis=1)
+    chosen = values >= parted[:, cut, None]
+    tied = np.flatnonzero(parted[:, :cut].max(axis=1, initial=-np.inf) == parted[:, cut])
     chosen[tied] = False
     chosen[tied[:, None], np.argpartition(values[tied], cut, axis=1)[:, cut:]] = True
     return np.flatnonzero(chosen).reshape(rows, -1) - width * np.arange(rows)[:, None]
