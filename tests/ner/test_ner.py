@@ -49,6 +49,7 @@ def test_conll_files_as_people_save_them(tmp_path, text, encoding):
         ("Port\tB-LOC\nEllen\tI-LOC\n \tO\nsleeps\tO\n", "line 3: ' \\tO' has a tag but no word"),
         ("Port B-LOC\nEllen I-LOC\n  O\n  O\nsleeps O\n", "no word, and is left out (2 such"),
         ("1\tPort\tB-LOC\n2\tEllen\tI-LOC\n3\t\tO\n4\tsleeps\tO\n", "line 3"),
+        ("1 Port NNP B-LOC\n2 Ellen I-LOC\n3 sleeps VBZ O\n", "line 2"),
         ("Port NNP B-LOC\nEllen I-LOC\nsleeps VBZ O\n", "line 2: 'Ellen I-LOC' has not 3 columns"),
     ],
 )
@@ -86,6 +87,7 @@ def test_spaces_and_numbers_stay_in_their_word_or_type(tmp_path, text, words, ta
         ("Oslo,3\nsleeps,0\nnow,0\n", "tabs or spaces"),
         ('{"tokens":["Oslo"],"ner_tags":[3]}\n', "is JSON"),
         ("Oslo B-LOC\nsleeps O\nnow LOC\n", "line 3"),
+        ("1 Port B-LOC\nEllen I-LOC\n3 sleeps O\n4 now O\n", "line 2"),
         ("Oslo NNP\nsleeps VBZ\n", "lacks a tag"),
         ("Oslo NNP B-NP B-LOC\nsleeps VBZ B-VP O\nnow RB B-ADVP 0\n", "line 3"),
     ],
