@@ -36,20 +36,14 @@ def main() -> None:
 
     page.add_summary()  # the best system, and the one that made the file to hand in
     page.add_problems("Needs attention")
-    for study in page.add_studies():  # one for each set of labelled questions and each decoder
-        study.add_scores("Scores")
-        study.add_settings("Settings")
-        study.add_details("By dataset and seed")
-        if study.is_main and study.has_answers:
-            study.add_lengths("Answer lengths")
-            study.add_confidence("Confidence")
-            study.add_errors("Errors", flags.num_errors, flags.seed)
-            study.add_every_answer("Every answer")
-        elif study.is_main:
-            study.add_entities("Entities")
+    page.add_scores()  # a section for each pipeline or sweep, set of labelled questions and decoder
+    page.add_analysis(flags.num_errors, flags.seed)  # one system's answer lengths, confidence and errors
     page.add_rules("The course's rules")
-    page.add_submissions("Test: for the leaderboard" if page.for_course else "Test: answers and checked files")
-    page.add_runs("Runs")
+    page.add_submissions(
+        "Test: for the leaderboard" if page.catalogue.for_course else "Test: answers and checked files"
+    )
+    page.add_curves("Learning curves")
+    page.add_lineage("Lineage")
     page.write()
 
 

@@ -34,7 +34,7 @@ def parse_flags() -> Namespace:
 
 def free(status: rq.Status, flags: Namespace) -> None:
     unneeded = status.unneeded()
-    print(status.describe_unneeded(), flush=True)
+    print(status.describe_unneeded(unneeded), flush=True)
     if not unneeded:
         return
     if flags.yes or (sys.stdin.isatty() and agrees()):

@@ -53,7 +53,8 @@ from .models.soup import make_soup as make_soup
 from .models.soup import parent_of as parent_of
 from .models.sources import find_model as find_model
 from .ner.shifts import ShiftedCopies as ShiftedCopies
-from .report.outline import ResultsPage as ResultsPage
+from .report.overview import Status as Status
+from .report.page import ResultsPage as ResultsPage
 from .results.decode import Decoding as Decoding
 from .results.leaderboard import check_submission as check_submission
 from .results.metrics import log_scores as log_scores
@@ -66,7 +67,6 @@ from .settings import StreamSettings as StreamSettings
 from .settings import TrainSettings as TrainSettings
 from .settings import WindowSettings as WindowSettings
 from .settings import XTuneSettings as XTuneSettings
-from .status.overview import Status as Status
 from .training.folds import Fold as Fold
 from .training.folds import cross_validate as cross_validate
 from .training.folds import make_folds as make_folds

@@ -51,7 +51,6 @@ class Entry:
     state: str = FINISHED
     detail: str = ""
     progress: dict[str, Any] | None = None
-    size: int = 0
     replaced: bool = False  # whether a pipeline or a sweep has made it, and no longer uses it
 
     @property

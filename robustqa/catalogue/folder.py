@@ -1,8 +1,9 @@
 """The catalogue itself: all that a save folder holds, what builds on what, and what is out of date."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,27 +15,30 @@ from robustqa.catalogue.entries import (
     FINISHED,
     INTERRUPTED,
     OUT_OF_DATE,
+    RUNNING,
     Entry,
     Problem,
     Source,
     absolute,
     entries_in,
     holder_of,
+    is_at_work,
     noting_damage,
     source_name,
     walk,
     work_in,
 )
-from robustqa.catalogue.pipelines import Pipeline, read_pipeline, replacements
 from robustqa.catalogue.results import DEV, TEST, Questions, Result, split_of
 from robustqa.errors import UserError
 from robustqa.results import uploads
 from robustqa.results.course_rules import COURSE_DATASETS
 from robustqa.results.evaluation_files import EVALUATIONS, HEADER, parse_header
+from robustqa.results.job_records import SWEEP, PipelineRecord, TableRecord, read_pipeline, read_sweep_file
 from robustqa.results.old_commands import parts_of, value_of
 from robustqa.results.runs import CHECKPOINT, manifest_if_readable
-from robustqa.results.sweeps import SWEEP, Sweep, read_sweep_file
 from robustqa.storage import file_digest
+
+_KEY = re.compile(r"-[0-9a-f]{8}$")  # in a sweep, a folder's name ends with its job's key
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,13 @@ class Catalogue:
         self.sizes = walk(self.root, depth)
         self.entries: list[Entry] = []
         self.results: list[Result] = []  # those whose scores are final, oldest first
-        self.sweeps: list[Sweep] = []
-        self.pipelines: list[Pipeline] = []
+        self.sweeps: list[TableRecord] = []
+        self.pipelines: list[PipelineRecord] = []
         self.problems: list[Problem] = []
         self.outside: list[Entry] = []  # the runs in other folders that these descend from
         self._questions: dict[str, Questions] = {}
         self._read: set[Path] = set()
+        self._outdated: set[Path] = set()  # the evaluations that a step has made again in another way
 
         folders = sorted(folder for folder in self.sizes if _may_hold_entries(folder.relative_to(self.root)))
         for folder in folders:
@@ -101,7 +106,8 @@ class Catalogue:
             entry: [parent for source in entry.sources if (parent := self.find(source, entry))] for entry in everything
         }
         self._mark_out_of_date()
-        self._add_up_sizes()
+        for result in dict.fromkeys([*self.results, *self.owners]):
+            self._settle(result)
         self.checked = self._read_checked(folders)  # oldest first
 
     # What the catalogue tells.
@@ -125,13 +131,6 @@ class Catalogue:
         ]
         return max(named, key=lambda entry: _likeness(path, entry.folder), default=None)
 
-    def run_of(self, result: Result) -> Entry | None:
-        """The run whose checkpoint gave this result, unadapted."""
-        owner = self.owners.get(result)
-        if result.system.kind == "model" and not (owner and owner.is_model):
-            owner = self.find(result.system.sources[0])
-        return owner if owner and owner.run else None
-
     def ancestors(self, source: Source, child: Entry | None = None) -> tuple[Source, list[Entry]]:
         """The model that this one's lineage starts from, and the runs that lead from that to this one, in order."""
         runs: list[Entry] = []
@@ -151,6 +150,26 @@ class Catalogue:
             return self.place(entry.holder)
         return f"{' + '.join(map(source_name, entry.sources))} in {self.place(entry.holder)}"
 
+    def name_of(self, result: Result) -> str:
+        owner = self.owners.get(result)
+        return (
+            self.place(result.home)
+            if result.home
+            else self.name(owner)
+            if owner
+            else source_name(result.system.sources[0])
+        )
+
+    def is_replaced(self, result: Result) -> bool:
+        """Its system may be, or only this evaluation of it, as after a change to a step's flags."""
+        owner = self.owners.get(result) or self.main_of(holder_of(result.holder))
+        return bool(owner and owner.replaced) or (result.folder in self._outdated and result.split.name != TEST)
+
+    def state_of(self, pipeline: PipelineRecord) -> str:
+        """It is finished if the steps that it has begun are."""
+        is_running = is_at_work(pipeline.folder / ".pipeline.lock")
+        return RUNNING if is_running else INTERRUPTED if pipeline.has_stopped else FINISHED
+
     def main_of(self, holder: Path) -> Entry | None:
         """The folder's model, or else the system that a pipeline uses there, or else the last that answered there."""
         held = [entry for entry in (*self.entries, *self.outside) if entry.holder == holder and not entry.is_work]
@@ -161,11 +180,15 @@ class Catalogue:
         )
 
     @property
+    def tables(self) -> list[TableRecord]:
+        return [*(pipeline.table for pipeline in self.pipelines if pipeline.table), *self.sweeps]
+
+    @property
     def for_course(self) -> bool:
         """Whether any questions are the course's, or those of the built-in sample, which rehearses it."""
         return any(COURSE_DATASETS.intersection(result.header.datasets) for result in self.results)
 
-    @property
+    @cached_property
     def handed_in(self) -> Checked | None:
         """The last checked file for the test set, and rather one that has not changed since."""
         return max(reversed(self.checked), key=lambda file: (file.is_test, file.intact), default=None)
@@ -177,24 +200,23 @@ class Catalogue:
         """
         sets: dict[Hashable, dict[Entry, Result]] = defaultdict(dict)
         for entry in self.entries:
-            for result in entry.results:
-                if (scores := result.header.scores) and result.split.name != TEST:
-                    key = result.header.questions, scores.overall.count, result.rules, result.decoding.decoder
-                    sets[key][entry] = result
+            for result in self.readable([result for result in entry.results if result.split.name != TEST]):
+                sets[result.setting][entry] = result
 
         def rank(results: dict[Entry, Result]) -> tuple[bool, int, bool]:
-            first = next(iter(results.values()))
-            return first.split.name != DEV, -len(results), first.decoding.decoder == "starter"
+            first, current = next(iter(results.values())), sum(not entry.replaced for entry in results)
+            return first.split.name != DEV, -current, first.decoding.decoder == "starter"
 
         return sorted(sets.values(), key=rank)
 
-    def read_answers(self) -> None:
-        """Load every result's answers. One whose answers cannot be read becomes a problem."""
-        readable = []
-        for result in self.results:
-            with noting_damage(result.folder, self.problems):
-                readable += [result] if result.answers else []
-        self.results = readable
+    def readable(self, results: Iterable[Result]) -> list[Result]:
+        """These with their answers loaded. One whose answers cannot be read becomes a problem."""
+        found = []
+        for result in results:
+            if all(problem.path != result.folder for problem in self.problems):
+                with noting_damage(result.folder, self.problems):
+                    found += [result] if result.answers else []
+        return found
 
     # How it is read.
 
@@ -233,7 +255,7 @@ class Catalogue:
     def _add_launchers(self, folder: Path) -> None:
         """The pipeline and the sweep whose records lie in this folder."""
         with noting_damage(folder, self.problems):
-            self.pipelines += filter(None, [read_pipeline(folder, self.entries)])
+            self.pipelines += filter(None, [read_pipeline(folder)])
         if (folder / SWEEP).exists():
             with noting_damage(folder / SWEEP, self.problems):
                 self.sweeps.append(sweep := read_sweep_file(folder))
@@ -273,16 +295,16 @@ class Catalogue:
         reasons = {
             entry: f"{file} has changed since" for entry in self.entries if (file := _changed_data(entry, content))
         }
-        made = {entry for pipeline in self.pipelines for entry in pipeline.made}
-        for entry, successor in replacements(self.entries, self.pipelines, self.sweeps, self.parents).items():
-            entry.replaced, reasons[entry] = True, "its pipeline no longer uses it"
-            if successor:
-                later = "a later result" if successor.holder == entry.holder else self.place(successor.holder)
-                reasons[entry] = f"replaced by {later}"
-        for entry in sorted(self.entries, key=lambda entry: entry.created):  # parents come first
-            if stale := [parent for parent in self.parents[entry] if parent in reasons]:
+        made = self._entries_at({path for pipeline in self.pipelines for path in pipeline.made})
+        reasons |= self._mark_replaced()
+        # What a table keeps from before an edit is a result of its own, but nothing current may build on it.
+        cells = [cell for table in self.tables for cell in table.cells]
+        earlier = self._entries_at({cell.evaluation for cell in cells if cell.earlier})
+        earlier -= self._entries_at({cell.evaluation for cell in cells if not cell.earlier})
+        for entry in sorted(set(self.entries) - earlier, key=lambda entry: entry.created):  # parents come first
+            if stale := [p for p in self.parents[entry] if p in reasons or (p in earlier and entry in made)]:
                 reasons.setdefault(entry, f"it builds on {self.name(stale[0])}, which is out of date")
-                entry.replaced |= entry in made and any(parent.replaced for parent in stale)
+                entry.replaced |= entry in made and any(parent.replaced or parent in earlier for parent in stale)
         for entry in self.entries:
             if entry.run and entry.state == FINISHED and not (entry.folder / CHECKPOINT).is_dir():
                 reasons[entry] = "; ".join(filter(None, [reasons.get(entry), "its weights have been deleted"]))
@@ -290,13 +312,45 @@ class Catalogue:
                 unfinished = "unfinished, and " if entry.state == INTERRUPTED else ""
                 entry.state, entry.detail, entry.progress = OUT_OF_DATE, unfinished + reasons[entry], None
 
-    def _add_up_sizes(self) -> None:
-        owners = {holder: self.main_of(holder) for holder in {entry.holder for entry in self.entries}}
-        owners |= {entry.folder: entry for entry in self.entries if entry.is_work}
-        owners |= {result.folder: entry for result, entry in self.owners.items()}
-        for folder, size in self.sizes.items():
-            if owner := next(filter(None, map(owners.get, (folder, *folder.parents))), None):
-                owner.size += size
+    def _mark_replaced(self) -> dict[Entry, str]:
+        """Mark what was made by a job that is no longer asked for, and give the reason for each."""
+        cells = [cell for sweep in self.sweeps for cell in sweep.cells]
+        places = {cell.evaluation or cell.folder for cell in cells}
+        in_sweeps = [*self._entries_at(places)]
+        for entry in in_sweeps:  # the list grows on the way
+            in_sweeps += [parent for parent in self.parents[entry] if parent not in in_sweeps]
+        in_steps = self._entries_at({path for pipeline in self.pipelines for path in pipeline.used})
+        # An unfinished sweep does not list the parents that it has trained for the cells to come.
+        is_settled = all(cell.status == "finished" for cell in cells)
+        current = {_job_of(e): e for e in self.entries if e in in_steps or (is_settled and e in in_sweeps)}
+        reasons = {}
+        for pipeline in self.pipelines:
+            self._outdated |= {r.folder for e in in_steps for r in e.results} & pipeline.made - pipeline.used - places
+            has_ended = pipeline.has_steps and self.state_of(pipeline) == FINISHED
+            for entry in self._entries_at(pipeline.made).difference(in_steps, in_sweeps):
+                if successor := current.get(_job_of(entry)):
+                    later = "a later result" if successor.holder == entry.holder else self.place(successor.holder)
+                    reasons[entry] = f"replaced by {later}"
+                # A cell that a sweep has dropped, such as yesterday's idea, is still a result of its own.
+                elif has_ended and not _KEY.search(entry.run.name if entry.run else entry.holder.name):
+                    reasons[entry] = "its pipeline no longer uses it"
+                entry.replaced = entry in reasons
+        return reasons
+
+    def _entries_at(self, paths: Collection[Path | None]) -> set[Entry]:
+        return {e for e in self.entries if e.folder in paths or any(result.folder in paths for result in e.results)}
+
+    def _settle(self, result: Result) -> None:
+        """Find the run whose checkpoint gave this result, and the folder that stands for its system."""
+        entry = self.owners.get(result)
+        if result.system.kind == "model" and not (entry and entry.is_model):
+            found = self.find(result.system.sources[0])
+            entry = found if found and found.run else entry
+        result.run = entry.run if entry else None
+        if entry and (main := self.main_of(entry.holder)):
+            # One model that was adapted with several settings or seeds is the folder's system each time.
+            is_alike = not main.is_model and [s["digest"] for s in entry.sources] == [s["digest"] for s in main.sources]
+            result.home = entry.holder if entry is main or is_alike else None
 
     def _read_checked(self, folders: Iterable[Path]) -> list[Checked]:
         results, files = {result.folder.resolve(): result for result in self.results}, []
@@ -310,6 +364,10 @@ class Catalogue:
 
 def _may_hold_entries(relative: Path) -> bool:
     return not any(part in (CHECKPOINT, EVALUATIONS) or part.startswith(".") for part in relative.parts)
+
+
+def _job_of(entry: Entry) -> tuple[Path, str, bool]:
+    return entry.holder.parent, _KEY.sub("", entry.run.name if entry.run else entry.holder.name), bool(entry.run)
 
 
 def _likeness(path: object, folder: Path) -> int:

@@ -1,10 +1,12 @@
 """The recorded commands that make a run or a system again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from robustqa.catalogue.entries import Entry, Source, source_name
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.results import Result
+from robustqa.edits import CODE
 from robustqa.results.old_commands import value_of
 
 Command = tuple[str, ...]
@@ -14,6 +16,7 @@ Command = tuple[str, ...]
 class Step:
     command: Command
     makes: object = None  # a run or a system's digest, since one command can have made several; None for data
+    code: Path | None = field(default=None, compare=False)  # where the user's code is kept as it ran, if it ran any
 
 
 class Lineage:
@@ -32,14 +35,14 @@ class Lineage:
         for source in (*entry.run.sources, *entry.run.teachers):
             self._add_model(source, entry)
         *data, command = entry.run.commands
-        for made in data:  # data is made again only if another command has written over it
-            place = _output_of(made)
-            earlier = [step.command for step in self.steps if step.makes is None and _output_of(step.command) == place]
-            if earlier[-1:] != [made]:
-                self.steps.append(Step(made))
+        for at, made in enumerate(data):  # data is made again only if another command has written over it
+            step, place = Step(made, None, entry.folder / "data_code" / str(at)), _output_of(made)
+            earlier = [each for each in self.steps if each.makes is None and _output_of(each.command) == place]
+            if earlier[-1:] != [step] or code_of(earlier[-1].code) != code_of(step.code):
+                self.steps.append(step)
         # A run may have been resumed with --do-eval added. Both commands together would train it twice.
         trainings = [result.header.command for result in entry.results if "--do-train" in result.header.command]
-        self.steps.append(Step(trainings[-1] if trainings else command, entry))
+        self.steps.append(Step(trainings[-1] if trainings else command, entry, entry.folder / CODE))
         self.runs.append(entry)
 
     def add_result(self, result: Result) -> None:
@@ -58,7 +61,7 @@ class Lineage:
         # An ensemble evaluates a model itself if it has to, so a command that was borrowed from one is never needed.
         is_training = owner and owner.run and (command == owner.command or "--do-train" in command)
         if not (result.borrowed or is_training or Step(command, result.digest) in self.steps):
-            self.steps.append(Step(command, result.digest))
+            self.steps.append(Step(command, result.digest, result.folder / CODE))
 
     def _add_model(self, source: Source, child: Entry | None = None) -> None:
         found = self.catalogue.find(source, child)
@@ -76,6 +79,12 @@ class Lineage:
             asked = result.header.scores or result.header.questions == ensemble.header.questions
             if result.digest == source["digest"] and asked:
                 self.add_result(result)
+
+
+def code_of(folder: Path | None) -> dict[str, bytes]:
+    """The files that are kept in a step's `code` folder, by their names."""
+    files = sorted(folder.rglob("*.py")) if folder else []
+    return {file.relative_to(folder or "").as_posix(): file.read_bytes() for file in files}
 
 
 def _output_of(command: Command) -> object:

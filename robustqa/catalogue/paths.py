@@ -1,13 +1,14 @@
 """Paths as the results page and the model card show them, which is to other people."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from robustqa.catalogue.entries import Source
 from robustqa.catalogue.folder import Catalogue
 from robustqa.data import layout
+from robustqa.results.job_records import TableRecord
 from robustqa.results.old_commands import parts_of, value_of
 from robustqa.results.runs import CHECKPOINT
 
@@ -29,7 +30,7 @@ class Paths:
         sources = [source for entry in catalogue.entries for source in entry.sources]
         sources += [source for result in catalogue.results for source in result.system.sources]
         sources += [source for entry in catalogue.entries if entry.run for source in entry.run.teachers]
-        self._on_hub = {source["name"] for source in sources if is_on_hub(source)}
+        self.on_hub = {source["name"] for source in sources if is_on_hub(source)}
         # A command names the save folder as it was typed then. What follows that in its --save-dir is still the same.
         self._as_typed = {home.parts}
         for entry in catalogue.entries:
@@ -51,22 +52,32 @@ class Paths:
             words.append(start + (word if is_hub_name or flag in _NO_PATHS else ",".join(map(self.shown, values))))
         return words
 
-    def cell(self, label: str, axes: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-        """A sweep's label and its axes, which may name models, data or code."""
-        shown = dict(axes)
-        for axis, value in axes.items():
-            is_path = axis in _PATH_AXES or axis.endswith("-dir")
-            if isinstance(value, str) and (is_path or _CODE.fullmatch(value) or PureWindowsPath(value).anchor):
-                shown[axis] = self.shown(value)
-                label = label.replace(value, shown[axis])
-        return label, shown
+    def axes(self, axes: Mapping[str, Any]) -> dict[str, Any]:
+        """The axes of a sweep's cell, which may name models, data or code."""
+
+        def is_path(axis: str, value: str) -> bool:
+            return bool(
+                axis in _PATH_AXES or axis.endswith("-dir") or _CODE.match(value) or PureWindowsPath(value).anchor
+            )
+
+        return {axis: self.shown(at) if isinstance(at, str) and is_path(axis, at) else at for axis, at in axes.items()}
+
+    def labels(self, sweep: TableRecord) -> dict[str, str]:
+        """Each label of a sweep as it is shown. Two that differed only in their folders still differ."""
+        labels: dict[str, str] = {}
+        for label, axes in {cell.label: cell.axes for cell in sweep.cells}.items():
+            text = label
+            for axis, shown in self.axes(axes).items():
+                text = text.replace(str(axes[axis]), str(shown))
+            labels[label] = unique(text, labels.values(), " #")
+        return labels
 
     def shown(self, word: str) -> str:
         return without_folders(word, self._path)
 
     def _path(self, path: str) -> str:
         parts = parts_of(path)
-        if path in self._on_hub:
+        if path in self.on_hub:
             return path
         for start in sorted(self._as_typed, key=len, reverse=True):
             is_inside = parts[: len(start)] == start and ".." not in parts[len(start) :]
@@ -75,6 +86,11 @@ class Paths:
         if parts[-2:-1] == ("datasets",) and parts[-1] in layout.SPLITS:
             return "/".join(parts[-2:])
         return _last_name(path)
+
+
+def unique(name: str, taken: Collection[str], joint: str = "-") -> str:
+    options = (name, *(f"{name}{joint}{number}" for number in range(2, len(taken) + 2)))
+    return next(option for option in options if option not in taken)
 
 
 def is_on_hub(source: Source) -> bool:

@@ -4,16 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
 from pathlib import Path
+
+import numpy as np
 
 from robustqa.data import layout
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.ner.tagging import Tags, read_tags
+from robustqa.ner.tagging import Tags, read_tags, tally
+from robustqa.results import metrics
 from robustqa.results.evaluation_files import Decoding, Header, Prediction, System, read_answers, read_trained_on
 from robustqa.results.languages import rules_name
-from robustqa.results.metrics import Score
+from robustqa.results.manifests import Training
 from robustqa.results.old_commands import flags_of, last_part, value_of
 from robustqa.storage import digest
 
@@ -36,11 +38,13 @@ class Questions:
 
     examples: list[Example]  # the labelled ones, if any is
     tagged: bool  # whether they are sentences for a tagger
+    known_marks: dict[tuple[int, str], tuple[float, float]] = field(default_factory=dict, repr=False)
 
-    @property
-    def unit(self) -> str:
-        """What is scored."""
-        return "sentence" if self.tagged else "question"
+    def marks(self, at: int, answer: str) -> tuple[float, float]:
+        """An answer's F1 and exact match, from 0 to 1. Systems mostly agree, so each answer is marked once."""
+        if (at, answer) not in self.known_marks:
+            self.known_marks[at, answer] = metrics.marks(self.examples[at], answer)
+        return self.known_marks[at, answer]
 
     @property
     def passage(self) -> str:
@@ -70,6 +74,15 @@ class Answers:
     tags: list[tuple[Tags, Tags]]  # for a tagger, in place of predictions: each sentence's gold tags and its own
     trained_on: set[tuple[str, str]]  # the keys of the questions that its shown score leaves out
 
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Three rows, with a column for each question: F1 earned in percent, F1 to earn, and whether it is right."""
+        if self.tags:
+            hits, total = np.array([tally(*pair) for pair in self.tags]).T
+            return np.array([100 * hits, total, hits == total], float)
+        f1, right = np.array([self.questions.marks(at, answer.text) for at, answer in enumerate(self.predictions)]).T
+        return np.array([100 * f1, np.ones_like(f1), right])
+
 
 @dataclass(eq=False)
 class Result:
@@ -79,6 +92,8 @@ class Result:
     header: Header
     known_questions: dict[str, Questions] = field(repr=False)  # shared by all the results of a catalogue
     split: Split = Split()
+    run: Training | None = None  # the one whose checkpoint gave it, unadapted
+    home: Path | None = None  # the folder that stands for its system, if any does
 
     @property
     def system(self) -> System:
@@ -98,15 +113,35 @@ class Result:
         return self.folder.parent.parent
 
     @property
-    def score(self) -> Score:
-        """The one that is shown and ranked, which leaves out the questions that the system was trained on."""
+    def shown(self) -> metrics.Scores:
+        """The scores that are shown and ranked, which leave out the questions that the system was trained on."""
         assert self.header.shown, "Only labelled questions have a score."
-        return self.header.shown.overall
+        return self.header.shown
 
     @property
-    def is_fair(self) -> bool:
-        """A system that was trained on all of the questions has a score too, but that must pick nothing."""
-        return not self.header.trained_on or self.header.held_out is not None
+    def score(self) -> metrics.Score:
+        return self.shown.overall
+
+    @property
+    def seed(self) -> int | None:
+        return self.system.settings.get("seed", self.run and self.run.seed)
+
+    @property
+    def edits(self) -> dict[str, str]:
+        """The user's code that trained its run, or that answered."""
+        return (self.run.edits if self.run else {}) | self.header.edits
+
+    @property
+    def setting(self) -> tuple[Questions, str]:
+        """Results can stand in one table only if this is the same."""
+        return self.questions, self.decoding.decoder
+
+    @property
+    def about_questions(self) -> str:
+        questions, unit = self.questions, "sentence" if self.questions.tagged else "question"
+        parts = [f"{len(questions.examples):,} {unit}s of {', '.join(questions.datasets)}"]
+        parts += [] if questions.tagged else [f"{self.decoding.decoder} decoder"]
+        return "; ".join([*parts, f"scored by {self.rules}"] if self.rules else parts)
 
     @property
     def in_training(self) -> bool:
@@ -125,12 +160,6 @@ class Result:
         return self.helper or ("--runs" in flags and "--soup" not in flags and self.system.kind == "model")
 
     @property
-    def speed(self) -> float | None:
-        """In samples a second."""
-        notes = self.header.notes
-        return notes["samples"] / notes["seconds"] if notes.get("samples") and notes.get("seconds") else None
-
-    @property
     def rules(self) -> str:
         """By which the answers are scored. It is empty for SQuAD's, which are the usual ones."""
         names = dict.fromkeys(((self.header.scores and self.header.scores.rules) or {}).values())
@@ -143,10 +172,6 @@ class Result:
     @property
     def predictions(self) -> list[Prediction]:
         return self.answers.predictions
-
-    @property
-    def tags(self) -> list[tuple[Tags, Tags]]:
-        return self.answers.tags
 
     @cached_property
     def answers(self) -> Answers:
@@ -177,7 +202,7 @@ class Result:
         )
 
     def same_system(self, other: "Result") -> bool:
-        return (self.digest, self.decoding) == (other.digest, other.decoding)
+        return (self.digest, self.decoding, self.header.edits) == (other.digest, other.decoding, other.header.edits)
 
 
 def split_of(results: Sequence[Result]) -> Split:
@@ -203,14 +228,3 @@ def _folder_of(result: Result) -> str:
     if "--do-train" in command and (result.in_training or "--do-eval" not in command):
         return last_part(value_of(command, "--val-dir") or layout.INDOMAIN_VAL)
     return last_part(value_of(command, "--eval-dir"))
-
-
-def ways_of_answering(results: Sequence[Result]) -> list[str]:
-    """For each result of a table, the words for those of its rules of answering that the others do not all share."""
-
-    def words(decoding: Decoding) -> tuple[str, str]:
-        return f"at most {decoding.max_answer_length} tokens", "may abstain" if decoding.abstains else "never abstains"
-
-    rules = [words(result.decoding) for result in results]
-    differ = [len(set(column)) > 1 for column in zip(*rules, strict=True)]
-    return [", ".join(compress(own, differ)) for own in rules]

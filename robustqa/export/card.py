@@ -12,14 +12,15 @@ from transformers import PreTrainedModel
 import robustqa
 from robustqa.catalogue.entries import Source, noting_damage, source_name
 from robustqa.catalogue.folder import Catalogue
+from robustqa.catalogue.formats import Number, Table, Value, markdown, markdown_text
 from robustqa.catalogue.paths import is_on_hub, without_folders
 from robustqa.catalogue.results import Result
+from robustqa.catalogue.rows import Row, estimate
+from robustqa.catalogue.scores import number
 from robustqa.data.records import Example
 from robustqa.data.windows import WindowSettings
 from robustqa.export.onnx_model import MODEL, OUTPUTS, Check
 from robustqa.models.sources import ModelSource
-from robustqa.report.analysis import estimate, lead_of, marks_of
-from robustqa.report.tables import Number, Value, markdown, markdown_text, table
 from robustqa.results import course_rules
 from robustqa.results.answering_file import Answering
 from robustqa.results.evaluation_files import HEADER, Decoding
@@ -165,9 +166,9 @@ def _lineage(records: Records) -> Iterator[str]:
         yield f"This is a copy of {origin}. robustqa has no record of its training."
         return
     yield f"It starts from {origin}, whose own training is not on record here, and went through these runs in order."
-    for number, run in enumerate(records.runs, 1):
+    for at, run in enumerate(records.runs, 1):
         rows: list[dict[str, Value]] = [{"What": what, "On record": value} for what, value in _facts(run)]
-        yield markdown(table("", f"{number}. {run.folder.name}", rows))
+        yield markdown(Table("", f"{at}. {run.folder.name}", rows))
 
 
 def _facts(run: Training) -> Iterator[tuple[str, str]]:
@@ -225,7 +226,7 @@ def _one_for_each_set(scores: Sequence[Result], decoding: Decoding) -> list[Resu
 
 
 def _scores(result: Result, records: Records, decoding: Decoding) -> str:
-    questions, (marks,) = result.questions, marks_of([[result]])
+    questions, marks = result.questions, Row("", [result]).points
     examples, datasets = questions.examples, questions.datasets
     parts = {"All": marks}
     for name in datasets if len(datasets) > 1 else ():
@@ -238,13 +239,13 @@ def _scores(result: Result, records: Records, decoding: Decoding) -> str:
         {
             "Questions": name,
             "Count": Number(part.counted.sum(), 0),
-            "F1": Number.of(f1.overall),
-            "Exact match": Number.of(em.overall),
+            "F1": number(f1.overall),
+            "Exact match": number(em.overall),
         }
         for (name, part), (f1, em) in zip(parts.items(), estimate(questions, [*parts.values()]), strict=True)
     ]
     title = f"{len(examples):,} questions of {', '.join(datasets)}"
-    return markdown(table("", title, rows, " ".join(_notes(result, records, decoding))))
+    return markdown(Table("", title, rows, " ".join(_notes(result, records, decoding))))
 
 
 def _notes(result: Result, records: Records, decoding: Decoding) -> Iterator[str]:
@@ -255,7 +256,7 @@ def _notes(result: Result, records: Records, decoding: Decoding) -> Iterator[str
         yield f"They are scored by {result.rules}."
     if header.held_out:
         yield f"The scores are {header.caveat}."
-    if not result.is_fair or content in trained:
+    if not Row("", [result]).is_fair or content in trained:
         yield "The model was trained on these questions, so the scores say nothing about new ones."
     elif content in validated or any(o.in_training and o.header.questions == header.questions for o in records.scores):
         yield "These questions picked the checkpoint, so the scores are optimistic."
@@ -267,10 +268,11 @@ def _notes(result: Result, records: Records, decoding: Decoding) -> Iterator[str
     if alike := [other for other in records.parent_scores if other.questions is result.questions]:
         before = max(alike, key=lambda other: (other.score.f1, other.decoding == result.decoding))
         how = "" if before.decoding == result.decoding else f", with {_decoded(before.decoding)}"
-        gain = Number.of(lead_of([result], [before]), signed=True)
+        gain = Row("", [result]).gain_over(Row("", [before]))
         yield (
-            f"The model that the last run started from scores {before.score.f1:.2f} F1 on them{how}, "
-            f"so the gain is {gain.spelled}."
+            f"The model that the last run started from scores {before.score.f1:.2f} F1 on them{how}"
+            + (f", so the gain is {gain} {gain.bounds}".rstrip() if gain else "")
+            + "."
         )
 
 

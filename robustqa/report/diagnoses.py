@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
+from robustqa.catalogue.formats import csv_text, inert
 from robustqa.errors import UserError
 from robustqa.files.fields import Malformed
 from robustqa.files.tables import find_header, lines_of, rows_under
 from robustqa.files.text import read_text
-from robustqa.report.mistakes import Mistake
-from robustqa.report.tables import csv_text, inert
+from robustqa.report.mistakes import Grade
 from robustqa.storage import write_text
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ COLUMNS = ["Key", "Dataset", "Question", "Answer", "Prediction", "Diagnosis"]
 _KEY = re.compile(r"error-[0-9a-f]{8}")
 
 
-def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> tuple[dict[str, str], list[str]]:
+def update_diagnoses(path: Path, mistakes: Iterable[Grade]) -> tuple[dict[str, str], list[str]]:
     """Add a row for each error that has none. Gives the diagnoses by key, and a remark on each row that was unreadable.
 
     A file with such a row is left as it is, since writing it again would lose that row.
@@ -46,8 +46,8 @@ def update_diagnoses(path: Path, mistakes: Iterable[Mistake]) -> tuple[dict[str,
     for mistake in mistakes:
         if mistake.key not in found:
             found[mistake.key] = ""
-            texts = [mistake.key, mistake.example.dataset, mistake.example.question, mistake.gold]
-            cells = dict(zip(COLUMNS, map(inert, [*texts, mistake.prediction.text, ""]), strict=True))
+            texts = [mistake.key, mistake.example.dataset, mistake.example.question, mistake.wanted]
+            cells = dict(zip(COLUMNS, map(inert, [*texts, mistake.text, ""]), strict=True))
             added.append([cells.get(name, "") for name in header])
     if added:
         # A spreadsheet may have dropped our apostrophes. The student's own columns stay as they were typed.

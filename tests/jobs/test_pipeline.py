@@ -13,7 +13,7 @@ from tiny_translator import save_translator
 
 import robustqa as rq
 from robustqa.catalogue.folder import Catalogue
-from robustqa.report.lineage import lineages
+from robustqa.report.page import lineages
 from robustqa.results.evaluations import saved_evaluations
 
 

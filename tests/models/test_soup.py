@@ -8,7 +8,7 @@ from transformers import AutoModelForQuestionAnswering
 
 from robustqa.catalogue.folder import Catalogue
 from robustqa.models import soup
-from robustqa.report.lineage import lineages
+from robustqa.report.page import lineages
 
 
 @pytest.fixture(scope="module")

@@ -273,4 +273,4 @@ def test_the_report_scores_taggers_and_counts_their_changes(script, tmp_path):
     assert (
         (f1, gain) == pytest.approx((7000 / 75, 7000 / 75 - 4000 / 60), abs=0.01) and 80 < low < f1 < high and least > 0
     )
-    assert [float(value) for value in list(row("changes").values())[1:]] == [5, 20, 15]
+    assert [float(value) for value in list(row("entities").values())[1:]] == [93.33, 5, 20]

@@ -15,7 +15,7 @@ from synthetic import questions as invented
 import robustqa as rq
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.paths import Paths
-from robustqa.report import curves
+from robustqa.report import figures
 from robustqa.results.evaluation_files import parse_header
 from robustqa.results.evaluations import Seen, read_evaluation, save_evaluation
 from robustqa.results.manifests import kept_epoch
@@ -116,8 +116,8 @@ def test_the_kept_epoch_other_rules_and_never_answering_are_in_both_tables(page,
     edit(run / "manifest.json", results={"step": 40, "best_step": 10})
     evaluate(tmp_path / "other", model("m"), dev, right_on(9), max_answer_length=80)
     rows, found = page(tmp_path), status(tmp_path)
-    assert rows["long-01"]["Kept"] == found["entries"]["long-01"]["kept"] == "epoch 1 of 4"
-    assert [rows["other"]["Answers"]] == found["entries"]["other"]["remarks"] == ["at most 80 tokens"]
+    assert rows["long-01"]["Notes"] == f"kept {found['entries']['long-01']['kept']}" == "kept epoch 1 of 4"
+    assert [rows["other"]["Notes"]] == found["entries"]["other"]["remarks"] == ["up to 80 tokens"]
     assert float(rows["never answering"]["F1"]) == found["dev"][0]["never_answering"] == 25
     cut_short = {"settings": {"num_epochs": 4, "max_steps": 9}, "results": {"step": 9, "best_step": 3}}
     assert kept_epoch(cut_short) == "step 3 of 9"
@@ -183,7 +183,8 @@ def test_an_edited_profile_gives_the_terminals_rows_and_gains(pipeline, page, ti
     rows = page(save)
     assert len(rows) == 2 and all(re.search(rf"\n{name} +{row['F1']} ", printed) for name, row in rows.items())
     assert f"{rows['fine-tune second']['F1 gain']} (" in printed
-    assert status(save)["best"]["name"] in ("start-02", "second-01")
+    named = {entry["row"]: f"{entry['f1']:.2f}" for entry in status(save)["entries"].values() if entry["row"]}
+    assert named == {name: row["F1"] for name, row in rows.items()} and status(save)["best"]["row"] in rows
     assert len(page(save, "dev-scores", "--replaced")) == 4
 
 
@@ -227,13 +228,15 @@ def test_a_grids_table_has_its_axes_and_in_domain_scores_and_a_curve_for_each_ce
     squad, cells = invented(36, ["indomain"]), []
     for at, idea in enumerate(("plain", "mine", "other"), 1):
         parent = train(tmp_path, f"in-{idea}", squad, right_on(9 * at, squad), idea=idea)
+        validations = [{"step": step, "val/F1": 10 * at + step, "dev/F1": at + step} for step in (1, 3)]
+        edit(parent / "manifest.json", data={"val": "in"}, results={"losses": [3, 2, 1], "validations": validations})
         for lr, seed in ((1, 1), (1, 2), (2, 1), (2, 2)):
             run = train(tmp_path, idea, DEV, right_on(at + seed), parent=parent, losses=[seed, lr], lr=lr, seed=seed)
             cells.append((f"{idea}, lr {lr}", {"idea": idea, "lr": lr}, seed, run, "finished"))
     edit(next(run.glob("evaluations/*/evaluation.json")), notes={"seconds": 1, "samples": 5})
     sweep(tmp_path / "sweeps" / "grid", cells, "plain, lr 1")
-    drawn, losses = [], curves._losses
-    monkeypatch.setattr(curves, "_losses", lambda seeds: drawn.append(found := losses(seeds)) or found)
+    drawn = []
+    monkeypatch.setattr(figures.Figure, "savefig", lambda figure, _, format, **__: drawn.append((format, figure.axes)))
 
     row = page(tmp_path, "grid-scores")["mine, lr 2"]
     assert [row[name] for name in ("idea", "lr", "In-domain F1", "In-domain F1 gain")] == [
@@ -243,4 +246,8 @@ def test_a_grids_table_has_its_axes_and_in_domain_scores_and_a_curve_for_each_ce
         "25.00",
     ]
     assert "Samples/s" not in row and not list(tmp_path.glob("report/tables/in-domain*"))
-    assert [curve for _, curve in drawn if len(curve) == 2] == [[1.5, 1], [1.5, 2]] * 3
+    *_, parents, tuned = (
+        [[[*line.get_ydata()] for line in p.lines] for p in panels] for kind, panels in drawn if kind == "png"
+    )
+    assert parents[1:] == [[[11, 13], [21, 23], [31, 33]], [[2, 4], [3, 5], [4, 6]]]
+    assert tuned[0] == [[1.5, 1], [1.5, 2]] * 3

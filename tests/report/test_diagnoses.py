@@ -4,9 +4,7 @@ import pytest
 
 from robustqa.data.records import Example
 from robustqa.report.diagnoses import update_diagnoses
-from robustqa.report.grading import Grade
-from robustqa.report.mistakes import Mistake
-from robustqa.results.decode import Prediction
+from robustqa.report.mistakes import grade
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
@@ -22,7 +20,7 @@ def test_an_open_quote_is_pointed_out_and_swallows_no_row(tmp_path, caplog):
 
 
 A, B = "error-0000000a", "error-0000000b"
-NEW = [Mistake(Example("1", "Who?", "Ann", ()), Prediction("Ann", 0, 3, 1), Grade(0, "elsewhere", None))]
+NEW = [grade(Example("1", "Who?", "Ann", ()), "Ann", range(3))]
 
 
 @pytest.mark.parametrize(

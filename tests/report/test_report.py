@@ -9,24 +9,20 @@ import numpy as np
 import pytest
 from synthetic import answers, edit, evaluate, member, model, questions, sweep, train
 
+from robustqa.catalogue import scores
 from robustqa.catalogue.folder import Catalogue
+from robustqa.catalogue.formats import latex, markdown, spreadsheet
+from robustqa.catalogue.grouping import check_name, comparisons
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
 from robustqa.ner.conll import Sentence
 from robustqa.ner.tagging import Tagging, save_tagging
-from robustqa.report import mistakes, score_figures, scores
-from robustqa.report.analysis import analyse, auroc, calibration_error
-from robustqa.report.answer_figures import word_counts
+from robustqa.report import figures, mistakes, summary
 from robustqa.report.diagnoses import update_diagnoses
-from robustqa.report.grading import grade
-from robustqa.report.latex import latex
-from robustqa.report.lineage import lineages
-from robustqa.report.score_figures import line_name, lines_along
-from robustqa.report.systems import check_name, comparisons
-from robustqa.report.tables import markdown, spreadsheet
-from robustqa.results.decode import Prediction
+from robustqa.report.page import lineages
 from robustqa.results.evaluations import System
-from robustqa.results.intervals import interval, paired_gain
+from robustqa.results.intervals import Ratios, bootstrap
+from robustqa.results.job_records import RowRecord, TableRecord, read_sweep_file, write_sweep_file
 
 DEV = questions()
 HALF, THIRD, ALL = (answers(DEV, lambda at, every=every: at % every == 0) for every in (2, 3, 1))
@@ -36,9 +32,13 @@ def found_in(folder):
     return comparisons(Catalogue(folder))
 
 
-def analysis_of(folder, baseline=None, system=None, index=0):
-    found = found_in(folder)
-    return analyse(found[index], found, baseline, system)
+def first_table(folder, baseline=None):
+    return comparisons(Catalogue(folder), baseline)[0]
+
+
+def study_of(folder):
+    comparison = first_table(folder)
+    return mistakes.Study(comparison, comparison.rows[-1])
 
 
 def labels(folder):
@@ -46,21 +46,54 @@ def labels(folder):
 
 
 def cells(table):
-    return {row[0]: dict(zip(table.columns, row, strict=True)) for row in table.rows}
+    return {row["System"]: row for row in table.rows}
 
 
-def test_the_page_and_the_terminal_give_the_same_intervals(tmp_path):
-    examples = questions(32)
-    train(tmp_path, "baseline", examples, answers(examples, lambda at: at % 5 == 0))
-    train(tmp_path, "new", examples, answers(examples, lambda at: at % 7 < 3), lr=1)
-    old, new = analysis_of(tmp_path).systems
-    passages, datasets = [item.context for item in examples], [item.dataset for item in examples]
-    weights = {"race": 419, "relation_extraction": 2693, "duorc": 1248}
-    assert new.f1.overall == interval(new.f1s[0], passages, datasets)
-    assert new.f1.weighted == interval(new.f1s[0], passages, datasets, weights)
-    assert new.f1.datasets["duorc"] == interval(new.f1s[0, 64:], passages[64:])
-    gain = new.f1_gain.overall
-    assert paired_gain(new.f1s[0], old.f1s[0], examples) == f"{gain.mean:+.2f} ({gain.low:+.1f} to {gain.high:+.1f})"
+def in_terminal(folder, name="grid", only=None):
+    """The lines of a sweep's table by their names."""
+    text = scores.score_text(folder, read_sweep_file(folder / "sweeps" / name), only)
+    return {line.split("  ")[0]: " ".join(line.split()) for line in text.splitlines()}
+
+
+def test_the_page_and_the_terminal_give_the_same_paired_intervals(tmp_path):
+    examples, save = questions(32), tmp_path / "save"
+    rights = {"old": lambda at: at % 5 == 0, "new": lambda at: at % 7 < 3, "other": bool}
+    runs = {name: train(save, name, examples, answers(examples, right), lr=name) for name, right in rights.items()}
+    sweep(save / "sweeps" / "grid", [(name, {}, 1, run, "finished") for name, run in runs.items()], "old")
+    differences = 100.0 * np.array([int(rights["new"](at)) - rights["old"](at) for at in range(96)])
+    (wanted,) = bootstrap([Ratios.mean_of(differences)], [(item.dataset, item.context) for item in examples])
+    gain, lines = cells(scores.score_table(first_table(save)))["new"]["F1 gain"], in_terminal(save, only=["new"])
+    assert gain.interval == wanted.overall and f"new 43.75 43.75 {gain.in_words}" in lines["new"]
+    assert "old" in lines and "other" not in lines
+
+
+def test_runs_before_and_after_an_edit_stand_side_by_side_and_name_their_code(tmp_path):
+    def row(label, spans, **more):
+        run = train(tmp_path, label, DEV, spans)
+        return RowRecord(label, {}, 42, run, next(run.glob("evaluations/*")), **more)
+
+    edits = {"train.py": "0123456789abcdef"}
+    rows = [row("base", THIRD, predates=[*edits]), row("eda", HALF, earlier=True), row("eda", ALL, edits=edits)]
+    write_sweep_file(record := TableRecord(tmp_path / "sweeps" / "grid", "A grid", "base", rows))
+    page, lines = cells(scores.score_table(first_table(tmp_path))), in_terminal(tmp_path)
+    assert {name: str(row["F1"]) for name, row in page.items()} == {
+        "base": "33.33",
+        "eda (unedited)": "50.00",
+        "eda": "100.00",
+    }
+    assert ["train.py" in (row["Notes"] or "") for row in page.values()] == [True, False, True]
+    assert all(
+        f"{name} {row['F1']}" in lines[name] and (row["Notes"] or "") in lines[name] for name, row in page.items()
+    )
+    assert all(f1 in scores.score_line(tmp_path, record, "eda") for f1 in ("50.00", "100.00"))
+
+
+def test_an_evaluation_under_an_edited_decoder_is_a_marked_row_of_its_own(tmp_path):
+    run = train(tmp_path, "a", DEV, HALF)
+    shutil.move(evaluate(tmp_path / "x", model(run, run=run), DEV, ALL), later := run / "evaluations" / "validation-x")
+    edit(later / "evaluation.json", edits={"robustqa/results/decode.py": "0123456789abcdef"})
+    rows = scores.score_table(first_table(tmp_path)).rows
+    assert [(row["F1"].value, "decode.py" in (row["Notes"] or "")) for row in rows] == [(50, False), (100, True)]
 
 
 @pytest.mark.filterwarnings("error")
@@ -68,16 +101,13 @@ def test_one_passage_gets_no_interval_and_a_note_in_every_format(tmp_path):
     dev = questions(3, ["aa"])
     train(tmp_path, "baseline", dev, answers(dev, lambda at: at < 1))
     train(tmp_path, "new", dev, answers(dev, lambda at: at < 2), reinit_layers=1)
-    analysis = analysis_of(tmp_path)
-    table = scores.score_table(analysis)
+    comparison = first_table(tmp_path)
+    table = scores.score_table(comparison)
     gain = cells(table)["new-01"]["F1 gain"]
     assert (str(gain), gain.bounds, gain.noise) == ("+33.33", "", None)
-    figures = [score_figures.gains(analysis), score_figures.by_dataset(analysis)]
-    notes = [
-        block.note for block in (*figures, *score_figures.against_settings(analysis), *scores.detail_tables(analysis))
-    ]
-    assert len(notes) == 4
-    for text in (*notes, markdown(table), latex(table)):
+    pictures = [figures.gains(comparison), figures.by_dataset(comparison), *figures.against_settings(comparison)]
+    assert [picture.png[:4] for picture in pictures] == [b"\x89PNG"] * 3
+    for text in (markdown(table), latex(table)):
         assert "too few passages" in text and "95" not in text and "nan" not in text
     row = list(csv.DictReader(spreadsheet(table).splitlines()))[1]
     assert row["F1 gain interval"] == "too few passages" and not {"F1 gain low", "F1 gain within noise"} & set(row)
@@ -86,11 +116,9 @@ def test_one_passage_gets_no_interval_and_a_note_in_every_format(tmp_path):
 def test_a_dataset_of_one_passage_takes_the_overall_interval_but_not_the_other_datasets(tmp_path):
     dev = questions(30, ["many"]) + questions(3, ["one"])
     train(tmp_path, "baseline", dev, answers(dev, lambda at: at % 2))
-    analysis = analysis_of(tmp_path)
-    (by_dataset,) = scores.detail_tables(analysis)
-    row = cells(by_dataset)["baseline-01"]
-    assert row["many F1"].bounds and not row["one F1"].bounds and not analysis.baseline.f1.overall.known
-    assert "95% intervals" in by_dataset.note and "too few passages" in by_dataset.note
+    comparison = first_table(tmp_path)
+    (row,) = scores.dataset_table(comparison).rows
+    assert row["many F1"].bounds and not row["one F1"].bounds and not comparison.f1(comparison.baseline).bounds
 
 
 def test_a_taggers_f1_is_a_ratio_of_sums_for_each_seed_and_its_gain_is_paired(tmp_path):
@@ -99,14 +127,14 @@ def test_a_taggers_f1_is_a_ratio_of_sums_for_each_seed_and_its_gain_is_paired(tm
         logits = np.array([[[0, 1] if number < count else [1, 0], [1, 0]] for number in range(40)], np.float32)
         system = model(name, settings={"seed": seed})
         save_tagging(Tagging(system, sentences, ["O", "B-A"], logits.reshape(-1, 2)), tmp_path / name)
-    analysis = analysis_of(tmp_path)
-    baseline, same, two = analysis.systems
+    found = first_table(tmp_path)
+    baseline, same, two = found.rows
     # The share p of the entities that is found has the interval 0.35 to 0.65, and F1 is 2p / (1 + p).
-    assert astuple(baseline.f1.overall) == pytest.approx((200 / 3, 70 / 1.35, 130 / 1.65))
-    assert astuple(same.f1_gain.overall) == (0, 0, 0)
-    gain = two.f1_gain.overall
-    assert two.f1.overall.mean == pytest.approx((40 + 100) / 2) and gain.low < 0 < gain.mean < gain.high < 20
-    assert gain.mean == pytest.approx(70 - 200 / 3) and "over 40 sentences" in scores.score_table(analysis).note
+    assert astuple(found.f1(baseline).interval) == pytest.approx((200 / 3, 70 / 1.35, 130 / 1.65))
+    assert astuple(found.gain(same).interval) == (0, 0, 0)
+    gain = found.gain(two).interval
+    assert two.f1 == pytest.approx((40 + 100) / 2) and gain.low < 0 < gain.mean < gain.high < 20
+    assert gain.mean == pytest.approx(70 - 200 / 3) and "over 40 sentences" in scores.score_table(found).note
 
 
 def test_seeds_gains_noise_marks_speed_and_the_test_mix(tmp_path):
@@ -117,7 +145,7 @@ def test_seeds_gains_noise_marks_speed_and_the_test_mix(tmp_path):
     only_race = answers(DEV, lambda at: at < 12)
     evaluate(tmp_path / "pcl", adapted, DEV, only_race, notes={"seconds": 4, "samples": 50, "collapses": [3]})
     train(tmp_path, "close", DEV, answers(DEV, lambda at: at % 2 == 0 or at == 1), lr=1)
-    rows = cells(scores.score_table(analysis_of(tmp_path)))
+    rows = cells(scores.score_table(first_table(tmp_path)))
 
     assert list(rows) == ["baseline-01", "eda †", "pcl ‡§", "close-01"]
     eda, pcl = rows["eda †"], rows["pcl ‡§"]
@@ -129,9 +157,9 @@ def test_seeds_gains_noise_marks_speed_and_the_test_mix(tmp_path):
 def test_other_datasets_are_weighted_by_a_test_set_that_was_answered(tmp_path):
     dev, test = questions(6, ["aa", "bb"]), questions(3, ["aa"], False) + questions(9, ["bb"], False)
     evaluate(tmp_path / "a", model("m"), dev, answers(dev, lambda at: at < 6))
-    assert analysis_of(tmp_path).baseline.f1.weighted is None
+    assert "F1, test mix" not in scores.score_table(first_table(tmp_path)).columns
     evaluate(tmp_path / "a", model("m"), test, answers(test, bool))
-    assert analysis_of(tmp_path).baseline.f1.weighted.mean == 25
+    assert scores.score_table(first_table(tmp_path)).rows[0]["F1, test mix"].value == 25
 
 
 def test_questions_labels_and_decoders_never_share_a_table(tmp_path):
@@ -143,8 +171,7 @@ def test_questions_labels_and_decoders_never_share_a_table(tmp_path):
     evaluate(tmp_path / "relabelled", model("c"), relabelled, HALF)
     assert labels(tmp_path) == [["a", "reversed"], ["a"], ["fewer"], ["relabelled"]]
     assert len({comparison.slug for comparison in found_in(tmp_path)}) == 4
-    assert vars(analysis_of(tmp_path).subject.f1_gain.overall) == {"mean": 0, "low": 0, "high": 0}
-    assert "reversed has no result" in analysis_of(tmp_path, "reversed", index=1).remarks[0]
+    assert astuple(scores.score_table(first_table(tmp_path)).rows[1]["F1 gain"].interval) == (0, 0, 0)
 
 
 def test_a_copy_counts_once_but_another_recipe_with_the_same_weights_has_its_row(tmp_path):
@@ -155,7 +182,7 @@ def test_a_copy_counts_once_but_another_recipe_with_the_same_weights_has_its_row
     evaluate(tmp_path / "deep" / "vote" / "members" / "1a", model("org/public"), DEV, ALL)
     (tmp_path / "link").symlink_to(run)
     (tmp_path / "deep" / "loop").symlink_to(tmp_path)
-    assert [(row.label.replace("link", "short-01"), len(row.trials)) for row in found_in(tmp_path)[0].rows] == [
+    assert [(row.label.replace("link", "short-01"), len(row.results)) for row in found_in(tmp_path)[0].rows] == [
         ("short-01", 1),
         ("long-01", 1),
         ("public", 1),
@@ -173,18 +200,18 @@ def test_systems_in_one_folder_are_told_apart_by_their_settings(tmp_path):
         evaluate(tmp_path / "pcl", model("m", kind="adapted", settings={"lr": lr, "seed": seed}), DEV, HALF)
     evaluate(tmp_path / "pcl", model("other", kind="adapted", settings={"lr": 0.2, "seed": 1}), DEV, HALF)
     rows = found_in(tmp_path)[0].rows
-    assert {row.label: len(row.trials) for row in rows} == {"m in pcl (lr 0.1)": 2, "m in pcl (lr 0.2)": 1, "pcl": 1}
+    assert {row.label: len(row.results) for row in rows} == {"m in pcl (lr 0.1)": 2, "m in pcl (lr 0.2)": 1, "pcl": 1}
 
 
 def test_the_baseline_is_the_named_one_then_the_sweeps_then_baseline_then_the_oldest(tmp_path):
     first, second = train(tmp_path, "first", DEV, HALF), train(tmp_path, "second", DEV, ALL, lr=1)
-    assert analysis_of(tmp_path).baseline.row.label == "first-01"
+    assert first_table(tmp_path).baseline.label == "first-01"
     train(tmp_path, "baseline", DEV, THIRD, lr=2)
-    assert analysis_of(tmp_path).baseline.row.label == "baseline-01"
+    assert first_table(tmp_path).baseline.label == "baseline-01"
     sweep(tmp_path, [("B", {}, 42, second, "finished"), ("A", {}, 42, first, "finished")], baseline="A")
-    assert labels(tmp_path) == [["B", "A", "baseline-01"]] and analysis_of(tmp_path).baseline.row.label == "A"
+    assert labels(tmp_path) == [["B", "A", "baseline-01"]] and first_table(tmp_path).baseline.label == "A"
     for name in ("B", "second", "second-01", str(second)):
-        assert analysis_of(tmp_path, name).baseline.row.label == "B"
+        assert first_table(tmp_path, name).baseline.label == "B"
     train(tmp_path, "second", DEV, ALL, lr=3)
     for name, message in (("third", "no scored system. Name one of 'B', 'A'"), ("second", "several systems")):
         with pytest.raises(UserError, match=message):
@@ -202,23 +229,23 @@ def test_sweeps_that_share_runs_have_a_table_each_and_can_be_reported_alone(tmp_
         places = {"folder": "../../child-01", "evaluation": f"../../child-01/evaluations/{own.name}"}
         edit(folder / "sweep.json", cells=[{"label": name, "axes": {}, "seed": 1, "status": "finished"} | places])
     assert labels(tmp_path) == [["one"], ["two"], ["parent-01", "child-01"]]
-    assert analysis_of(tmp_path, "parent").subject.f1_gain.overall.mean == pytest.approx(50 - 100 / 3)
+    assert [each.baseline.label for each in comparisons(Catalogue(tmp_path), "parent")] == ["parent-01"] * 3
     assert lineages(Catalogue(folder))[0].origin == "org/base → parent-01"
 
 
 def drawn_lines(folder, axis):
-    lines = lines_along(analysis_of(folder).systems, axis)
-    return {line_name(line, axis): [(s.row.axes[axis], round(s.f1.overall.mean)) for s in line] for line in lines}
+    lines = figures.lines_along(first_table(folder).rows, axis)
+    return {name: [(value, round(row.f1)) for value, row in line.items()] for name, line in lines.items()}
 
 
 def test_lines_come_from_manifests_or_from_the_sweeps_axes(tmp_path):
     two = train(tmp_path, "a", DEV, THIRD, reinit_layers=2)
     zero, other = train(tmp_path, "b", DEV, HALF), train(tmp_path, "c", DEV, ALL, reinit_layers=1, lr=1)
-    assert drawn_lines(tmp_path, "reinit_layers") == {"like a-01, epochs 3": [(0, 50), (2, 33)]}
-    assert not drawn_lines(tmp_path, "num_epochs")
+    assert drawn_lines(tmp_path, "reinit-layers") == {"like b-01": [(0, 50), (2, 33)]}
+    assert not drawn_lines(tmp_path, "num-epochs")
 
     sweep(tmp_path, [("eda", {}, 1, zero, "finished"), ("eda, 2 blocks", {"reinit-layers": 2}, 1, two, "finished")])
-    assert drawn_lines(tmp_path, "reinit-layers") == {"eda": [(0, 50), (2, 33)]}
+    assert drawn_lines(tmp_path, "reinit-layers") == {"like eda": [(0, 50), (2, 33)]}
 
     points = [("PCL", 1e-3, two), ("PCL", 1e-5, zero), ("Tent", 1e-5, other)]
     sweep(tmp_path, [(f"{name} at {lr}", {"lr": lr}, 1, run, "finished") for name, lr, run in points])
@@ -240,8 +267,8 @@ def test_what_is_unfinished_damaged_or_unknown_is_listed_and_the_rest_goes_on(tm
     (tmp_path / "course-01" / "checkpoint").mkdir(parents=True)
     sweep(tmp_path / "grid", [("x", {}, 1, None, "failed")])
 
-    (catalogue := Catalogue(tmp_path)).read_answers()
-    states = {place.split("/")[0]: state for place, state, _ in scores.problem_table(catalogue).rows}
+    comparisons(catalogue := Catalogue(tmp_path))
+    states = {row["Folder"].split("/")[0]: row["State"] for row in summary.problem_table(catalogue).rows}
     damaged = dict.fromkeys(["cut-01", "field-01", "newer-01", "lost-01", "shifted-01", "course-01"], "damaged")
     others = {"live-01": "unfinished", "writing-01": "unfinished", "ner-01": "skipped"}
     assert states == damaged | others | {"grid": "failed"} and labels(tmp_path) == [["good-01"]]
@@ -310,32 +337,34 @@ PASSAGE = "Sparta sold art to old Port Ellen today, and Port Ellen paid the Port
         (["Sparta", "Port Ellen"], "old Port Ellen", "too long"),
         (["Ellen Smith"], "Port Ellen", "overlapping"),
         ([], "", "right"),
-        ([], "Sparta", "elsewhere"),
+        ([], "Sparta", "should abstain"),
     ],
 )
 def test_kinds_of_error(golds, text, kind):
     places = [PASSAGE.index(" art") + 1 if gold == "art" else PASSAGE.find(gold) for gold in golds]
     labels = tuple(Answer(gold, None if at < 0 else at) for gold, at in zip(golds, places, strict=True))
     start = PASSAGE.index(text)
-    assert grade(Example("1", "?", PASSAGE, labels), Prediction(text, start, start + len(text), 1)).kind == kind
+    assert mistakes.grade(Example("1", "?", PASSAGE, labels), text, range(start, start + len(text))).kind == kind
 
 
-def test_confidence_and_lengths(tmp_path):
-    sure, unsure = float(np.log(9)), 0.0  # 90% and 50%
+def test_the_figures_of_confidence_and_lengths_draw_the_answers_means(tmp_path, monkeypatch):
+    sure, unsure, drawn = float(np.log(19)), float(np.log(11 / 9)), []  # 95% and 55%
+    monkeypatch.setattr(figures.Figure, "savefig", lambda figure, *_, **__: drawn.append(figure.axes))
     evaluate(tmp_path / "a", model("a"), DEV[:4], HALF[:4], margins=[sure, unsure, sure, sure])
-    system = analysis_of(tmp_path).baseline
-    assert auroc(system) == 0.75
-    assert calibration_error(system) == pytest.approx(3 / 4 * (90 - 200 / 3) + 50 / 4, abs=1e-3)
-    assert [counts.tolist() for counts in word_counts(system)] == [[[2, 1, 2, 1]], [[2, 2, 2, 2]]]
+    figures.confidence(study_of(tmp_path))
+    assert drawn[-1][0].lines[0].get_xydata().round().tolist() == [[55, 0], [95, 67]]
+    figures.lengths(study_of(tmp_path))
+    assert drawn[-1][0].lines[0].get_xydata().tolist() == [[-1, 0], [0, 100]]
+    assert [bar.get_height() for bar in drawn[-1][2].patches] == [1.5, 2]
 
 
 def test_the_sample_is_seeded_and_shortened_and_changes_go_both_ways(tmp_path):
     train(tmp_path, "baseline", DEV, HALF)
     train(tmp_path, "new", DEV, THIRD, lr=1)
-    analysis = analysis_of(tmp_path)
-    drawn = mistakes.sample(analysis, 5, 1)
-    assert drawn == mistakes.sample(analysis, 9, 1)[:5] != mistakes.sample(analysis, 5, 2)
-    everything = mistakes.sample(analysis, 99, 1)
+    study = study_of(tmp_path)
+    drawn = study.sample(5, 1)
+    assert drawn == study.sample(9, 1)[:5] != study.sample(5, 2)
+    everything = study.sample(99, 1)
     assert len(everything) == 24
 
     mistake = next(mistake for mistake in everything if mistake.example.id == "race2")
@@ -344,14 +373,20 @@ def test_the_sample_is_seeded_and_shortened_and_changes_go_both_ways(tmp_path):
     parts = "".join(piece.text for piece in pieces).split("…")
     assert len(parts) == 3 and all(f" {part.strip()} " in f" {mistake.example.context} " for part in parts[:2])
 
-    changes = mistakes.change_table(analysis)
+    changes = study.change_table()
     assert "12 went from right to wrong and 6 went from wrong to right" in changes.title
-    assert changes.rows[0] == ["right to wrong", "race", "Which pair is number 2?", *["ra0w40 ra0w41"] * 2, "ra0w0"]
+    assert [*changes.rows[0].values()] == [
+        "right to wrong",
+        "race",
+        "Which pair is number 2?",
+        *["ra0w40 ra0w41"] * 2,
+        "ra0w0",
+    ]
 
 
 def test_diagnoses_outlive_a_spreadsheet_and_another_sample(tmp_path, caplog):
     train(tmp_path, "a", DEV, HALF)
-    drawn, path = mistakes.sample(analysis_of(tmp_path), 4, 1), tmp_path / "diagnoses.csv"
+    drawn, path = study_of(tmp_path).sample(4, 1), tmp_path / "diagnoses.csv"
     update_diagnoses(path, drawn[:2])
     header, first, second = path.read_text("utf-8-sig").replace(",", ";").splitlines()
     path.write_text(f"{header};Mine\n{first}needs two sentences, é;x\n{second}\n", encoding="utf-16")

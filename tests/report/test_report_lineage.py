@@ -6,7 +6,7 @@ import shutil
 from synthetic import answers, edit, evaluate, member, model, questions, train
 
 from robustqa.catalogue.folder import Catalogue
-from robustqa.report.lineage import lineages
+from robustqa.report.page import lineages
 from robustqa.results.evaluations import System
 
 DEV = questions(3)

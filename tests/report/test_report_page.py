@@ -42,7 +42,7 @@ def test_every_table_and_figure_has_its_files_and_the_page_needs_none_of_them(re
     page = (folder / "index.html").read_text("utf-8")
     files = {path.relative_to(folder).as_posix() for path in folder.glob("*/[!.]*")}
     assert set(re.findall(r'href="((?:tables|figures)/.*?)"', page)) == files
-    tables = "scores datasets gains seeds confidence kinds sample changes problems rules".split()  # noqa: SIM905
+    tables = "scores datasets kinds sample changes problems rules".split()  # noqa: SIM905
     figures = "gains datasets against-reinit-layers lengths confidence kinds curves".split()  # noqa: SIM905
     wanted = {f"{name}.{suffix}" for name in tables for suffix in ("md", "tex", "csv")}
     wanted |= {f"{name}.{suffix}" for name in figures for suffix in ("png", "pdf")}
@@ -88,7 +88,7 @@ def test_a_real_run_and_its_upload(script, data, tiny_qa, tmp_path):
     assert (name, float(f1)) == ("real-01", float(line.partition(",")[0]))
     _, first, second = (tmp_path / "out" / "tables" / "uploads.csv").read_text("utf-8").splitlines()
     assert ",real-01," in first and first.endswith("'=first try") and ",unknown," in second
-    page = re.sub("</?span>", "", (tmp_path / "out" / "index.html").read_text("utf-8"))
+    page = (tmp_path / "out" / "index.html").read_text("utf-8")
     assert "python train.py --do-train --do-eval" in page
 
 
@@ -127,17 +127,17 @@ def test_the_filter(page):
     assert count() == 8 and all("duorc" in text for text in column(page, 1))
     page.select_option("[name=change]", "wrong to right")
     assert [text.rpartition(" ")[2] for text in column(page, 1)] == ["duorc3", "duorc9"]
-    page.select_option("[name=run]", index=2)
+    page.select_option("[name=after]", index=2)
     assert count() == 6
     page.select_option("[name=change]", "")
     page.select_option("[name=dataset]", "")
     assert (count(), len(column(page, 1))) == (37, 25)
-    page.click("[name=next]")
-    assert len(column(page, 1)) == 12 and page.is_disabled("[name=next]")
+    page.fill("[name=page]", "2")
+    assert len(column(page, 1)) == 12
     page.fill("[name=search]", "NUMBER 11")
     assert len(column(page, 1)) == 3
     assert "…" in column(page, 2)[0]
-    page.locator("button.more").first.click()
+    page.locator(".browser td button").first.click()
     assert column(page, 2)[0] == DEV[11].context
 
 
@@ -151,35 +151,34 @@ def test_text_stays_text_and_highlights_are_in_place_after_an_emoji(page):
 
 def test_the_filters_and_their_rows_are_the_same_after_back(browser, report):
     def view():
-        chosen = [page.input_value(f"[name={name}]") for name in ("run", "other", "dataset", "kind", "search")]
+        chosen = [page.input_value(f"[name={name}]") for name in ("after", "before", "dataset", "kind", "search")]
         return chosen, page.locator("[aria-sort]").all_text_contents(), column(page, 1)
 
     page = browser.new_page()
     page.goto((report[0] / "index.html").as_uri())
-    page.select_option("[name=run]", index=2)
+    page.select_option("[name=after]", index=2)
     page.select_option("[name=kind]", "")
     page.select_option("[name=dataset]", "duorc")
     page.fill("[name=search]", "number 1")
     page.press("[name=search]", "Enter")
-    page.click("[data-key=confidence]")
-    page.click("nav a >> text=Confidence")
+    page.click("th:has-text('Sure')")
+    page.click("nav a >> text=Every answer")
     before = view()
-    assert before[0] == ["2", "0", "duorc", "", "number 1"] and len(before[2]) == 3
+    assert before[0][0].endswith("seed 2") and before[0][2:] == ["duorc", "", "number 1"] and len(before[2]) == 3
     with page.expect_navigation():
         page.click("a[href$='.png']")
     page.go_back()
+    page.wait_for_selector("[aria-sort]")
     assert view() == before
     page.close()
 
 
 def test_a_comparison_names_marks_and_searches_both_answers(page):
-    labels = [page.locator(f"label:has([name={name}])").inner_text().split()[0] for name in ("other", "run")]
-    assert labels == ["Before", "After"]
     page.select_option("[name=change]", "wrong to right")
     page.fill("[name=search]", "du0w0")  # only the system before said this
     assert column(page, 1) == []
     page.fill("[name=search]", "du1w0")
-    assert column(page, 4) == ["Before: du1w0elsewhere, F1 0After: du1w20 du1w21"]
+    assert (column(page, 4), column(page, 5)) == (["du1w0"], ["du1w20 du1w21"])
     assert page.locator(".browser tbody mark.before").all_text_contents() == ["du1w0"]
     assert page.locator(".browser tbody mark.predicted").all_text_contents() == ["du1w20 du1w21"]
 
@@ -188,25 +187,24 @@ def test_a_phone_keeps_names_in_sight(page):
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
-    table = page.locator("[id$=-datasets] .scroll")
+    table = page.locator("[id^=table][id$=-datasets] .scroll")
     name = table.locator("td").first
     left = name.bounding_box()["x"]
     assert table.evaluate("(box) => { box.scrollLeft = 9999; return box.scrollLeft }") > 100
     assert name.bounding_box()["x"] == pytest.approx(left, abs=1) and name.bounding_box()["width"] < 200
-    assert page.evaluate("[...document.querySelectorAll('.prose')].every((table) => table.scrollWidth < 390)")
 
 
 def test_sorting_is_by_number_over_all_pages_and_a_third_click_undoes_it(page):
     page.select_option("[name=kind]", "")
-    page.click("[data-key=confidence]")
-    low = list(map(int, column(page, 7)))
-    page.click("[name=next]")
-    both = low + list(map(int, column(page, 7)))
+    page.click("th:has-text('Sure')")
+    low = list(map(int, column(page, 8)))
+    page.fill("[name=page]", "2")
+    both = low + list(map(int, column(page, 8)))
     assert both == sorted(both) and len(set(both)) > 10
-    page.click("[data-key=confidence]")
-    assert int(column(page, 7)[0]) == both[-1]
+    page.click("th:has-text('Sure')")
+    assert int(column(page, 8)[0]) == both[-1]
 
-    table = "[id$=-seeds]"
-    for expected in (["33.78", "50.00", "98.65"], ["98.65", "50.00", "33.78"], ["50.00", "33.78", "98.65"]):
-        page.locator(f"{table} th", has_text="F1").click()
-        assert column(page, 4, table) == expected
+    table = "[id$=-scores]"
+    for expected in (["50.00", "66.22"], ["66.22", "50.00"], ["50.00", "66.22"]):
+        page.locator(f"{table} th:has(:text-is('F1'))").click()
+        assert [text.split()[0] for text in column(page, 4, table)] == expected

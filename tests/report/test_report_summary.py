@@ -9,8 +9,9 @@ import pytest
 from synthetic import answers, evaluate, member, model, questions, train
 
 import robustqa as rq
+from robustqa.catalogue import scores
 from robustqa.data.records import Answer, Example
-from robustqa.report import answer_figures, drawing, mistakes, scores
+from robustqa.report import figures, mistakes
 from robustqa.results import uploads
 from robustqa.results.evaluations import System, read_answers
 from robustqa.results.leaderboard import write_submission
@@ -19,7 +20,7 @@ from robustqa.results.leaderboard import write_submission
 @pytest.fixture
 def page_of(script, monkeypatch):
     """Runs report.py without drawing, and gives the page's text."""
-    monkeypatch.setattr(drawing.Figure, "savefig", lambda *_, **__: None)
+    monkeypatch.setattr(figures.Figure, "savefig", lambda *_, **__: None)
 
     def run(folder):
         script("report.py", "--save-dir", folder)
@@ -32,7 +33,7 @@ def page_of(script, monkeypatch):
 def first_lines(folder):
     page = rq.ResultsPage(folder, folder / "report")
     page.add_summary()
-    return " ".join(" ".join(line) for line in page.summary)
+    return " ".join(" ".join(line) for line in page.first_lines)
 
 
 def check(evaluation):
@@ -69,7 +70,7 @@ def test_the_first_lines_name_the_best_and_the_upload_and_say_why_they_differ(tm
     assert "pcl ‡ best 100.00" in text and "final upload 50.00" in text
     assert "Dev (oodomain_val): 36 questions" in text and "Test (oodomain_test): 36 questions" in text
     for table in ("uploads.csv", "test-answered.csv"):
-        assert ",50.00," in next(tmp_path.glob(f"report/tables/{table}")).read_text("utf-8")
+        assert ",50.00" in next(tmp_path.glob(f"report/tables/{table}")).read_text("utf-8")
 
 
 def test_the_upload_is_the_last_test_file_that_is_still_as_it_was_checked(tmp_path):
@@ -129,25 +130,22 @@ def test_systems_that_abstain_share_a_table_and_are_scored_with_and_without_an_a
         run = train(tmp_path, "tuned", dev[:1], right[:1], seed=seed)
         shutil.rmtree(run / "evaluations")
         evaluate(run, model(run, run=run), dev, spans, null_threshold=threshold, max_answer_length=80)
-    analysis = rq.ResultsPage(tmp_path, tmp_path).analyses[0]
+    (comparison,) = rq.ResultsPage(tmp_path, tmp_path).found
 
     def rows(table):
-        return [list(map(str, row)) for row in table.rows]
+        return table.spelled(str)[1:]
 
-    table = scores.abstention_table(analysis)
-    assert rows(table) == [
+    assert rows(scores.abstention_table(comparison)) == [
         ["baseline", "66.67", "100.00", "0.00", "0.0", "None"],
         ["tuned", "83.33", "75.00", "100.00", "50.0", "1.00"],
     ]
-    overall = scores.score_table(analysis)
-    rules = [row[overall.columns.index("Answers")] for row in overall.rows]
-    assert rules == ["at most 30 tokens, never abstains", "at most 80 tokens, may abstain", None]
+    overall = scores.score_table(comparison)
+    assert [row.get("Notes") for row in overall.rows] == [None, "abstains; up to 80 tokens", None]
     assert rows(overall)[-1][:3] == ["never answering", "None", "33.33"]
-    kinds = scores.kinds_table(analysis)
-    assert kinds.columns[-2:] == ["Wrongly abstained", "Should abstain"]
-    assert [row[-2:] for row in rows(kinds)] == [["0.0", "33.3"], ["16.7", "0.0"]]
-    assert rows(mistakes.change_table(analysis))[-1][-3::2] == ["(unanswerable)", "(no answer)"]
-    assert "Empty answers are left out" in answer_figures.lengths(analysis).note
+    study = mistakes.Study(comparison, comparison.rows[1])
+    assert study.kinds_table().columns[-2:] == ["Wrongly abstained", "Should abstain"]
+    assert [row[-2:] for row in rows(study.kinds_table())] == [["0.0", "33.3"], ["16.7", "0.0"]]
+    assert rows(study.change_table())[-1][-3::2] == ["(unanswerable)", "(no answer)"]
     assert "(no answer) wrongly abstained" in page_of(tmp_path)
 
 

@@ -150,9 +150,7 @@ def test_work_is_running_only_while_it_holds_its_lock(script, status, tmp_path):
         run.note_progress(1200, 3000, 4000)
         (scratch / "state.safetensors").touch()
         assert states(status(tmp_path)) == {"run-01": "running", "pcl": "running"}
-        assert (
-            "running: step 1,200 of 3,000, about 1 h 7 min left" in script("status.py", "--save-dir", tmp_path).stdout
-        )
+        assert "running: step 1,200 of 3,000, about 1:06:40 left" in script("status.py", "--save-dir", tmp_path).stdout
         raise KeyboardInterrupt
     assert states(status(tmp_path)) == {"run-01": "interrupted", "pcl": "interrupted"}
     assert "interrupted: step 1,200 of 3,000\n" in script("status.py", "--save-dir", tmp_path).stdout
@@ -222,7 +220,7 @@ def test_free_lists_first_and_takes_only_leftovers(script, released, monkeypatch
 
     listed = free("\n").partition("Delete them?")[0]
     assert str(old) in listed and str(state) in listed and old.exists() and state.exists()
-    assert "Freed 4 kB." in free("y\n") and files_in("save") == before | {fresh: 2000}
+    assert "Freed 4.00kB." in free("y\n") and files_in("save") == before | {fresh: 2000}
 
 
 def test_replaced_runs_are_listed_and_keep_their_weights(

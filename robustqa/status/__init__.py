@@ -1,1 +1,0 @@
-"""What a save folder holds: what is running, what is best, and what can be deleted."""
