@@ -1,9 +1,9 @@
-from .augment.corpus import CorpusFile as CorpusFile
-from .augment.corpus import split_sentences as split_sentences
 from .augment.methods import AugmentSettings as AugmentSettings
 from .augment.methods import make_variants as make_variants
 from .augment.passages import passage_variants as passage_variants
-from .augment.questions import VariantFiles as VariantFiles
+from .augment.writing import CorpusFile as CorpusFile
+from .augment.writing import VariantFiles as VariantFiles
+from .augment.writing import split_sentences as split_sentences
 from .cli import steps as steps
 from .data.batches import Batch as Batch
 from .data.readability import check_readable as check_readable

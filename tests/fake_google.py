@@ -5,7 +5,7 @@ from functools import partial
 import httpx
 import pytest
 
-from robustqa.augment import google
+from robustqa.augment import translators
 
 QUESTION = "Where did Ines buy the film?"
 RETURNS = {"de": "Where did Ines purchase the film?", "fr": "Where did Ines buy the movie?", "es": "Why did Ines go?"}
@@ -36,5 +36,5 @@ def translation(text):
 def service(monkeypatch):
     mock = Service()
     monkeypatch.setattr(httpx, "AsyncClient", partial(httpx.AsyncClient, transport=httpx.MockTransport(mock)))
-    monkeypatch.setattr(google, "sleep", mock.pauses.append)
+    monkeypatch.setattr(translators, "sleep", mock.pauses.append)
     return mock

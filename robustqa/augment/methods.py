@@ -86,28 +86,19 @@ def _wording(text: str) -> str:
 def _augmenter(settings: AugmentSettings) -> Augmenter:
     if settings.method not in METHODS:
         return _own_augmenter(settings.method)
-    # nltk, gensim and torch take seconds to import, so each waits until it is needed.
-    from robustqa.augment.substitution import pick_by_chance, pick_by_length, substituter
-    from robustqa.augment.synonyms import synonyms
+    # nltk and gensim take seconds to import, and a pipeline needs only this module's settings to make its plan.
+    from robustqa.augment import substitution
     from robustqa.augment.wordnet import load_wordnet
 
     load_wordnet()  # a lack of it should show before vectors are downloaded
-    vectors = None
-    if settings.method == "word2vec":
-        from robustqa.augment.vectors import load_vectors
-
-        vectors = load_vectors(settings.model, settings.vectors)
+    vectors = substitution.load_vectors(settings.model, settings.vectors) if settings.method == "word2vec" else None
     if settings.engine == "textaugment":
-        from robustqa.augment import textaugment_engine
+        from robustqa.augment import textaugment_engine as engine
 
-        if vectors is not None:
-            return textaugment_engine.word2vec(vectors)
-        return textaugment_engine.eda if settings.method == "eda" else textaugment_engine.wordnet
-    if vectors is not None:
-        from robustqa.augment.vectors import neighbours
-
-        return substituter(neighbours(vectors), pick_by_chance)
-    return substituter(synonyms, pick_by_length if settings.method == "eda" else pick_by_chance)
+        return {"eda": engine.eda, "wordnet": engine.wordnet}.get(settings.method) or engine.word2vec(vectors)
+    source = substitution.synonyms if vectors is None else substitution.neighbours(vectors)
+    pick = substitution.pick_by_length if settings.method == "eda" else substitution.pick_by_chance
+    return substitution.substituter(source, pick)
 
 
 def _own_augmenter(reference: str) -> Augmenter:

@@ -12,7 +12,7 @@ import sentencex
 from tqdm import tqdm
 
 from robustqa.augment import wordlists
-from robustqa.augment.edits import Edit, apply_edits, moved
+from robustqa.augment.substitution import Edit, apply_edits, draw_edits, find_choices, moved, pick_by_length, synonyms
 from robustqa.data.records import Answer, Example
 
 Editor = Callable[[Example, Random], list[Edit]]
@@ -40,12 +40,7 @@ def sentence_places(passage: str) -> list[tuple[int, int]]:
 
 def synonyms_outside(examples: Sequence[Example]) -> Editor:
     """EDA's synonyms in every sentence, away from the answer's occurrences."""
-    from robustqa.augment.substitution import Choice, draw_edits, find_choices, pick_by_length
-    from robustqa.augment.synonyms import synonyms
-
-    @cache
-    def choices_in(sentence: str) -> list[Choice]:
-        return find_choices(sentence, synonyms)
+    choices_in = cache(lambda sentence: find_choices(sentence, synonyms))
 
     def edit(example: Example, rng: Random) -> list[Edit]:
         edits, kept = [], example.occurrences
@@ -179,10 +174,6 @@ def _kind(question: str, answer: str) -> tuple[str, str] | None:
         return "", "year"
     if re.fullmatch(r"[\d.,]+", answer):
         return "", "number"
-    if _is_name(answer.split()):
+    if all(word[0].isupper() or word in ("of", "the", "and", "&") for word in answer.split()):
         return asks, "name"
     return (asks, "phrase") if len(answer.split()) <= 2 else None
-
-
-def _is_name(words: Iterable[str]) -> bool:
-    return all(word[0].isupper() or word in ("of", "the", "and", "&") for word in words)

@@ -16,8 +16,7 @@ import numpy as np
 import textaugment
 from textblob.en import parser
 
-from robustqa.augment.google import pivots, with_retries
-from robustqa.augment.round_trips import Leg, Route
+from robustqa.augment.translators import Leg, Route, pivots, with_retries
 from robustqa.augment.wordlists import FUNCTION_WORDS
 from robustqa.augment.wordnet import load_wordnet
 from robustqa.errors import UserError

@@ -1,22 +1,213 @@
-"""Local translation models: Marian's, which know one direction each, and T5, which is told its direction."""
+"""Translators: Google's service, whose failures are many and by default silent, and local Marian and T5 models.
 
+Each translation is kept on disk, so that none is paid for twice.
+"""
+
+import asyncio
+import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
+from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 
+import googletrans
+import tenacity
 import torch
 import transformers
+from filelock import FileLock
+from tqdm import tqdm
 
-from robustqa.augment.round_trips import Leg, Route
+from robustqa import storage
 from robustqa.errors import UserError, first_line
 from robustqa.models.hardware import choose_hardware
 from robustqa.models.loading import NO_REMOTE_CODE, check_not_made_up
 from robustqa.models.sources import ModelSource, find_model
 
+log = logging.getLogger(__name__)
+
+PIVOTS = ("es", "fr", "de", "zh-cn", "ja", "ru", "pt", "it", "nl", "ko")
+_ATTEMPTS = 6  # with pauses of 2, 4, 8, 16 and 32 seconds between them
+_AT_ONCE = 4  # requests; the service throttles the eager
+_MOST_CHARACTERS = 5_000  # characters; the service refuses long texts, and no retry would help
+_PROBE = "Where is the nearest railway station?"
+_WITHOUT_GOOGLE = (
+    "To go on without Google, translate locally with --translator opus or --translation-models, or give a pipeline or "
+    "a sweep --no-backtranslation."
+)
 T5_PIVOTS = {"de": "German", "fr": "French", "ro": "Romanian"}  # the three that T5 was trained to write
 _BATCH = 32
-_LONGEST = 256  # tokens
+_MOST_TOKENS = 256
+FORMAT_VERSION = 1
+_SAVE_EVERY = 10  # seconds; the most work that a killed process loses
+
+Request = Callable[[list[str]], Sequence[str | BaseException]]
+
+
+@dataclass(frozen=True)
+class Leg:
+    """One translator in one direction."""
+
+    name: str  # for the progress bar
+    identity: tuple[str, ...]  # everything that decides its output, and so names its cache
+    translate: Callable[[list[str]], Iterator[tuple[str, str]]]  # (text, translation) as each is done, in any order
+
+
+Route = Sequence[Leg]
+
+
+def round_trip(texts: Sequence[str], route: Route) -> dict[str, str]:
+    """What each text is at the route's end. One that any leg hands back blank or unchanged drops out."""
+    current = {text: text for text in texts}
+    for leg in route:
+        done = _translate(list(dict.fromkeys(current.values())), leg)
+        current = {text: done[now] for text, now in current.items() if done[now] and not is_echo(now, done[now])}
+    return current
+
+
+def is_cached(texts: Sequence[str], route: Route) -> bool:
+    """Whether `round_trip` would have nothing left to translate."""
+    # Each leg is looked at only if all those before it are complete.
+    needed = ((leg, round_trip(texts, route[:at]).values()) for at, leg in enumerate(route))
+    return all(_read(_cache_file(leg)).keys() >= set(found) for leg, found in needed)
+
+
+def is_echo(text: str, translation: str) -> bool:
+    return text.casefold().split() == translation.casefold().split()
+
+
+def _cache_file(leg: Leg) -> Path:
+    return storage.cache_dir("translations") / f"{storage.digest(*leg.identity)}.json"
+
+
+def _translate(texts: list[str], leg: Leg) -> dict[str, str]:
+    path = _cache_file(leg)
+    done = _read(path)
+    pending = [text for text in texts if text not in done]
+    if not pending:
+        return done
+    known, saved_at = len(done), monotonic()
+    with tqdm(desc=leg.name, total=len(pending), unit="text", disable=None, leave=False) as bar:
+        try:
+            for text, translation in leg.translate(pending):
+                done[text] = " ".join(translation.split())
+                bar.update()
+                if monotonic() - saved_at > _SAVE_EVERY:
+                    _save(path, leg, done)
+                    saved_at = monotonic()
+        finally:
+            if len(done) > known:
+                _save(path, leg, done)
+    return done
+
+
+def _read(path: Path) -> dict[str, str]:
+    if not path.exists():
+        return {}
+    found = storage.read_versioned(path, FORMAT_VERSION).get("translations")
+    if not isinstance(found, dict) or not all(isinstance(text, str) for text in found.values()):
+        raise UserError(f"{path} is damaged. Delete it, and its translations will be made again.")
+    return found
+
+
+def _save(path: Path, leg: Leg, done: dict[str, str]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):  # another run may be adding to the same file
+        storage.remove_scratch(path.parent, path.name)
+        storage.write_versioned(path, FORMAT_VERSION, {"translator": leg.name, "translations": _read(path) | done})
+
+
+def pivots(languages: Sequence[str] | None) -> list[str]:
+    codes = list(dict.fromkeys(code.lower() for code in languages or PIVOTS))
+    for code in codes:
+        if code == "en" or code not in googletrans.LANGUAGES:
+            raise UserError(f"{code!r} is not a pivot language of Google's. Use codes such as {','.join(PIVOTS)}.")
+    return codes
+
+
+def google_routes(languages: Sequence[str] | None) -> list[Route]:
+    return [[_google_leg("en", code), _google_leg(code, "en")] for code in pivots(languages)]
+
+
+def _google_leg(source: str, target: str) -> Leg:
+    return Leg(f"Google {source} to {target}", ("google", source, target), partial(_ask_google, source, target))
+
+
+def _ask_google(source: str, target: str, texts: list[str]) -> Iterator[tuple[str, str]]:
+    # Without raise_exception, a throttled request returns its input as if that were the translation.
+    translator = googletrans.Translator(raise_exception=True)
+
+    async def one(text: str) -> str:
+        translation = (await translator.translate(text, src=source, dest=target)).text
+        if not translation.strip() or is_echo(text, translation):
+            # A name may rightly come back as it went. A plain sentence may not.
+            await _probe(translator, target if source == "en" else source)
+        return translation
+
+    async def several(batch: list[str]) -> list[str | BaseException]:
+        return await asyncio.gather(*map(one, batch), return_exceptions=True)
+
+    with asyncio.Runner() as runner:
+        try:
+            yield from with_retries(lambda batch: runner.run(several(batch)), texts)
+        finally:
+            runner.run(translator.client.aclose())
+
+
+async def _probe(translator: googletrans.Translator, language: str) -> None:
+    translation = (await translator.translate(_PROBE, src="en", dest=language)).text
+    if not translation.strip() or is_echo(_PROBE, translation):
+        raise ConnectionError("it hands texts back untranslated")
+
+
+def try_google() -> None:
+    """One request and no retry, so that a refusal shows in seconds."""
+
+    async def probe() -> None:
+        async with googletrans.Translator(raise_exception=True) as translator:
+            await _probe(translator, PIVOTS[0])
+
+    try:
+        asyncio.run(probe())
+    except Exception as error:  # googletrans raises a bare Exception for a refusal
+        raise UserError(f"Google Translate does not work from here ({first_line(error)}). {_WITHOUT_GOOGLE}") from None
+
+
+def with_retries(request: Request, texts: list[str]) -> Iterator[tuple[str, str]]:
+    """Ask for a few texts at a time, and again after ever longer pauses for those that fail."""
+    yield from ((text, "") for text in texts if len(text) > _MOST_CHARACTERS)
+    texts = [text for text in texts if len(text) <= _MOST_CHARACTERS]
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Exception),
+        wait=tenacity.wait_exponential(2),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        sleep=sleep,
+        before_sleep=lambda state: log.warning(f"Google Translate failed. Next try in {state.upcoming_sleep:.0f} s."),
+        reraise=True,
+    )
+    for start in range(0, len(texts), _AT_ONCE):
+        done: dict[str, str] = {}
+        try:
+            retrying(_ask_for_the_rest, request, texts[start : start + _AT_ONCE], done)
+        except Exception as error:
+            yield from done.items()
+            raise UserError(
+                f"Google Translate failed {_ATTEMPTS} times running ({first_line(error)}). Finished translations are "
+                f"kept: run the same command later. {_WITHOUT_GOOGLE}"
+            ) from None
+        yield from done.items()
+
+
+def _ask_for_the_rest(request: Request, texts: list[str], done: dict[str, str]) -> None:
+    """Add translations to `done`, and then raise the first failure."""
+    pending = [text for text in texts if text not in done]
+    results = dict(zip(pending, request(pending), strict=True))
+    done |= {text: result for text, result in results.items() if isinstance(result, str)}
+    for result in results.values():
+        if not isinstance(result, str):
+            raise result
 
 
 def local_routes(pairs: Sequence[str], languages: Sequence[str] | None) -> list[Route]:
@@ -32,7 +223,7 @@ def local_routes(pairs: Sequence[str], languages: Sequence[str] | None) -> list[
             raise UserError(f"{back.name} must be told which language {out.name} writes. Give that one --languages.")
         pivots = [T5_PIVOTS[code] for code in languages or T5_PIVOTS]
         for pivot in pivots if _is_t5(out) else pivots[:1]:
-            routes.append([_leg(out, f"English to {pivot}"), _leg(back, f"{pivot} to English")])
+            routes.append([_local_leg(out, f"English to {pivot}"), _local_leg(back, f"{pivot} to English")])
     return routes
 
 
@@ -51,9 +242,9 @@ def _is_t5(source: ModelSource) -> bool:
     return source.config["model_type"] == "t5"
 
 
-def _leg(source: ModelSource, direction: str) -> Leg:
+def _local_leg(source: ModelSource, direction: str) -> Leg:
     prompt, name = (f"translate {direction}: ", direction) if _is_t5(source) else ("", source.name)
-    return Leg(name, ("local", source.digest, prompt), partial(_translate, source, prompt))
+    return Leg(name, ("local", source.digest, prompt), partial(_generate, source, prompt))
 
 
 @lru_cache(maxsize=2)  # a T5 pair serves several pivots, while ten Marian pairs should not all stay in memory
@@ -70,10 +261,10 @@ def _load(location: str, digest: str) -> tuple[Any, Any]:
     return tokenizer, model.to(choose_hardware(precision="fp32").device).eval()
 
 
-def _translate(source: ModelSource, prompt: str, texts: list[str]) -> Iterator[tuple[str, str]]:
+def _generate(source: ModelSource, prompt: str, texts: list[str]) -> Iterator[tuple[str, str]]:
     tokenizer, model = _load(source.location, source.digest)
     check_not_made_up(source, tokenizer)
-    limit = min(_LONGEST, getattr(model.config, "max_position_embeddings", _LONGEST) - 1)
+    limit = min(_MOST_TOKENS, getattr(model.config, "max_position_embeddings", _MOST_TOKENS) - 1)
     lengths = {text: len(tokenizer(prompt + text).input_ids) for text in texts}
     yield from ((text, "") for text in texts if lengths[text] > limit)  # half a question is no paraphrase
     # Texts of one length need little padding, and finish decoding together.

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from runs import manifest, training
 
-from robustqa.augment.edits import Edit, apply_edits, moved
 from robustqa.augment.methods import PASSAGE_METHODS
 from robustqa.augment.passages import EDITORS, edited, passage_variants
+from robustqa.augment.substitution import Edit, apply_edits, moved
 from robustqa.data.records import Answer, Example
 from robustqa.files.readers import read_datasets
 

@@ -10,9 +10,9 @@ from fake_google import QUESTION, RETURNS, service, translation  # noqa: F401  (
 from tiny_translator import save_translator
 
 from robustqa.augment import translators
-from robustqa.augment.meaning import keeps_meaning
+from robustqa.augment.backtranslation import keeps_meaning
 from robustqa.augment.methods import AugmentSettings, make_variants
-from robustqa.augment.round_trips import round_trip
+from robustqa.augment.translators import round_trip
 from robustqa.errors import UserError
 
 

@@ -12,11 +12,9 @@ from gensim.models import KeyedVectors
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robustqa.augment.corpus import corpus_lines, split_sentences
-from robustqa.augment.edits import apply_edits, replace_word
 from robustqa.augment.methods import AugmentSettings, make_variants, new_variants
-from robustqa.augment.questions import add_variants
-from robustqa.augment.vectors import load_vectors
+from robustqa.augment.substitution import apply_edits, load_vectors, replace_word
+from robustqa.augment.writing import add_variants, corpus_lines, split_sentences
 from robustqa.data.records import Answer, Example
 
 WORD_METHODS = ["wordnet", "eda", "word2vec"]
