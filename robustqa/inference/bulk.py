@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ from robustqa import outputs
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.progress import progress_bar
-from robustqa.results.decode import Prediction
-from robustqa.storage import digest, read_versioned, remove_scratch, write_versioned
+from robustqa.results.evaluation_files import Prediction, read_typed
+from robustqa.storage import digest, remove_scratch, write_versioned
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,11 @@ ADDED = ("answer", "answer_start", "answer_end", "confidence")
 WRITER = "ask.py"
 
 Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Part:
+    answers: list[Prediction]
 
 
 def parts(examples: Sequence[Example], chars: int) -> Iterator[Sequence[Example]]:
@@ -47,23 +53,14 @@ def answer_in_parts(
         (part, progress / f"{digest(system, [(item.question, item.context) for item in part])}.json")
         for part in parts(examples, chars)
     ]
-    saved = {file: found for _, file in files if (found := _read_part(file))}
-    if done := sum(len(part) for part, file in files if file in saved):
+    if done := sum(len(part) for part, file in files if file.exists()):
         log.info(f"Resuming: {done:,} of {len(examples):,} questions are done.")
     with progress_bar("Answering", len(examples), "question", done) as bar:
-        for part, file in [pair for pair in files if pair[1] not in saved]:
-            saved[file] = answer(part)
-            write_versioned(file, PART_VERSION, {"answers": [found.record() for found in saved[file]]}, None)
-            bar.update(len(part))
-    return [found for _, file in files for found in saved[file]]
-
-
-def _read_part(file: Path) -> list[Prediction]:
-    try:
-        return [Prediction(**found) for found in read_versioned(file, PART_VERSION)["answers"]] if file.exists() else []
-    except (UserError, KeyError, TypeError):
-        log.warning(f"{file} is damaged, so its questions are answered again.")
-        return []
+        for part, file in files:
+            if not file.exists():
+                write_versioned(file, PART_VERSION, {"answers": [found.record() for found in answer(part)]}, None)
+                bar.update(len(part))
+    return [found for _, file in files for found in read_typed(file, PART_VERSION, _Part).answers]
 
 
 def check_out_file(out_file: str | Path, inputs: Sequence[str | Path] = ()) -> None:

@@ -46,16 +46,21 @@ def check_ids(examples: Sequence[Example]) -> None:
 
 
 def write_answers(path: Path, examples: Sequence[Example], texts: Sequence[str]) -> None:
-    """Write a --sub-file. One for the course's leaderboard is exact. Any other is for people and their spreadsheets."""
-    answers = {example.id: text for example, text in zip(examples, texts, strict=True)}
+    """Write a --sub-file."""
     if path.is_file() and not outputs.is_ours(path, WRITER) and _is_from_a_saved_evaluation(path):
         outputs.adopt(path, WRITER)
-    write_submission(path, answers, exact=_is_for_leaderboard(examples))
+    outputs.write({path: answers_csv(examples, texts)}, WRITER)
 
 
-def write_submission(path: Path, answers: Mapping[str, str], exact: bool = True) -> None:
-    """Write answers by id as the course does. Unless it is `exact`, no spreadsheet takes a cell for a formula."""
-    outputs.write({path: _csv_bytes(answers, exact)}, WRITER)
+def write_submission(path: Path, answers: Mapping[str, str]) -> None:
+    """Write answers by id, exactly as the course does."""
+    outputs.write({path: _csv_bytes(answers)}, WRITER)
+
+
+def answers_csv(examples: Sequence[Example], texts: Sequence[str]) -> bytes:
+    """A file for the course's leaderboard is exact. In any other, no spreadsheet takes a cell for a formula."""
+    answers = {example.id: text for example, text in zip(examples, texts, strict=True)}
+    return _csv_bytes(answers, is_for_leaderboard(examples))
 
 
 def _csv_bytes(answers: Mapping[str, str], exact: bool = True) -> bytes:
@@ -64,7 +69,7 @@ def _csv_bytes(answers: Mapping[str, str], exact: bool = True) -> bytes:
     return text.getvalue().encode("utf-8")
 
 
-def _is_for_leaderboard(examples: Sequence[Example]) -> bool:
+def is_for_leaderboard(examples: Sequence[Example]) -> bool:
     keys = [example.key for example in examples]
     return all(dataset in COURSE_DATASETS for dataset, _ in keys) and is_course_data(keys)
 
@@ -98,7 +103,7 @@ def check_submission(path: str | Path, examples: Sequence[Example]) -> Submissio
     if not path.exists() and (found := [file for file in written if file.exists()]):
         raise UserError(f"{path} does not exist. A --sub-file gets its split in front, as in {found[0]}.")
     rows, needs = _read_table(path)
-    if not _is_for_leaderboard(examples):
+    if not is_for_leaderboard(examples):
         rows = _without_apostrophes(rows, examples)
     keys = {example.id: example.key for example in examples}
     ids = [id_ if id_ in keys else id_.strip() for id_, _ in rows]

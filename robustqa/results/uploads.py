@@ -2,20 +2,20 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from robustqa.errors import UserError
 from robustqa.results import course_rules
-from robustqa.results.evaluation_files import EVALUATIONS, HEADER, Header, parse_header, read_answers
+from robustqa.results.evaluation_files import EVALUATIONS, HEADER, Header, parse_header, read_answers, read_typed
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import now
 from robustqa.stopping import LAUNCHER
-from robustqa.storage import file_digest, read_versioned, write_versioned
+from robustqa.storage import file_digest, write_versioned
 
 log = logging.getLogger(__name__)
 
@@ -51,15 +51,13 @@ class Upload:
     note: str
 
 
+@dataclass(frozen=True)
+class _Ledger:
+    uploads: list[Upload]
+
+
 def read_ledger(folder: Path) -> list[Upload]:
-    path = folder / LEDGER
-    if not path.exists():
-        return []
-    try:
-        entries = read_versioned(path, LEDGER_VERSION)["uploads"]
-        return [Upload(**entry | {"maker": entry["maker"] and Maker(**entry["maker"])}) for entry in entries]
-    except (KeyError, TypeError):
-        raise UserError(f"{path} is damaged. Restore it or move it away.") from None
+    return read_typed(folder / LEDGER, LEDGER_VERSION, _Ledger).uploads if (folder / LEDGER).exists() else []
 
 
 def trace_upload(
@@ -74,54 +72,41 @@ def trace_upload(
     csv, save_dir = Path(csv), Path(save_dir) if save_dir else None
     if save_dir and not save_dir.is_dir():
         raise UserError(f"{save_dir} is not a folder. Set --save-dir to the folder that holds your runs.")
-    # A pipeline names the rules once, at its end.
-    if not LAUNCHER and (found := _find_evaluation(answers, csv.parent, save_dir)):
-        _, header = found
-        with suppress(*_DAMAGE):
-            course_rules.log_notice(asdict(header.system), header.split, answers)
-    if not ledger or not csv.is_file():  # a pipe cannot be uploaded
-        return
-    folder, upload = save_dir or csv.parent, describe(csv, answers, scores, save_dir, note)
-    if maker := upload.maker:
-        log.info(f"Made by {os.path.normpath(folder / maker.folder)}, with the {maker.decoder} decoder.")
+    folder, maker = save_dir or csv.parent, None
+    # Its answers tell which run made a file, so it may have been renamed or saved again.
+    if found := next(_evaluations_with(answers, csv.parent, save_dir), None):
+        place, header = found
+        system, holder = header.system, place.parent.parent
+        log.info(f"Made by {holder}, with the {header.decoding.decoder} decoder.")
+        if not LAUNCHER:  # a pipeline names the rules once, at its end
+            course_rules.log_notice(asdict(system), header.split, answers)
+        made = system.kind, [source["name"] for source in system.sources], header.decoding.decoder
+        rules = system.public_checkpoint, system.transductive
+        maker = Maker(_relative(holder, folder), place.name, *made, *rules, list(header.command))
     else:
         hint = "" if save_dir else " If the file was moved, --save-dir says where to look."
         log.info(f"No evaluation in {folder} gave these answers, so their run is unknown.{hint}")
-    try:
-        record(folder, upload)
-        log.info(f"Recorded in {folder / LEDGER}.")
-    except UserError as error:
-        log.warning(f"The file passed, but is not in the ledger: {error}")
-
-
-def describe(csv: Path, answers: _Answers, scores: Scores | None, save_dir: Path | None, note: str) -> Upload:
-    """The entry for a checked file. Its answers tell which run made it, so it may have been renamed or saved again."""
-    folder = save_dir or csv.parent
-    f1, em = (round(scores.overall.f1, 2), round(scores.overall.em, 2)) if scores else (None, None)
-    found = _find_evaluation(answers, csv.parent, save_dir)
-    maker = _maker(*found, folder) if found else None
-    split = "validation" if scores else "test"
-    return Upload(now(), _relative(csv, folder), file_digest(csv), len(answers), split, f1, em, maker, note)
+    if ledger and csv.is_file():  # a pipe cannot be uploaded
+        file = _relative(csv, folder), file_digest(csv), len(answers), "validation" if scores else "test"
+        f1, em = (round(scores.overall.f1, 2), round(scores.overall.em, 2)) if scores else (None, None)
+        try:
+            record(folder, Upload(now(), *file, f1, em, maker, note))
+            log.info(f"Recorded in {folder / LEDGER}.")
+        except (UserError, OSError, NotImplementedError) as error:  # the last is a file system without locks
+            log.warning(f"The file passed, but is not in the ledger, which --save-dir can put elsewhere: {error}")
 
 
 def record(folder: Path, upload: Upload) -> None:
     """Add an entry. A file that is checked again becomes the latest, and keeps its maker and any note."""
-    try:
-        with FileLock(folder / f".{LEDGER}.lock", timeout=10):
-            entries = {(entry.file, entry.digest): entry for entry in read_ledger(folder)}
-            first = entries.pop((upload.file, upload.digest), upload)
-            entry = replace(upload, maker=first.maker or upload.maker, note=upload.note or first.note)
-            entries[upload.file, upload.digest] = entry
-            write_versioned(folder / LEDGER, LEDGER_VERSION, {"uploads": [asdict(each) for each in entries.values()]})
-    except Timeout:
-        raise UserError(f"Another process holds {folder / LEDGER}.") from None
-    except (OSError, NotImplementedError) as error:  # the second is a file system without locks
-        cause = getattr(error, "strerror", None) or error
-        raise UserError(f"{folder} cannot be written ({cause}). --save-dir names another place.") from None
+    with FileLock(folder / f".{LEDGER}.lock", timeout=10):
+        entries = {(entry.file, entry.digest): entry for entry in read_ledger(folder)}
+        first = entries.pop((upload.file, upload.digest), upload)
+        entry = replace(upload, maker=first.maker or upload.maker, note=upload.note or first.note)
+        write_versioned(folder / LEDGER, LEDGER_VERSION, asdict(_Ledger([*entries.values(), entry])))
 
 
-def _find_evaluation(answers: _Answers, beside: Path, save_dir: Path | None) -> tuple[Path, Header] | None:
-    """Look beside the file and then everywhere, newest first, because two systems can give the same answers."""
+def _evaluations_with(answers: _Answers, beside: Path, save_dir: Path | None) -> Iterator[tuple[Path, Header]]:
+    """Those beside the file and then all others, newest first, because two systems can give the same answers."""
     datasets, pattern = {dataset for dataset, _ in answers}, f"{EVALUATIONS}/*/{HEADER}"
     for paths in (beside.glob(pattern), save_dir.rglob(pattern) if save_dir else ()):
         headers = {}
@@ -130,24 +115,9 @@ def _find_evaluation(answers: _Answers, beside: Path, save_dir: Path | None) -> 
                 headers[path.parent] = parse_header(path.parent)
         for folder in sorted(headers, key=lambda folder: (headers[folder].created, folder), reverse=True):
             with suppress(*_DAMAGE):
-                if headers[folder].datasets == datasets:
-                    pairs = zip(*read_answers(folder), strict=True)
-                    if {example.key: answer.text for example, answer in pairs} == answers:
-                        return folder, headers[folder]
-    return None
-
-
-def _maker(evaluation: Path, header: Header, ledger_folder: Path) -> Maker:
-    return Maker(
-        _relative(evaluation.parent.parent, ledger_folder),
-        evaluation.name,
-        header.system.kind,
-        [source["name"] for source in header.system.sources],
-        header.decoding.decoder,
-        header.system.public_checkpoint,
-        header.system.transductive,
-        list(header.command),
-    )
+                pairs = zip(*read_answers(folder), strict=True) if headers[folder].datasets == datasets else ()
+                if {example.key: answer.text for example, answer in pairs} == answers:
+                    yield folder, headers[folder]
 
 
 def _relative(path: Path, folder: Path) -> str:

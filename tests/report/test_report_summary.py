@@ -42,7 +42,7 @@ def check(evaluation):
     said = {item.key: answer.text for item, answer in zip(examples, predictions, strict=True)}
     file = evaluation.parent.parent / f"{evaluation.name.partition('-')[0]}_answers.csv"
     write_submission(file, {key[1]: text for key, text in said.items()})
-    uploads.record(file.parent, uploads.describe(file, said, None, None, ""))
+    uploads.trace_upload(file, said, None, None)
     return file
 
 

@@ -89,8 +89,9 @@ def test_a_read_only_folder_does_not_fail_the_check(submit, monkeypatch):
     assert "Read-only file system" in done.stderr and "Made by" in done.stdout and "Eval F1: 100.00" in done.stdout
 
 
-def test_checks_at_the_same_time_lose_no_entry(save):
-    entry = uploads.describe(save / "run" / "s.csv", {}, None, None, "")
+def test_checks_at_the_same_time_lose_no_entry(submit, save):
+    submit()
+    (entry,) = uploads.read_ledger(save / "run")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda at: uploads.record(save, replace(entry, file=str(at))), range(8)))
     assert sorted(entry.file for entry in uploads.read_ledger(save)) == list("01234567")
