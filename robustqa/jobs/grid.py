@@ -80,9 +80,10 @@ def find_toml(path: Path, kind: str, folder: str) -> Path:
     raise UserError(f"{path} is not a file. Name a {kind} of your own, or one of: {', '.join(included)}.")
 
 
-def read_grid(path: Path, as_released: bool = False) -> Grid:
+def read_grid(path: Path, as_released: bool = False, content: dict[str, Any] | None = None) -> Grid:
     """`as_released` takes included parents as they were before an upgrade changed them, if one has."""
-    content = parse_toml(path, read_text(path), _GRID)
+    content = content or parse_toml(path, read_text(path), _GRID)
+    _check(content, _GRID, str(path))
     defaults = content.get("defaults", {})
     _check(defaults, dict.fromkeys(ANSWERING, dict), f"{path}, [defaults]")
     found = [*_entries(path, content, "parents", {}), *_entries(path, content, "cells", defaults)]
@@ -117,6 +118,11 @@ def suggestion(word: str, known: Collection[str]) -> str:
 
 
 def parse_toml(path: Path, text: str, kinds: Mapping[str, Any]) -> dict[str, Any]:
+    _check(content := load_toml(path, text), kinds, str(path))
+    return content
+
+
+def load_toml(path: Path, text: str) -> dict[str, Any]:
     try:
         content = tomllib.loads("\n".join(re.split(r"\r\n?|\n", text)))
     except tomllib.TOMLDecodeError as error:
@@ -125,7 +131,6 @@ def parse_toml(path: Path, text: str, kinds: Mapping[str, Any]) -> dict[str, Any
         raise UserError(f"{path} is nested too deeply to be read. A value is text, a number or one list.") from None
     if isinstance(version := content.get("format-version"), int):  # first, as a newer format has keys unknown here
         check_version(path, version, GRID_VERSION)
-    _check(content, kinds, str(path))
     return content
 
 

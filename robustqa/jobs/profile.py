@@ -35,6 +35,10 @@ def find_profile(name: str) -> Path:
     return find_toml(Path(name).expanduser(), "profile", "profiles")
 
 
+def read_profile(name: str) -> Profile:
+    return _parse(path := find_profile(name), read_text(path))
+
+
 def profile_text(name: str, save_dir: str | Path | None = None) -> str:
     """The text of the named profile, or else of the one that this save folder holds."""
     history = read_history(Path(save_dir)) if save_dir else {"flags": {}, "recipe": {}}

@@ -27,15 +27,15 @@ log = logging.getLogger(__name__)
 class Sweep:
     """Whatever is wrong with the grid or its data is raised as this is made, before anything runs."""
 
-    def __init__(self, flags: Namespace, parse: Parse) -> None:
+    def __init__(self, flags: Namespace, parse: Parse, grid: Grid | None = None) -> None:
         self.flags, self.parse = flags, parse
         path = find_grid(flags.grid)
-        grid = read_grid(path)
+        is_file, grid = not grid, grid or read_grid(path)
         given = {name.replace("-", "_"): value for name, value in flags_among(flags, *SETTINGS, "precision").items()}
         settings = replace(grid.settings, **given, language=flags_among(flags, "language", "squad-rules"))
         self.model = settings.model
         self.grid, self.cells = self._planned(grid, settings)
-        if (earlier := read_grid(path, as_released=True)) != grid and self._has_begun(earlier, settings):
+        if is_file and (earlier := read_grid(path, as_released=True)) != grid and self._has_begun(earlier, settings):
             log.info(f"{flags.save_dir} keeps the parents that it began with. For today's, choose another --save-dir.")
             self.grid, self.cells = self._planned(grid := earlier, settings)
         # The jobs show which files the grid trains on. If those call for a rule, it is planned again under that.

@@ -38,6 +38,16 @@ def local_workers(gpus: Sequence[str]) -> list[Worker]:
     return [on(gpu) for gpu in gpus] or [lambda command, log, stop: launch(command)]
 
 
+def cpu_workers(most: int) -> list[Worker]:
+    """Up to `most` processes side by side, which share the cores and write to their logs."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+        cores = min(cores, max(int(limit), 1))
+    count = min(most, cores)
+    environment = os.environ | {"OMP_NUM_THREADS": str(cores // count)}
+    return [lambda command, log, stop: launch_logged(command, log, stop, environment)] * count
+
+
 def calm_worker(command: Command, log: Path, stop: Event) -> None:
     """Only warnings, errors and progress bars reach the terminal. A user's own script keeps all of it."""
     if Path(str(command[0])).is_absolute():

@@ -6,11 +6,52 @@ one that belongs to the passage, and noise. Their variances are estimated as in 
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from robustqa.data.records import Example
+from robustqa.results.evaluation_files import read_answers, read_trained_on
 from robustqa.results.intervals import FEWEST_IN_ALL, FEWEST_IN_EACH, Interval
+from robustqa.results.metrics import marks
+
+F1s = dict[Example, float]  # by the whole question, because two files may use one id for different ones
+
+
+def unseen_f1s(evaluations: Iterable[Path]) -> F1s:
+    """One system's F1 on each labelled question of these evaluations that it has not trained on."""
+    found = {}
+    for folder in evaluations:
+        seen = read_trained_on(folder)
+        for example, answer in zip(*read_answers(folder), strict=True):
+            if example.answers is not None and example.key not in seen:
+                found[example] = 100 * marks(example, answer.text)[0]
+    return found
+
+
+@dataclass(frozen=True)
+class PairedGain:
+    questions: int
+    f1: float
+    gain: Interval
+
+    def __str__(self) -> str:
+        ends = f" ({self.gain.low:+.1f} to {self.gain.high:+.1f})" if self.gain.known else ""
+        return f"{self.gain.mean:+.1f}{ends}"
+
+
+def compare(ours: Sequence[F1s], base: Sequence[F1s]) -> PairedGain | None:
+    """Each seed against the base's seed in the same place, on the questions that all have. None if there are none."""
+    base = [*base] * len(ours) if len(base) == 1 else base  # a system without seeds serves them all
+    pairs = list(zip(ours, base, strict=False))
+    shared = [item for item in (ours[0] if pairs else ()) if all(item in f1s for pair in pairs for f1s in pair)]
+    if not shared:
+        return None
+    after, before = np.array([[[f1s[item] for item in shared] for f1s in side] for side in zip(*pairs, strict=True)])
+    gain = gain_over_seeds(after - before, [(item.dataset, item.context) for item in shared])
+    return PairedGain(len(shared), float(after.mean()), gain)
 
 
 def gain_over_seeds(differences: np.ndarray, places: Sequence[tuple[str, Hashable]]) -> Interval:
