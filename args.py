@@ -308,7 +308,13 @@ def add_training(parser: Parser, run_name: str, lr: float) -> None:
         default=rq.TrainSettings.eval_every,
         help="steps between evaluations; the last step has one too",
     )
-    add("--no-epoch-eval", dest="epoch_eval", action="store_false", default=None, help="skip those at epochs' ends")
+    add(
+        "--no-epoch-eval",
+        dest="epoch_eval",
+        action="store_false",
+        default=None,
+        help="skip those at epochs' ends, and the curve of target dev in an in-domain training",
+    )
     add("--patience", type=positive, help="stop after this many evaluations in a row without a gain")
     add("--seed", type=seed, default=rq.TrainSettings.seed, help="for the order, dropout and fresh weights")
     add_save_seconds(add)

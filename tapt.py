@@ -11,8 +11,7 @@ trained QA model, and puts its head back afterwards. Either run serves as train.
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import args
@@ -40,6 +39,16 @@ def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
     return parser.parse_args()
 
 
+# The next four functions are the training itself, and are yours to edit. They are called as those of train.py are.
+
+
+def epoch(learner: rq.Learner, number: int) -> Iterable[ndarray]:
+    """The lines of each step in one epoch. They must depend only on the seed and the epoch's number."""
+    settings = learner.settings
+    lines = learner.task.shuffled_rows(number, settings.seed)
+    return rq.in_batches(lines, settings.batch_size * settings.accumulation)
+
+
 def loss(model: PreTrainedModel, batch: rq.Batch) -> Tensor:
     """The mean cross-entropy of the masked tokens. `batch.targets` has their `places` and their true `labels`."""
     return rq.mlm_loss(model, batch)  # robustqa/training/losses.py has its formula
@@ -50,6 +59,11 @@ def step(learner: rq.Learner, rows: ndarray, number: int, lr: float) -> Tensor:
     mean_loss = learner.compute_gradients(rows, number)  # this calls `loss`, and fills in every weight's .grad
     learner.update(lr)  # this clips the gradients, and takes a step of learner.optimizer, which is AdamW
     return mean_loss
+
+
+def scored_weights(learner: rq.Learner) -> Iterable[Tensor]:
+    """The weights whose held-out loss is measured, and that are saved if it is the lowest: the latest ones."""
+    return learner.parameters
 
 
 def main() -> None:
@@ -70,10 +84,10 @@ def main() -> None:
         # So it borrows this model's, or else that of its pretrained ancestor.
         mlm_head_from=flags.mlm_head_from,
         qa_head_from=parent if variant == 1 else None,
+        loss=loss,
         seed=flags.seed,
     )
-    recipe = recipe.with_learner(None, step=step)
-    recipe = replace(recipe, task=replace(recipe.task, loss=loss))
+    recipe = recipe.with_learner(None, epoch=epoch, step=step, scored_weights=scored_weights)
 
     settings, method = args.settings(flags, rq.TrainSettings), args.given(flags, "mask_rate", "max_length")
     details = {"variant": variant, "windows": parent.manifest.get("windows", {})}

@@ -65,6 +65,11 @@ def recipe_for_questions(
         examples = rq.sample_questions(examples, flags.train_questions, flags.seed, flags.mix)
         dev = rq.sample_questions(dev, flags.val_questions, seed=0)
 
+    # An in-domain training also draws the curve of the target domains' dev set, which never picks the checkpoint.
+    watched = []
+    if args.settings(flags, rq.TrainSettings).epoch_eval and not flags.folds:
+        watched = rq.target_dev(flags.val_dir, flags.eval_datasets, args.settings(flags, rq.ReadSettings))
+
     # The model keeps its QA head, or else gets a fresh one.
     loaded = rq.load_model(parent, head="qa", seed=flags.seed)
 
@@ -80,12 +85,14 @@ def recipe_for_questions(
         transform=rq.Transform(flags.transform or transform, flags.num_epochs, without_leaks),
         # A row is one window of a passage. With --crop, it is a short piece round the answer instead.
         crops=args.settings(flags, rq.CropSettings) if flags.crop else None,
+        loss=loss,
         # These say what a row is taught. Without them, it is the labelled start and end.
         answers=flags.answers,
         normalise=flags.normalise,
         passage_only=flags.passage_only,
         xtune=args.settings(flags, rq.XTuneSettings) if flags.xtune else None,
         lessons=rq.ask_teacher(flags.teacher, examples, evaluator, flags.save_dir) if flags.teacher else None,
+        watched=watched,
         num_visuals=flags.num_visuals if flags.visualize_predictions else 0,
         seed=flags.seed,
     )
@@ -94,7 +101,7 @@ def recipe_for_questions(
 
 # The next five functions are the training itself, and are yours to edit. The loop that calls them adds resuming,
 # devices and TensorBoard. --transform and --loss replace the functions of those names, and a --learner may override
-# the other three.
+# the other three. --xtune and --task ner bring losses of their own.
 
 
 def transform(examples: list[rq.Example], rng: Random, epoch: int) -> Iterable[rq.Example]:
@@ -129,14 +136,14 @@ def scored_weights(learner: rq.Learner) -> Iterable[Tensor]:
 
 def make_recipe(flags: Namespace, evaluator: rq.Evaluator, fold: rq.Fold | None = None) -> rq.Recipe:
     model = flags.model or args.BASE_MODEL
-    if evaluator.kind.recipe:  # any other --task brings its own recipe and loss
-        recipe, usual_loss = evaluator.kind.recipe(flags, model, evaluator), None
+    if evaluator.kind.recipe:  # any other --task brings its own
+        recipe = evaluator.kind.recipe(flags, model, evaluator)
     else:
-        recipe, usual_loss = recipe_for_questions(flags, model, evaluator, fold), None if flags.xtune else loss
+        recipe = recipe_for_questions(flags, model, evaluator, fold)
     recipe = recipe.with_architecture(flags.architecture, flags.seed)
     # A resumed run loads its own weights over those that are drawn here.
     recipe.edit_blocks(flags.reinit_layers, flags.freeze_layers, flags.seed, flags.dropout)
-    recipe = recipe.with_loss(flags.loss, flags.seed, usual_loss)
+    recipe = recipe.with_loss(flags.loss, flags.seed)
     return recipe.with_learner(flags.learner, flags.layer_decay, epoch=epoch, step=step, scored_weights=scored_weights)
 
 

@@ -128,7 +128,7 @@ def publish(
     """
     from robustqa.ner.tagging import Tagging, publish_tagging
     from robustqa.results import evaluations
-    from robustqa.training.dashboard import show_result
+    from robustqa.training.board import show_result
 
     log_to(save_dir / f"log_{'validation' if result.scores else 'test'}.txt")
     for remark in remarks:

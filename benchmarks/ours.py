@@ -19,9 +19,8 @@ from robustqa.results import decode as decoding
 from robustqa.results.logits import blank_logits
 from robustqa.settings import StreamSettings, TrainSettings
 from robustqa.training import mlm
-from robustqa.training.learner import Learner
-from robustqa.training.recipe import qa_recipe
-from robustqa.training.task import Task
+from robustqa.training.learner import Learner, Task
+from robustqa.training.qa import qa_recipe
 from robustqa.tta.stream import Samples, Stream
 
 

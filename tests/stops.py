@@ -39,7 +39,7 @@ def die_at(moment, count, argv):
 
 def kill_at(moment, count, argv):
     context = multiprocessing.get_context("forkserver")  # imports torch once, not for every child
-    heavy = ["robustqa.training.loop", "robustqa.training.recipe", "transformers.models.distilbert.modeling_distilbert"]
+    heavy = ["robustqa.training.qa", "transformers.models.distilbert.modeling_distilbert"]
     context.set_forkserver_preload([*heavy, "transformers.models.auto.tokenization_auto", "torch._dynamo"])
     child = context.Process(target=die_at, args=(moment, count, argv))
     child.start()

@@ -141,23 +141,35 @@ def _holds(windows: Windows, answers: np.ndarray) -> np.ndarray:
     return (start >= windows.first) & (end < windows.first + windows.size)
 
 
-def label_windows(windows: Windows, examples: Sequence[Example]) -> np.ndarray:
-    """[windows, 2]: where the first gold answer that a window holds whole begins and ends, or else [CLS] twice."""
+def label_windows(windows: Windows, examples: Sequence[Example], gold: np.ndarray | None = None) -> np.ndarray:
+    """[windows, 2]: where the first gold answer that a window holds whole begins and ends, or else [CLS] twice.
+
+    `gold` is what `answer_tokens` gives, if the caller has that already.
+    """
     labels = np.stack([windows.null, windows.null], axis=1)
     for rank in reversed(range(max((len(gold_places(example)) for example in examples), default=0))):
-        answers = answer_tokens(windows, examples, rank)
+        answers = answer_tokens(windows, examples, rank) if rank or gold is None else gold
         positions = answers[windows.example] + (windows.lead - windows.first)[:, None]
         labels = np.where(_holds(windows, answers)[:, None], positions, labels)
     return labels
 
 
-def with_whole_answers(windows: Windows, examples: Sequence[Example]) -> Windows:
+def window_targets(windows: Windows, places: Sequence[Sequence[tuple[int, int]]]) -> list[np.ndarray]:
+    """For each window, [n, 2]: the first and last position of those of its example's `places` that it holds whole."""
+    spans = [windows.token_spans(index, found) for index, found in enumerate(places)]
+    targets = []
+    for example, first, size, lead in zip(windows.example, windows.first, windows.size, windows.lead, strict=True):
+        relative = spans[example] - first
+        targets.append(relative[(relative[:, 0] >= 0) & (relative[:, 1] < size)] + lead)
+    return targets
+
+
+def with_whole_answers(windows: Windows, answers: np.ndarray) -> Windows:
     """The windows to train on. An answer that lies across their edges gets one more, with the answer in its middle.
 
     A question whose answer is too long for any window is left out, because all its windows would say "not here".
     """
-    answers = answer_tokens(windows, examples)
-    is_held = np.bincount(windows.example, _holds(windows, answers), len(examples)) > 0
+    is_held = np.bincount(windows.example, _holds(windows, answers), len(answers)) > 0
     cut = np.flatnonzero((answers[:, 0] >= 0) & ~is_held)
     start, end = answers[cut].T
     size = windows.size[np.searchsorted(windows.example, cut)]  # an example's first window is full

@@ -27,12 +27,13 @@ from robustqa.jobs.estimate import disk_bytes
 from robustqa.jobs.job import AUGMENTING, TRAINING, Job, augmentation, data_files, is_own, reading_of
 from robustqa.jobs.model_checks import check_models
 from robustqa.jobs.pipeline import Pipeline
+from robustqa.models.forward import span_logits
 from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained, pretrained_ancestor
 from robustqa.models.sources import find_model
 from robustqa.results.leaderboard import check_ids
 from robustqa.results.runs import STATE
-from robustqa.training.losses import span_loss
+from robustqa.training.losses import span_cross_entropy
 
 log = logging.getLogger(__name__)
 
@@ -168,7 +169,8 @@ def _predict_and_train(model: PreTrainedModel, tokenizer: Tokenizer, hardware: H
     batch = window_batch(windows, np.arange(len(windows)), span=label_windows(windows, examples))
     batch.targets["span"].clamp_(max=1)  # a wrong answer: a trained model has next to no gradient for the right one
     with hardware.autocast():
-        loss = span_loss(model, batch.to(hardware.device))
+        batch = batch.to(hardware.device)
+        loss = span_cross_entropy(span_logits(model, batch), batch)
     hardware.scaler().scale(loss).backward()
     trained = [weight for weight in model.parameters() if weight.grad is not None][-16:]  # the head and the top block
     gradients = _glimpse(weight.grad for weight in model.parameters()) / hardware.scaler().get_scale()

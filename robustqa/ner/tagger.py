@@ -31,9 +31,9 @@ from robustqa.ner.tagging import REMEDY, Tagging, check_tags, read_tagging, save
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import System
 from robustqa.results.runs import CHECKPOINT
+from robustqa.training.board import score_tags
+from robustqa.training.learner import Task, Validation
 from robustqa.training.recipe import Recipe
-from robustqa.training.task import Task, Validation
-from robustqa.training.validation import score_tags
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from robustqa.results.trained_on import hashes, read_trained, write_trained
 from robustqa.settings import TrainSettings
 from robustqa.training.loop import Progress
 from robustqa.training.recipe import Recipe
-from robustqa.training.validation import AnswerFitter
+from robustqa.training.validation import keep_answering, with_fitted_threshold
 
 log = logging.getLogger(__name__)
 
@@ -107,11 +107,11 @@ def _held_out_answers(
     system = System("cross-validation", {"folds": len(folds)}, [source.describe()], source.public_checkpoint)
     # Each fold has fitted a threshold on the very questions that it is scored on, so none of those is used.
     decoding = common_decoding([part.decoding for part in parts])
-    fits_threshold = decoding.abstains and "null_threshold" not in evaluator.stated
-    decoding = replace(decoding, null_threshold=0.0) if fits_threshold else decoding
+    if decoding.abstains and "null_threshold" not in evaluator.stated:
+        decoding = replace(decoding, null_threshold=0.0)
     # A fold's parent may have trained on some of them, and so may the fold itself on copies with other spacing.
     trained = hashes(example for part in parts for example in part.examples if example.key in part.seen.trained_on)
-    fitter = AnswerFitter(decoding, window_settings(models[0], {}), fits_threshold, trained)
-    result, fit = fitter.fitted(evaluations.from_logits(system, examples, decoding, logits, {"cross_validated": True}))
-    fitter.keep(result, fit, run)  # the run has its own hashes already, and they stay
+    result = evaluations.from_logits(system, examples, decoding, logits, {"cross_validated": True})
+    result, fit = with_fitted_threshold(result, trained, evaluator)
+    keep_answering(result, fit, trained, window_settings(models[0], {}), run)  # the run's own hashes stay
     return result

@@ -1,10 +1,11 @@
-"""How batches become updates. train.py supplies three of the methods, and --learner names a subclass."""
+"""A task says what to learn, and a learner turns its rows into updates. --learner names a subclass."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,62 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from robustqa.data.batches import cut_into_pieces
+from robustqa.cli import scripts_folder
+from robustqa.data.batches import Batch, cut_into_pieces
 from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
 from robustqa.models.packing import packs
 from robustqa.models.surgery import weight_depths
+from robustqa.plugins import load_plugin
+from robustqa.results.metrics import Scores
 from robustqa.settings import TrainSettings
 from robustqa.training.state import seed_step
-from robustqa.training.task import Task
+
+# The mean over a batch's rows, or named terms that add up to it. If it is a torch module, its parameters train too.
+Loss = Callable[[PreTrainedModel, Batch], Tensor | Mapping[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Validation:
+    score: float  # the checkpoint with the highest is kept
+    scalars: dict[str, float]  # by TensorBoard tag; the first is the headline
+    keep: Callable[[Path], None]  # writes the model, as it is now, into this run folder
+    texts: dict[str, str] = field(default_factory=dict)
+    scores: Scores | None = None
+    shared: dict[str, float] = field(default_factory=dict)  # scores by the tags that all systems share, such as dev/F1
+
+
+@dataclass(frozen=True)
+class Task:
+    rows: Callable[[int], np.ndarray]  # the rows that an epoch trains on
+    lengths: np.ndarray  # of each row, in tokens
+    collate: Callable[[np.ndarray, int], Batch]  # some rows, at a step
+    loss: Loss
+    validate: Callable[[PreTrainedModel], Validation]
+    weights: np.ndarray | None = None  # how many terms each row adds to the loss's mean, if not one
+    dataset: np.ndarray | None = None  # the number of each row's dataset, if the task has several
+    loss_tag: str = "train/NLL"
+    in_order: bool = False  # an epoch's rows come shuffled already, in an order that matters
+
+    def shuffled_rows(self, epoch: int, seed: int) -> np.ndarray:
+        """An epoch's rows in the order of training. It depends on the seed alone, never on the hardware."""
+        rows = self.rows(epoch)
+        return rows if self.in_order else np.random.default_rng([seed, epoch]).permutation(rows)
+
+    @property
+    def has_own_loss(self) -> bool:
+        return is_plugin(self.loss)
+
+
+def is_plugin(thing: object) -> bool:
+    """Whether this comes from a file of the user's, and not from the package or the script that is running."""
+    return getattr(thing, "__module__", "").partition(".")[0] not in ("robustqa", "__main__")
+
+
+def from_train_script(name: str) -> Callable[..., Any]:
+    """The package has no copy of train.py's functions. A script that brings none of its own runs those very ones."""
+    function = load_plugin(f"{scripts_folder() / 'train.py'}:{name}")
+    return lambda *given: function(*given)  # so that `is_plugin` does not take it for a user's
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
@@ -37,6 +86,7 @@ class Learner:
     layer_decay: float | None = field(default=None, kw_only=True)  # each block's rate, as a share of the next one's
 
     def __post_init__(self) -> None:
+        self.functions: dict[str, Callable[..., Any]] = {}  # the script's `epoch`, `step` and `scored_weights`
         self.memory = nn.Module()  # whatever is registered here as a buffer resumes with the run
         own = [self.task.loss] if isinstance(self.task.loss, nn.Module) else []
         self.modules = nn.ModuleList([self.model, *own, self.memory]).to(self.hardware.device)
@@ -52,12 +102,11 @@ class Learner:
         self._weights = np.ones(len(self.task.lengths)) if self.task.weights is None else self.task.weights
         self._most_tokens = self.settings.batch_size * int(self.task.lengths.max())  # what accumulation promises
 
-    # A subclass overrides any of these five.
+    # A subclass overrides any of these five. Three of them call the script's function of the same name.
 
     def epoch(self, number: int) -> Iterable[np.ndarray]:
         """The rows of each step in this epoch. They must depend on the seed and the number alone."""
-        rows = self.task.shuffled_rows(number, self.settings.seed)
-        return in_batches(rows, self.settings.batch_size * self.settings.accumulation)
+        return self._function("epoch")(self, number)
 
     def rates(self) -> Mapping[nn.Module, float]:
         """The modules that learn at another rate than --lr. The schedule applies to them too."""
@@ -65,9 +114,7 @@ class Learner:
 
     def step(self, rows: np.ndarray, number: int, lr: float) -> Tensor:
         """Learn from the rows, and return their loss."""
-        loss = self.compute_gradients(rows, number)
-        self.update(lr)
-        return loss
+        return self._function("step")(self, rows, number, lr)
 
     def make_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         settings = self.settings
@@ -77,7 +124,7 @@ class Learner:
 
     def scored_weights(self) -> Iterable[Tensor]:
         """The values that `parameters` have while the model is scored and saved, such as their moving means."""
-        return self.parameters
+        return self._function("scored_weights")(self)
 
     # It builds on the rest.
 
@@ -121,7 +168,9 @@ class Learner:
 
     @contextmanager
     def scoring(self) -> Iterator[None]:
-        """Within this block, the model has the weights that are to be scored."""
+        """Within this block, the model has the weights that are to be scored, and no dropout."""
+        self.modules.eval()
+        self.optimizer.zero_grad()
         pairs = zip(self.parameters, self.scored_weights(), strict=True)
         changes = [(weight, weight.detach().clone(), new) for weight, new in pairs if new is not weight]
         try:
@@ -166,6 +215,11 @@ class Learner:
         for parameter in self.parameters:
             groups.setdefault(shares.get(parameter, 1.0), []).append(parameter)
         return groups
+
+    def _function(self, name: str) -> Callable[..., Any]:
+        if name not in self.functions:
+            self.functions[name] = from_train_script(name)
+        return self.functions[name]
 
     def _backward(self, piece: np.ndarray, step: int, share: float) -> Tensor:
         batch = replace(self.task.collate(piece, step), step=step, total_steps=len(self.steps))

@@ -6,11 +6,7 @@ from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
-from robustqa.models.forward import MASKED, apply_head, encode, span_logits
-
-
-def span_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
-    return span_cross_entropy(span_logits(model, batch), batch)
+from robustqa.models.forward import MASKED, apply_head, encode
 
 
 def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +10,29 @@ import torch
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, cut_into_pieces, pad
+from robustqa.data.readability import check_corpus
 from robustqa.data.tokens import PairTokenizer, Template
 from robustqa.data.windows import ranges
 from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import Loaded, Tokenizer, load_model, pretrained_ancestor
+from robustqa.models.loading import (
+    Loaded,
+    Tokenizer,
+    check_length,
+    load_model,
+    load_trained,
+    pretrained_ancestor,
+    save_model,
+)
 from robustqa.models.packing import packs
 from robustqa.models.sources import ModelSource, find_model
-from robustqa.models.surgery import copy_weights
+from robustqa.models.surgery import copy_encoder, copy_weights
+from robustqa.results.runs import CHECKPOINT
+from robustqa.settings import MASK_RATE, WindowSettings
+from robustqa.training.learner import Loss, Task, Validation
 from robustqa.training.losses import mlm_loss
-from robustqa.training.task import Task, Validation
+from robustqa.training.recipe import Recipe
+from robustqa.training.validation import inherit_answering
 
 log = logging.getLogger(__name__)
 
@@ -116,16 +129,51 @@ def borrow_mlm_head(loaded: Loaded, parent: ModelSource, donor: str | None) -> M
     return source
 
 
-def mlm_task(corpus: Corpus, hardware: Hardware, seed: int, keep: Callable[[Path], None]) -> Task:
+def mlm_task(
+    corpus: Corpus, hardware: Hardware, seed: int, keep: Callable[[Path], None], loss: Loss = mlm_loss
+) -> Task:
     training, held_out = hold_out(len(corpus.size))
     log.info(f"{len(training):,} lines to train on, {len(held_out):,} held out.")
 
     def validate(model: PreTrainedModel) -> Validation:
-        loss = held_out_loss(model, corpus, held_out, hardware)
-        return Validation(-loss, {"val/MLM_loss": loss}, keep)
+        nats = held_out_loss(model, corpus, held_out, hardware)
+        return Validation(-nats, {"val/MLM_loss": nats}, keep)
 
     def collate(rows: np.ndarray, step: int) -> Batch:
         return corpus.batch(rows, seed, step)
 
-    task = Task(lambda epoch: training, corpus.lengths, collate, mlm_loss, validate, corpus.masked)
-    return replace(task, loss_tag="train/MLM_loss")
+    return Task(
+        lambda epoch: training, corpus.lengths, collate, loss, validate, corpus.masked, loss_tag="train/MLM_loss"
+    )
+
+
+def mlm_recipe(
+    parent: ModelSource,
+    loaded: Loaded,
+    hardware: Hardware,
+    lines: Sequence[str],
+    *,
+    max_length: int = WindowSettings.max_length,
+    mask_rate: float = MASK_RATE,
+    mlm_head_from: str | None = None,
+    qa_head_from: ModelSource | None = None,
+    loss: Loss = mlm_loss,
+    seed: int = 42,
+) -> Recipe:
+    """Learn to fill in masked tokens. The checkpoint is the model itself, or its encoder under another's QA head."""
+    check_corpus(loaded.tokenizer, lines)
+    check_length(loaded, max_length)
+    corpus = make_corpus(lines, loaded.tokenizer, max_length, mask_rate, seed)
+    donor = borrow_mlm_head(loaded, parent, mlm_head_from) if loaded.fresh else None
+
+    def keep(run: Path) -> None:
+        model = loaded.model
+        if qa_head_from:
+            model = load_trained(qa_head_from).model
+            copy_encoder(loaded.model, model)
+        save_model(model, loaded.tokenizer, run / CHECKPOINT)
+        if qa_head_from:
+            inherit_answering(qa_head_from, run)
+
+    task = mlm_task(corpus, hardware, seed, keep, loss)
+    return Recipe("tapt", parent, loaded, task, hardware, {"corpus": lines}, {"mlm_head": donor})

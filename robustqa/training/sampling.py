@@ -1,15 +1,130 @@
-"""Which examples an epoch trains on."""
+"""Which examples are trained on: none that judges the training, perhaps only a sample, and which in each epoch."""
 
+import copy
+import logging
+import traceback
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import compress
 from math import ceil
+from numbers import Integral
+from pathlib import Path
+from random import Random
 
 import numpy as np
+from tokenizers import AddedToken
 
-from robustqa.data.layout import COURSE_INDOMAIN, COURSE_TARGETS
-from robustqa.data.records import Example, dataset_numbers
+from robustqa.data.layout import COURSE_INDOMAIN, COURSE_TARGETS, DEV, INDOMAIN_VAL, TEST
+from robustqa.data.records import Answer, Example, dataset_numbers
 from robustqa.errors import UserError
+from robustqa.files.fields import USUAL, ReadSettings
+from robustqa.files.readers import find_dataset, inspect_file, read_datasets
+from robustqa.models.loading import Tokenizer
+from robustqa.plugins import load_plugin
+from robustqa.results.comparisons import is_course_dataset
+from robustqa.results.evaluations import NEGLIGIBLE, split_of
+from robustqa.results.trained_on import hashes
+
+log = logging.getLogger(__name__)
 
 Sampler = Callable[[int], np.ndarray]  # an epoch's example numbers
+
+
+def screen_questions(
+    examples: Sequence[Example],
+    train_dir: str | Path,
+    dev: Sequence[Example],
+    val_dir: str | Path,
+    eval_dir: str | Path,
+    names: Sequence[str],
+    settings: ReadSettings = USUAL,
+    has_teacher: bool = False,
+) -> tuple[list[Example], list[str]]:
+    """Those of the `examples` to train on, and warnings of their overlap with `dev` or the held-out `names`."""
+    train_dir, val_dir, eval_dir = Path(train_dir), Path(val_dir), Path(eval_dir)
+    if dev and split_of(dev) == "test":  # cross-validation has no dev set
+        raise UserError(f"The questions in {val_dir} have no labels, so they cannot rank models. Set --val-dir.")
+    usable = trainable(examples, train_dir, has_teacher)
+    own_files = {example.dataset for example in usable} if train_dir.resolve() == val_dir.resolve() else set()
+    # If nothing would be left, the validation file is a copy of the training file, which the user must have meant.
+    kept = without([example for example in dev if example.dataset not in own_files], usable) or usable
+    warnings = overlaps(kept, dev, val_dir, eval_dir, names, settings)
+    if left_out := len(usable) - len(kept):
+        warnings.insert(0, f"{left_out:,} training question(s) are also in {val_dir.name}, and are not trained on.")
+    return kept, warnings
+
+
+def trainable(examples: Sequence[Example], folder: Path, has_teacher: bool = False) -> list[Example]:
+    kept = [
+        example
+        for example in examples
+        if (example.trainable or (has_teacher and example.answers is None)) and example.context.strip()
+    ]
+    if not kept:
+        raise UserError(f"No question in {folder} has an answer in its passage, so there is nothing to train on.")
+    if len(kept) < len(examples):
+        log.warning(
+            f"{len(examples) - len(kept):,} question(s) have no answer in their passage and are not trained on."
+        )
+    return kept
+
+
+def without(dev: Sequence[Example], examples: Sequence[Example]) -> list[Example]:
+    """The `examples` that are neither in `dev` nor augmented from a question that is.
+
+    The course's official splits share a few questions. Those stay, so that its results can be reproduced.
+    """
+    ours, theirs = hashes(examples), hashes(dev)
+    sizes = Counter(example.dataset for example in dev)
+    shared = Counter(example.dataset for example in compress(dev, np.isin(theirs, ours)))
+    official = {name for name in sizes if is_course_dataset(name) and shared[name] <= NEGLIGIBLE * sizes[name]}
+    repeats = np.isin(ours, theirs[np.array([example.dataset not in official for example in dev], bool)])
+    originals = {example.key for example in compress(examples, repeats)}
+    return [item for item in compress(examples, ~repeats) if (item.dataset, item.variant_of) not in originals]
+
+
+def overlaps(
+    examples: Sequence[Example],
+    dev: Sequence[Example],
+    val_dir: Path,
+    eval_dir: Path,
+    names: Sequence[str],
+    settings: ReadSettings = USUAL,
+) -> list[str]:
+    """A sentence for each folder that shares questions with `examples`.
+
+    The folders are `val_dir`, `eval_dir`, and the course's dev and test folders if they lie beside one of them.
+    """
+    folders = {val_dir.resolve(): list(dev)}
+    for folder in [eval_dir, *(beside.parent / name for beside in (val_dir, eval_dir) for name in (DEV, TEST))]:
+        if folder.resolve() not in folders:
+            folders[folder.resolve()] = [
+                example for name in set(names) for example in _read_if_there(folder, name, settings)
+            ]
+    trained = hashes(examples)
+    return [
+        f"{shared:,} of the {len(held_out):,} questions in {folder.name} are also in the training data."
+        for folder, held_out in folders.items()
+        if (shared := int(np.isin(hashes(held_out), trained).sum()))
+    ]
+
+
+def _read_if_there(folder: Path, name: str, settings: ReadSettings) -> list[Example]:
+    try:
+        return inspect_file(find_dataset(folder, name), settings).examples
+    except (UserError, OSError):  # training does not need this file, and whatever does will say what is wrong
+        return []
+
+
+def target_dev(val_dir: str | Path, names: Sequence[str], settings: ReadSettings = USUAL) -> list[Example]:
+    """If `val_dir` is the in-domain validation folder, the labelled questions of the target domains beside it."""
+    val_dir, found = Path(val_dir).absolute(), []
+    if val_dir.name == INDOMAIN_VAL:
+        with suppress(UserError, OSError):  # training does not need them
+            found = read_datasets(val_dir.with_name(DEV), names, unique_ids=True, settings=settings)
+    return [] if split_of(found) == "test" else found
 
 
 def sample_questions(
@@ -83,3 +198,79 @@ def _in_portions(whole: Sampler, portion: float, seed: int) -> Sampler:
         return shuffled[low % size :][: high - low]
 
     return of_epoch
+
+
+@dataclass(frozen=True)
+class Transform:
+    """A function of the user's that changes the examples of each epoch."""
+
+    function: str | Callable[[list[Example], Random, int], Iterable[Example]]  # or its name, as FILE.py:NAME
+    num_epochs: int
+    # It keeps those that may be trained on, and warns of held-out ones, as `screen_questions` does.
+    screen: Callable[[list[Example]], tuple[list[Example], list[str]]]
+
+    def apply(
+        self, examples: Sequence[Example], sampler: Sampler, seed: int
+    ) -> tuple[list[Example], dict[int, np.ndarray], list[str]]:
+        """The new examples, the example numbers of each epoch that has changed, and any warnings.
+
+        The new examples are numbered on from the others. Each is kept once, however many epochs have it.
+        """
+        epochs = {}
+        for epoch in range(self.num_epochs):
+            given = [examples[number] for number in sampler(epoch)]
+            if (made := self._call(given, Random(f"transform {seed} {epoch}"), epoch)) != given:
+                epochs[epoch] = made
+        if not epochs:
+            return [], {}, []
+        known = set(examples)
+        added = list(dict.fromkeys(item for made in epochs.values() for item in made if item not in known))
+        kept, warnings = self.screen([*examples, *added]) if added else ([], [])
+        added = [item for item in kept if item not in known]
+        number = {item: at for at, item in enumerate([*examples, *added])}
+        chosen = {epoch: np.array([number[item] for item in made if item in number]) for epoch, made in epochs.items()}
+        if empty := [epoch for epoch in chosen if not len(chosen[epoch])]:
+            raise UserError(f"{self} leaves no example that can be trained on in epoch {empty[0]}.")
+        return added, chosen, warnings
+
+    def __str__(self) -> str:
+        return f"The transform {getattr(self.function, '__name__', self.function)}"
+
+    def _call(self, examples: list[Example], rng: Random, epoch: int) -> list[Example]:
+        function = load_plugin(self.function) if isinstance(self.function, str) else self.function
+        try:
+            result = function(list(examples), rng, epoch)
+            made = list(result) if isinstance(result, Iterable) else [result]
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)[1:]
+            lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == frames[0].filename]
+            cause = f"{type(error).__name__}: {error}"
+            raise UserError(f"{self} failed{''.join(lines[-1:])} in epoch {epoch}. {cause}") from None
+        untouched = set(map(id, examples))
+        for example in made:
+            if id(example) not in untouched and (fault := _fault(example)):
+                raise UserError(f"{self} gave {fault}, in epoch {epoch}.")
+        return made
+
+
+def _fault(item: object) -> str | None:
+    if not isinstance(item, Example):
+        return f"{item!r:.40} in place of a list of robustqa.Example"
+    if not all(isinstance(text, str) for text in (item.id, item.dataset, item.question, item.context)):
+        return f"{item.id!r} an id, dataset, question or context that is not a string"
+    if not isinstance(item.answers, tuple) or not all(isinstance(answer, Answer) for answer in item.answers):
+        return f"{item.id!r} answers that are not a tuple of robustqa.Answer"
+    for answer in item.answers:
+        is_offset = isinstance(answer.start, Integral) and answer.start >= 0 and isinstance(answer.text, str)
+        if answer.start is not None and not (is_offset and item.context.startswith(answer.text, answer.start)):
+            return f"{item.id!r} the answer {answer.text!r} at {answer.start!r}, where its passage has other text"
+    return None if item.trainable else f"{item.id!r} no answer that has an offset"
+
+
+def reading_masks(tokenizer: Tokenizer, added: Sequence[Example]) -> Tokenizer:
+    """In a file, "[MASK]" is text like any other. But a transform that writes it means the model's mask token."""
+    mask = tokenizer.mask_token
+    if mask and any(mask in item.question or mask in item.context for item in added):
+        tokenizer = copy.deepcopy(tokenizer)
+        tokenizer.backend_tokenizer.add_tokens([AddedToken(mask, lstrip=True, normalized=False, special=False)])
+    return tokenizer

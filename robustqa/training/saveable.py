@@ -12,8 +12,7 @@ from robustqa.models.architecture import apply, changes_of, needs_whole_rows, pl
 from robustqa.models.blocks import is_untouched
 from robustqa.models.forward import span_logits
 from robustqa.models.loading import NO_REMOTE_CODE, within_positions
-from robustqa.training.learner import Learner
-from robustqa.training.task import is_plugin
+from robustqa.training.learner import Learner, is_plugin
 
 TOLERANCE = 1e-4  # on logits; both models run in fp32 and without dropout, so they differ by far less
 

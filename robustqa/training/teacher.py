@@ -10,7 +10,7 @@ import numpy as np
 
 from robustqa.data.readability import check_readable
 from robustqa.data.records import Answer, Example
-from robustqa.data.windows import Windows
+from robustqa.data.windows import Windows, window_targets
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.reader import Reader
 from robustqa.inference.systems import Ensemble, Model
@@ -20,7 +20,6 @@ from robustqa.progress import progress_bar
 from robustqa.results.decode import N_BEST, Prediction, Spans
 from robustqa.results.trained_on import exact_hashes
 from robustqa.storage import digest, read_arrays, write_arrays
-from robustqa.training.occurrences import window_targets
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, answer_tokens, label_windows, make_windows, with_whole_answers
 from robustqa.models import packing
 from robustqa.models.forward import MASKED
-from robustqa.training.occurrences import MOST_TOKENS
+from robustqa.training.qa import MOST_TOKENS
 
 WORDS = st.lists(st.sampled_from(["red", "blue", "the", ".", "Oslo"]), max_size=60)
 FAST = ["--crop", "4,9", "--dropout", "0", "--head-lr", "1e-2", "--beta2", "0.98", "--hold", "0.3", "--decay", "linear"]
@@ -142,7 +142,7 @@ def test_a_mix_gives_each_dataset_its_shares_until_one_runs_out():
 @given(WORDS, st.integers(1, 34), WORDS)
 def test_an_answer_is_whole_in_some_window_or_its_question_is_left_out(before, length, after):
     examples = [example_of(before, ["red"] * length, after), example_of([], ["blue"], after)]
-    windows = with_whole_answers(windows_of(examples), examples)
+    windows = with_whole_answers(windows_of(examples), answer_tokens(windows_of(examples), examples))
     spans = [span for span, example in zip(taught(windows, examples), windows.example, strict=True) if example == 0]
     room = 32 - windows.template.size - windows.question_size[0]
     assert examples[0].training_place[0] in spans if length <= room else not spans

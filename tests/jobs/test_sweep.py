@@ -102,9 +102,7 @@ def test_an_edit_to_the_user_s_code_runs_it_again(sweep, launched, tmp_path):
     idea = tmp_path / "idea.py"
     grid = f"[cells.mine]\nscript = 'train'\nloss = '{idea}:loss'"
     for factor, expected in ((1, ["mine", "evaluation"]), (1, []), (2, ["mine", "evaluation"])):
-        idea.write_text(
-            f"from robustqa.training.losses import span_loss\nloss = lambda *both: {factor} * span_loss(*both)"
-        )
+        idea.write_text(f"from train import loss as span_loss\nloss = lambda *both: {factor} * span_loss(*both)")
         sweep(grid)
         assert taken(launched) == expected
 

@@ -26,7 +26,7 @@ from robustqa.models.forward import needs_of, span_logits
 from robustqa.ner.conll import read_sentences
 from robustqa.ner.tagger import make_rows, tag_logits
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
-from robustqa.training import views, xtune
+from robustqa.training import xtune
 from robustqa.tta.adapted_model import AdaptedModel
 from robustqa.tta.guard import Agreement
 
@@ -264,7 +264,7 @@ def test_no_answer_is_labelled_on_cls_wherever_that_is(kind):
 
     # A longer question pushes the answer out of xTune's view, which leaves [CLS] as its label.
     limits, question = WindowSettings(14, 0), [20] * 11
-    pair = views._assemble(windows, 1, question, [(30, 0)], limits), views.unchanged(windows)(1, None)
+    pair = xtune._assemble(windows, 1, question, [(30, 0)], limits), xtune.unchanged(windows)(1, None)
     paired = xtune._paired_batch(windows, [pair], labels[[1]], np.array([True]))
     assert paired.inputs["input_ids"][0, paired.targets["span"][0]].tolist() == [words.cls_token_id] * 2
     assert paired.inputs["input_ids"].gather(1, paired.targets["shared"]).tolist() == [[words.cls_token_id]] * 2

@@ -74,6 +74,6 @@ def test_a_long_passage_goes_through_the_model_a_piece_at_a_time(tiny_qa):
 
 def test_tensorflow_is_not_imported_where_it_is_installed(tmp_path):
     (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
-    code = "import pathlib, robustqa.training.board as b; b.Board(pathlib.Path('.')).hyperparameters({'lr': 1}, 'F1')"
+    code = "import pathlib, robustqa.training.board as b; b.Board(pathlib.Path('.')).describe({'lr': 1}, ['dev_F1'])"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert list(tmp_path.glob("events.*"))

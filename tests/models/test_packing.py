@@ -1,7 +1,5 @@
 """The fast paths give the results of the plain ones."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import tiny
@@ -19,16 +17,17 @@ from robustqa.models.hardware import choose_hardware
 from robustqa.settings import TrainSettings
 from robustqa.training import losses, mlm, qa, sampling
 from robustqa.training.learner import Learner
+from train import loss as span_loss
 
 ROWS = np.arange(8)
 
 
-def learner_for(folder, family, piece_tokens, loss=losses.span_loss):
+def learner_for(folder, family, piece_tokens, loss=span_loss):
     hardware, examples = choose_hardware("cpu", "fp32", piece_tokens), tiny.examples(8)
     model = hardware.prepare(AutoModelForQuestionAnswering.from_pretrained(folder))
     sampler = sampling.every_example(examples)
     windows = make_windows(examples, PairTokenizer(tiny.tokenizer(family)), WindowSettings())
-    task = replace(qa.qa_task(examples, windows, sampler, None), loss=loss)
+    task = qa.qa_task(examples, windows, sampler, None, loss)
     return Learner(model, task, TrainSettings(), hardware)
 
 
@@ -57,7 +56,7 @@ def test_packed_pieces_give_the_padded_batchs_logits_and_gradients(tmp_path, mon
 def test_a_model_type_that_cannot_pack_runs_padded(tmp_path):
     learner = learner_for(tiny.save_model(tmp_path, "albert", dropout=0.0), "albert", piece_tokens=90)
     assert not packing.packs(learner.model)
-    whole = losses.span_loss(learner.model, learner.task.collate(ROWS, 0))
+    whole = span_loss(learner.model, learner.task.collate(ROWS, 0))
     assert learner.compute_gradients(ROWS, 0).item() == pytest.approx(whole.item(), abs=0.05)  # its head has dropout
 
 
@@ -91,7 +90,7 @@ def test_running_out_of_memory_shrinks_the_pieces_and_keeps_the_gradient(tmp_pat
         def loss(model, batch):
             if batch.lengths.sum() > tokens:
                 raise torch.OutOfMemoryError("CUDA out of memory.")
-            return losses.span_loss(model, batch)
+            return span_loss(model, batch)
 
         return learner_for(tmp_path, "distilbert", 4096, loss)
 

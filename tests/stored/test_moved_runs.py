@@ -26,7 +26,7 @@ from torch import nn
 from robustqa.results.manifests import read_training
 from robustqa.ner.tagger import tag_loss
 from robustqa.results.manifests import read_training
-from robustqa.training.losses import span_loss
+from train import loss as span_loss
 
 class Idea(nn.Module):
     def forward(self, model, batch):

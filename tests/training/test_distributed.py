@@ -38,7 +38,7 @@ for interrupted, *sys.argv in json.loads(sys.argv[2]):
             raise
 """
 # With a loss of the user's own, every process also checks that the checkpoint would give the model back.
-OWN_LOSS = "from robustqa.training.losses import span_loss\ndef loss(model, batch): return span_loss(model, batch)"
+OWN_LOSS = "from train import loss as span_loss\ndef loss(model, batch): return span_loss(model, batch)"
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)

@@ -30,8 +30,8 @@ from robustqa.models.forward import encode, span_logits
 from robustqa.plugins import load_plugin
 from robustqa.results.decode import decode
 from robustqa.results.runs import read_manifest
-from robustqa.training.losses import span_loss
-from robustqa.training.task import Task
+from robustqa.training.learner import Task
+from train import loss as span_loss
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")

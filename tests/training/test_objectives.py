@@ -10,9 +10,9 @@ from runs import differing, manifest, training, weights
 
 from robustqa.data.records import Answer, Example
 from robustqa.data.tokens import PairTokenizer
-from robustqa.data.windows import WindowSettings, make_windows
+from robustqa.data.windows import WindowSettings, make_windows, window_targets
 from robustqa.training.losses import any_span_loss
-from robustqa.training.occurrences import padded_targets, window_targets
+from robustqa.training.qa import padded_targets
 
 # Two windows of three positions: the weights of the starts, and of the ends.
 LOGITS = torch.tensor([[[1.0, 2, 5], [2, 3, 5]], [[1, 1, 2], [1, 4, 5]]]).log()

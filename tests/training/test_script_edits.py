@@ -1,11 +1,15 @@
-"""The four functions of train.py are what runs, and a learner of one's own goes through the same code."""
+"""The functions of train.py are what runs, and a learner of one's own goes through the same code."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 from runs import differing, manifest, training, weights
 from safetensors.numpy import load_file
+
+import robustqa as rq
+from robustqa.training import learner
 
 ROOT = Path(__file__).parents[2]
 RATES = """
@@ -13,6 +17,8 @@ import robustqa as rq
 class Usual(rq.Learner):
     def rates(self):
         return {}
+    def step(self, rows, number, lr):
+        return super().step(rows, number, lr)
 """
 
 
@@ -35,6 +41,11 @@ def test_an_edit_to_the_loss_runs(edited):
     assert manifest(run)["results"]["losses"] == [7, 7, 7]
 
 
+def test_an_edit_to_the_examples_runs(edited):
+    run = edited('"""\n    return examples\n', '"""\n    return rng.sample(examples, 20)\n')
+    assert manifest(run)["results"]["step"] == 2
+
+
 def test_an_edit_to_the_rows_runs(edited):
     assert manifest(edited("rq.in_batches(rows, ", "rq.in_batches(rows[:16], "))["results"]["step"] == 1
 
@@ -45,6 +56,25 @@ def test_an_edit_to_the_step_runs(edited, tiny_qa, tmp_path, has_learner):
     flags = ["--learner", f"{tmp_path / 'rates.py'}:Usual"] if has_learner else []
     run = edited("learner.update(lr)", "learner.update(0.0)", *flags)
     assert not differing(weights(run), load_file(tiny_qa / "model.safetensors"))
+
+
+def test_an_edit_to_the_learners_step_runs_too(script, data, tiny_qa, tmp_path, monkeypatch):
+    monkeypatch.setattr(rq.Learner, "step", lambda self, rows, number, lr: self.compute_gradients(rows, number))
+    script("train.py", *training(data, tiny_qa, tmp_path))
+    assert not differing(weights(tmp_path / "run-01"), load_file(tiny_qa / "model.safetensors"))
+
+
+def test_a_script_of_ones_own_runs_the_edited_train_py(tiny_qa, tmp_path, monkeypatch):
+    text = (ROOT / "train.py").read_text(encoding="utf-8").replace("learner.update(lr)", "learner.update(0.0)")
+    text = text.replace("return rq.span_cross_entropy(logits, batch)", "return 7 + (logits - logits.detach()).sum()")
+    (tmp_path / "train.py").write_text(text, encoding="utf-8")
+    monkeypatch.setattr(learner, "scripts_folder", lambda: tmp_path)
+    monkeypatch.syspath_prepend(ROOT)
+    source, evaluator = rq.find_model(tiny_qa), rq.Evaluator(rq.choose_hardware("cpu", "fp32"))
+    recipe = rq.qa_recipe(source, rq.load_model(source), evaluator, tiny.examples(4), tiny.examples(2, skip=9))
+    with recipe.open_run(tmp_path, "run", rq.TrainSettings(), {}, []) as run:
+        assert recipe.train(run, rq.TrainSettings()).losses == [7, 7, 7]
+    assert not differing(weights(run.folder), load_file(tiny_qa / "model.safetensors"))
 
 
 def test_an_edit_to_the_scored_weights_runs(edited):

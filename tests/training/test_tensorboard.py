@@ -4,11 +4,13 @@ import shutil
 
 import pytest
 import tiny
-from runs import board, eval_f1, manifest, training
+from runs import board, differing, eval_f1, manifest, training, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
 from robustqa.inference import evaluate
+from robustqa.results.evaluations import read_evaluation, saved_evaluations
+from robustqa.training import sampling
 
 
 def table_row(folder):
@@ -43,6 +45,8 @@ def test_every_system_is_on_one_screen(script, data, tiny_qa, tiny_base, tmp_pat
     def curve(name, tag):
         return [(step, round(value, 2)) for step, value in board(save / name)[tag]]
 
+    assert curve("base", "dev/F1") == [(0, start)] and "dev/F1" not in board(base)
+    script("train.py", "--do-eval", "--save-dir", base, *asked)
     assert curve("base-01", "dev/F1") == [(3, start)]
     assert curve("base-01", "indomain/F1") == curve("base-01", "val/F1")
     own = [(row["step"], round(row["val/F1"], 2)) for row in manifest(tuned)["results"]["validations"]]
@@ -60,6 +64,29 @@ def test_every_system_is_on_one_screen(script, data, tiny_qa, tiny_base, tmp_pat
     assert "base-01" in abouts[0] and "answers all" in abouts[0] and "base-01 + run-01" in abouts[1]
     ((_, samples),) = board(save / "vote")["dev/samples/text_summary"]
     assert [samples.count(f"    {label}: ") for label in ("Question", "Answer", "Prediction")] == [10, 10, 10]
+
+
+def test_an_indomain_training_draws_target_dev_which_picks_nothing(script, data, tiny_base, tmp_path, monkeypatch):
+    indomain, dev = shutil.copytree(data / "val", tmp_path / "indomain_val"), tmp_path / "oodomain_val"
+    tiny.write_dataset(dev / "far", [*tiny.examples(4), *tiny.examples(12, "goods", 60)])  # four are trained on
+    flags = training(data, tiny_base, tmp_path, "--val-dir", indomain, "--num-epochs", 3, "--eval-datasets", "far")
+    script("train.py", *flags)
+    script("train.py", *flags, "--eval-datasets", "missing")
+    run, unwatched = tmp_path / "run-01", tmp_path / "run-02"
+    assert not differing(weights(run), weights(unwatched)) and "dev/F1" not in board(unwatched)
+
+    script("train.py", "--do-eval", "--save-dir", run, "--eval-dir", dev, "--eval-datasets", "far")
+    results, drawn = manifest(run)["results"], board(run)
+    for tag in ("dev/F1", "indomain/F1"):
+        assert drawn[tag] == [(point["step"], pytest.approx(point[tag])) for point in results["validations"]]
+    assert [step for step, _ in drawn["dev/F1"]] == [3, 6, 9] and declared_scores(run) == ["final/dev_F1"]
+    (later,) = [found for found in map(read_evaluation, saved_evaluations(run)) if "far" in found.scores.datasets]
+    assert dict(drawn["dev/F1"])[results["best_step"]] == pytest.approx(later.shown.overall.f1)
+    assert later.shown.overall.f1 != later.scores.overall.f1
+
+    monkeypatch.setattr(sampling, "read_datasets", None)
+    script("train.py", *flags, "--no-epoch-eval")
+    assert "dev/F1" not in board(tmp_path / "run-03")
 
 
 def test_the_mlm_loss_stands_apart(script, tiny_base, tmp_path):

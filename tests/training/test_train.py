@@ -176,7 +176,7 @@ def test_reinitialising_touches_the_top_blocks_alone(script, refusal, data, tiny
 
 def test_a_nan_loss_is_never_saved(refusal, data, tiny_qa, tmp_path):
     (tmp_path / "idea.py").write_text(
-        "from robustqa.training.losses import span_loss\n"
+        "from train import loss as span_loss\n"
         "factors = iter([1, 1, float('nan')])\n"
         "def loss(model, batch):\n    return span_loss(model, batch) * next(factors)\n"
     )

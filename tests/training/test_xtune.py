@@ -12,7 +12,7 @@ from runs import eval_f1, manifest, questions, training
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
 from robustqa.files.writer import write_squad
-from robustqa.training import views, xtune
+from robustqa.training import xtune
 
 ENCODER = PairTokenizer(tiny.tokenizer("bert"))
 WORDS = {word: ["large barn", "x"] for word in ["market", "busy", "lives", "where", "oslo"]}
@@ -37,8 +37,8 @@ def test_a_views_shared_positions_hold_the_same_tokens_and_the_answer_is_never_s
     variants = [replace(item, question="In what big town does Ines live?", variant_of=item.id) for item in examples[1:]]
     windows = make_windows(examples, ENCODER, limits, cache=False)
     viewers = [
-        views.code_switched(windows, examples, WORDS, ENCODER, limits),
-        views.paraphrased(windows, examples, variants, ENCODER, limits),
+        xtune.code_switched(windows, examples, WORDS, ENCODER, limits),
+        xtune.paraphrased(windows, examples, variants, ENCODER, limits),
     ]
     for row, span in enumerate(label_windows(windows, examples)):
         for viewer in viewers:
@@ -51,7 +51,7 @@ def test_a_views_shared_positions_hold_the_same_tokens_and_the_answer_is_never_s
 
 def test_a_word_list_may_be_separated_in_any_usual_way(tmp_path):
     (tmp_path / "words").write_text('# MUSE\r\ncat Katze\r\n\r\n"Cat";"Kater"\r\nbarn\talte Scheune\t0.9\r\n', "utf-16")
-    assert views.read_word_list(tmp_path / "words") == {"cat": ["Katze", "Kater"], "barn": ["alte Scheune"]}
+    assert xtune.read_word_list(tmp_path / "words") == {"cat": ["Katze", "Kater"], "barn": ["alte Scheune"]}
 
 
 @pytest.fixture
