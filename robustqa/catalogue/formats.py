@@ -74,6 +74,7 @@ class Table:
     tags: Mapping[str, int | None] = field(
         default_factory=dict
     )  # words that the page puts on the rows of these numbers
+    folders: Sequence[str] = ()  # each row's names in `status` and TensorBoard, which only the page shows
 
     @property
     def columns(self) -> list[str]:

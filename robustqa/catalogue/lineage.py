@@ -7,7 +7,8 @@ from robustqa.catalogue.entries import Entry, Source, source_name
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.results import Result
 from robustqa.edits import CODE
-from robustqa.results.old_commands import value_of
+from robustqa.results.evaluation_files import EVALUATIONS
+from robustqa.results.old_commands import parts_of, value_of
 
 Command = tuple[str, ...]
 
@@ -75,6 +76,8 @@ class Lineage:
         member = self.catalogue.find(source, self.catalogue.owners.get(ensemble))
         if not member or member.is_model:
             self._add_model(source)
+            if ensemble.system.kind == "vote" and EVALUATIONS not in parts_of(source["name"]):
+                return  # a vote evaluates a model itself, and needs no dev score
         for result in member.results if member and member not in self.catalogue.outside else ():
             asked = result.header.scores or result.header.questions == ensemble.header.questions
             if result.digest == source["digest"] and asked:

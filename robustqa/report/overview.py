@@ -182,8 +182,10 @@ class Status:
         }
 
     def _last_checked(self) -> Json | None:
-        if not (file := self.catalogue.handed_in):
+        if not (checked := self.catalogue.checked):
             return None
+        # A file may have gone back to what an earlier check saw.
+        file = next((each for each in reversed(checked) if each.path == checked[-1].path and each.intact), checked[-1])
         upload = file.upload
         return {
             "file": self._path(file.path),

@@ -180,14 +180,15 @@ class ResultsPage:
                 yield f"figures/{block.name}.pdf", block.pdf
 
     def _tagged(self, table: Table, comparison: Comparison) -> Table:
-        """With a word on the best row, and on the one that made the file to hand in."""
+        """With a word on the best row, and on the one that made the file to hand in, and with each row's folders."""
         file, rows, tags = self.catalogue.handed_in, comparison.rows, dict(table.tags)
         if comparison.questions.labelled and len(rows) > 1:
             tags["best"] = rows.index(comparison.best)
         for at, row in enumerate(rows):
             if file and file.maker and any(map(file.maker.same_system, row.results)):
                 tags["upload" if self.catalogue.for_course else "checked"] = at
-        return replace(table, tags=tags)
+        folders = [", ".join(dict.fromkeys(self.catalogue.place(r.holder) for r in row.results)) for row in rows]
+        return replace(table, tags=tags, folders=folders)
 
 
 def _validation(run: Training) -> str:

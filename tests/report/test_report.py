@@ -313,8 +313,6 @@ def test_lineage_survives_a_move_and_gives_commands_in_a_working_order(tmp_path)
     assert ensemble.commands == [
         "python train.py --do-train --run-name 'first run'",
         "python train.py --do-train --run-name second",
-        "python train.py --do-eval --save-dir second-01",
-        "python train.py --do-eval --save-dir 'first run-01'",
         "python ensemble.py --runs a b",
     ]
 

@@ -113,7 +113,7 @@ def test_the_table_needs_no_torch_and_keeps_names_as_text(released):
     )
     assert not [line for line in result.stderr.splitlines() if line.endswith((" torch", " transformers"))]
     (row,) = [line.split() for line in result.stdout.splitlines() if line.startswith("two\ufffd[2J ")]
-    assert row[1] == "training" and float(row[2]) > 0 and row[-1] == "finished" and "\x1b" not in result.stdout
+    assert row[-5] == "training" and float(row[-4]) > 0 and row[-1] == "finished" and "\x1b" not in result.stdout
     assert "(my first). It has changed or gone since." in result.stdout
 
 
@@ -128,7 +128,9 @@ def test_the_best_is_picked_on_dev_and_never_on_a_labelled_test_set(status, rele
         edit(header, lambda saved: saved["scores"]["overall"].update(f1=99))
     shutil.rmtree(old)  # so more systems have answered the test set than dev
     found = status("save/runs")
-    assert (found["best"]["name"], found["best"]["f1"], found["entries"]["vote"]["f1"]) == ("second-01", 90, None)
+    seeds = [found["entries"][name] for name in ("first-01", "second-01")]
+    assert [seed["f1"] for seed in seeds] == [50, 90] and found["entries"]["vote"]["f1"] is None
+    assert (found["best"]["row"], found["best"]["f1"], found["best"]["seeds"]) == (seeds[1]["row"], 70, 2)
 
 
 def test_the_command_that_is_given_resumes_the_run(script, status, released, monkeypatch):
