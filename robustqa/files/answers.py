@@ -11,8 +11,6 @@ from robustqa.data.records import Answer
 from robustqa.files.fields import Malformed, Record, as_list, as_text, named, shown
 from robustqa.files.workbooks import Formatted
 
-Claim = tuple[Any, Any, Any]  # an answer's text, start and end, as the file gives them; any may be blank
-
 _CANDIDATES = 10_000  # the most occurrences that are tried, which keeps a repetitive passage cheap
 _LOOSE_WORDS = 100  # the longest answer that is sought with any spacing, for the same reason
 _TYPED_CHARS = 2000  # and the longest that is sought in any case
@@ -31,9 +29,7 @@ def gold_answers(fields: Record, context: str, marker: str | None, counts: Count
         return ()
     detected = list(_mrqa_answers(fields.get("detected_answers"), context))
     claimed = list(detected)
-    for value, start, end in _claims(
-        fields.get("answers"), fields.get("answer_start"), fields.get("answer_end"), context
-    ):
+    for value, start, end in _claims(context, *map(fields.get, ("answers", "answer_start", "answer_end"))):
         if value in (None, "", []):
             claimed += _between(context, start, end, counts)
         elif (text := _text_of(value, start, end, context)) not in (answer.text for answer in detected):
@@ -52,8 +48,8 @@ def gold_answers(fields: Record, context: str, marker: str | None, counts: Count
     return tuple(answers) if claimed else None
 
 
-def _claims(value: Any, start: Any, end: Any, context: str) -> Iterator[Claim]:
-    """Each answer in a value, which may be one answer, an object, or a list with lists of offsets beside it."""
+def _claims(context: str, value: Any, start: Any, end: Any) -> Iterator[tuple[Any, Any, Any]]:
+    """The text, start and end of each answer in a value, which may be one answer, an object or a list."""
     starts, ends = (chain(as_list(offsets), repeat(None)) for offsets in (start, end))
     if isinstance(value, dict):
         fields = named(value)
@@ -63,7 +59,7 @@ def _claims(value: Any, start: Any, end: Any, context: str) -> Iterator[Claim]:
                 "or name the key of its text with --fields answer=ANSWERS.KEY."
             )
         text = fields.get("text", fields.get("answers"))
-        yield from _claims(text, fields.get("answer_start", start), fields.get("answer_end", end), context)
+        yield from _claims(context, text, fields.get("answer_start", start), fields.get("answer_end", end))
     elif value in (None, "", []):
         yield from zip(repeat(None), as_list(start), ends, strict=False)
     elif not isinstance(value, list):
@@ -72,7 +68,7 @@ def _claims(value: Any, start: Any, end: Any, context: str) -> Iterator[Claim]:
         yield None, value[0], value[1]
     else:
         for item, first, last in zip(value, starts, ends, strict=False):
-            yield from [(None, item[0], item[1])] if _has_offsets(item) else _claims(item, first, last, context)
+            yield from [(None, item[0], item[1])] if _has_offsets(item) else _claims(context, item, first, last)
 
 
 def _has_offsets(value: Any) -> bool:

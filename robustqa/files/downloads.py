@@ -1,13 +1,13 @@
 """The public collections: where they are published, how they are fetched, and how they become the course's layout."""
 
 import hashlib
-import http.client
 import logging
 import re
 import urllib.error
 import urllib.request
 from collections import Counter
 from dataclasses import dataclass, replace
+from http.client import BadStatusLine, HTTPException, IncompleteRead
 from pathlib import Path, PurePosixPath
 from ssl import SSLError
 from urllib.parse import urlsplit
@@ -66,12 +66,12 @@ ZIPS = {
     "mlqa": ("https://dl.fbaipublicfiles.com/MLQA/MLQA_V1.zip", r"(dev|test)-context-(\w+)-question-\2\.json"),
 }
 _TERMS = re.compile(r"licen[cs]e.*|cc-by.*", re.IGNORECASE)
-_BROKEN = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError, SSLError)
+_BROKEN = (urllib.error.URLError, IncompleteRead, BadStatusLine, ConnectionError, TimeoutError, SSLError)
 
 
 def download(collection: str, folder: str | Path, mirror: str | None, seed: int) -> None:
     """Fetch a collection into `folder`: all of it, or nothing."""
-    if mirror and not mirror.lower().startswith(("http://", "https://")):
+    if mirror is not None and not mirror.lower().startswith(("http://", "https://")):
         raise UserError(f"--mirror {mirror} is not a web address. Start it with http:// or https://.")
     with staged(Path(folder)) as scratch:
         if collection == "mrqa":
@@ -124,7 +124,7 @@ def _fetch(url: str, mirror: str | None, md5: str | None = None) -> Path:
         log.info(f"Downloading {url}")
         try:
             _append(url, partial)
-        except (*_BROKEN, ValueError) as error:
+        except (*_BROKEN, HTTPException, ValueError) as error:
             cause = first_line(error).removeprefix("<urlopen error ").removesuffix(">")
             raise UserError(
                 f"{url} could not be fetched ({cause}). Run the same command to resume, or use --mirror."

@@ -36,7 +36,7 @@ _BOOKKEEPING = {
     *("document_id", "annotation_id", "annotator", "created_at", "updated_at", "lead_time"),
     *("index", "index_level_0", "unnamed_0", "column_1", "format_version", "about"),
 }
-LISTS_OF_WORDS = "the texts are lists of words, not strings. Join each with spaces, and give each answer as its text."
+MAX_CHARS = {"context": 1_000_000, "question": 100_000}  # far above real use, to make a refusal quick
 
 
 class Malformed(Exception):
@@ -94,7 +94,7 @@ class Columns:
         """Where a record with these keys has each field. An `enclosed` record has its passage already."""
         return _sources(tuple(keys), wanted, enclosed, self.settings.documents is not None)
 
-    def read(self, record: Record, sources: Sources, wanted: Wanted) -> tuple[Record, Record]:
+    def read(self, record: Record, sources: Sources, wanted: Wanted = ()) -> tuple[Record, Record]:
         """A record's fields, and the rest of it."""
         fields = {name: _look_up(record, path) for name, path in sources.items()}
         for name, column in wanted:
@@ -183,11 +183,13 @@ def as_list(value: Any) -> list[Any]:
 
 def as_text(value: object, name: str) -> str:
     if isinstance(value, str) or type(value) is int:
-        return without_surrogates(str(value))
+        if len(text := str(value)) > MAX_CHARS.get(name, len(text)):
+            raise Malformed(f"the {name} has {len(text):,} characters, and the limit is {MAX_CHARS[name]:,}. Cut it.")
+        return without_surrogates(text)
     if isinstance(value, list) and len(value) == 1:
         return as_text(value[0], name)
-    if are_words(value):
-        raise Malformed(LISTS_OF_WORDS)
+    if in_words(value):
+        raise Malformed("the texts are lists of words. Join each with spaces, and give each answer as its text.")
     if value is None:
         naming = "Name its key with --fields context=KEY, or if the row names a file, give its folder as --documents"
         raise Malformed(f"the {name} is missing. {naming if name == 'context' else 'Add it, or remove the entry'}.")
@@ -195,7 +197,7 @@ def as_text(value: object, name: str) -> str:
     raise Malformed(f"the {name} is {shown(value)}, not text. Write it as one string{part}.")
 
 
-def are_words(value: object) -> bool:
+def in_words(value: object) -> bool:
     """Whether this is one text, cut into words. A list of whole texts has spaces, or in Chinese long entries."""
     if not (isinstance(value, list) and len(value) > 1 and all(isinstance(item, str) for item in value)):
         return False

@@ -10,20 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from robustqa import storage
-from robustqa.files.fields import (
-    LISTS_OF_WORDS,
-    Columns,
-    Malformed,
-    Record,
-    Row,
-    Sources,
-    Wanted,
-    are_words,
-    field_name,
-    listed,
-    shown,
-    spelling,
-)
+from robustqa.files.fields import Columns, Malformed, Record, Row, Wanted, field_name, in_words, listed, shown, spelling
 from robustqa.files.text import check_size, damage_explained, read_bytes
 
 SQUAD_VERSION = 1  # of the files that we write
@@ -112,100 +99,95 @@ def _as_json(value: object) -> str:
 
 
 def json_rows(path: Path, values: Iterable[tuple[str, Any]], columns: Columns) -> Iterator[Row]:
-    walk = _Walk(columns)
+    top = _Level(columns, {"data", "paragraphs", "qas"}, columns.wanted, {}, {})
     try:
         for place, value in values:
             if isinstance(value, dict) and type(value.get("format_version")) is int:
                 storage.check_version(path, value.pop("format_version"), SQUAD_VERSION)
                 columns.missing.clear()  # we wrote this file, perhaps from the one that --fields describes
             if not (isinstance(value, dict) and list(value) == ["header"]):  # MRQA's first line has no question
-                yield from walk.rows(value, place, _Above({}, {}, columns.wanted))
+                yield from top.rows(value, place)
     except RecursionError:  # Python's parser gives up at some greater depth
         raise Malformed("its JSON: nested more than 200 levels deep, the limit. Write it as SQuAD JSON.") from None
 
 
-class _Above(NamedTuple):
-    """What a value takes over from the records that enclose it."""
+class _Level(NamedTuple):
+    """A step on the way down to the questions, with what it takes over from the records that enclose it."""
 
-    fields: Record
-    columns: Record
+    columns: Columns
+    lists: set[str]  # the keys that are known to lead to questions
     wanted: Wanted  # without the parts of its paths that led here
+    fields: Record  # such as the passage
+    cells: Record  # all plain values, under the file's names
 
-
-class _Walk:
-    """Goes down to the questions, handing each the passage that encloses it."""
-
-    def __init__(self, columns: Columns) -> None:
-        self.columns = columns
-        self.lists = {"data", "paragraphs", "qas"}  # the keys that are known to lead to questions
-
-    def rows(self, record: Any, place: str, above: _Above) -> Iterator[Row]:
+    def rows(self, record: Any, place: str) -> Iterator[Row]:
         if isinstance(record, list):
             for index, item in enumerate(record):
-                yield from self.rows(item, f"{place}[{index}]", above)
-            return
-        if not isinstance(record, dict):
+                yield from self.rows(item, f"{place}[{index}]")
+        elif not isinstance(record, dict):
             raise Malformed(f"{place}: found {shown(record)} where an object belongs. Write it as SQuAD JSON.")
-        if isinstance(record.get("data"), dict) and ("annotations" in record or "completions" in record):
-            record, above = _label_studio_record(record, place), above._replace(wanted=_below("data", above.wanted))
-        sources = self.columns.sources(record, above.wanted, "context" in above.fields)
-        own, rest = self.columns.read(record, sources, above.wanted)
-        fields = above.fields | own
-        question, context = fields.get("question"), fields.get("context", fields.get("document"))
-        key, *below = sources.get("question", [None])
+        elif isinstance(record.get("data"), dict) and ("annotations" in record or "completions" in record):
+            yield from self._replace(wanted=_below("data", self.wanted))._read(_label_studio(record, place), place)
+        else:
+            yield from self._read(record, place)
 
-        if key is None and len(keys := self._keys_to_questions(record, own, rest, place, above.wanted)) != 1:
-            self.columns.leave_out({name: value for name, value in rest.items() if name not in keys}, place)
-            for id_ in keys:
-                yield from self.rows(record[id_], _within(place, id_), above._replace(fields=_passage(fields)))
-        elif key is None:
-            yield from self._inside(record, keys[0], sources, place, above)
-        elif are_words(question) and (are_words(context) or isinstance(context, str) or "?" in (question or ())):
-            raise Malformed(f"{place}: {LISTS_OF_WORDS}")
-        elif not below and isinstance(question, list | dict) and isinstance(context, list | dict):
+    def _read(self, record: Record, place: str) -> Iterator[Row]:
+        sources = self.columns.sources(record, self.wanted, "context" in self.fields)
+        own, rest = self.columns.read(record, sources, self.wanted)
+        if "question" not in sources:
+            yield from self._search(record, own, rest, place)
+            return
+        fields, (key, *below) = self.fields | own, sources["question"]
+        question, context = fields["question"], fields.get("context", fields.get("document"))
+        # A list is many questions, unless it is one question's words.
+        is_one = in_words(question) and (in_words(context) or isinstance(context, str) or "?" in question)
+        if not (below or is_one) and isinstance(question, list | dict) and isinstance(context, list | dict):
             # The course code's dictionary of lists, or the dictionary of dictionaries that pandas writes.
             self.columns.leave_out(rest, place)
-            for at, its_fields, its_columns in _side_by_side(question, fields, record, place):
-                yield Row(f"{place}, entry {shown(at)}", its_fields, its_columns)
-        elif isinstance(record[key], list) or (below and isinstance(record[key], dict)):  # --fields may lead down
-            yield from self._inside(record, key, sources, place, above)
+            for at, its_fields, its_cells in _side_by_side(question, fields, record, place):
+                yield Row(f"{place}, entry {shown(at)}", its_fields, its_cells)
+        elif not is_one and (isinstance(record[key], list) or (below and isinstance(record[key], dict))):
+            yield from self._inside(record, key, place)
         else:
             self.columns.leave_out(rest, place)
-            yield Row(place, fields, above.columns | record)
+            yield Row(place, fields, self.cells | record)
 
-    def _keys_to_questions(self, record: Record, own: Record, rest: Record, place: str, wanted: Wanted) -> list[str]:
-        """The one key that leads to the questions, or else the ids under which they stand."""
+    def _search(self, record: Record, own: Record, rest: Record, place: str) -> Iterator[Row]:
+        """The questions further down in a record that has none itself."""
         keys = [key for key in record if spelling(key) in self.lists][:1]
-        keys = keys or [key for key, value in record.items() if self._holds_question(value, wanted)]
+        keys = keys or [key for key, value in record.items() if self._holds_question(value)]
         if len(keys) == 1:
-            return keys
-        if lists := [key for key in keys if isinstance(record[key], list)]:
+            yield from self._inside(record, keys[0], place)
+        elif lists := [key for key in keys if isinstance(record[key], list)]:
             choice = f"--fields question={' '.join(lists[0].split())[:40]}"
             raise Malformed(f"{place}: there are questions under {listed(keys)}. Choose one, as {choice} does.")
-        if keys:
-            return [key for key, value in rest.items() if isinstance(value, dict)]
-        if list(own) == ["context"] and not rest and "paragraphs[" in place:
-            return []  # it is a SQuAD paragraph that nobody asked about
-        remedy = "Write a record for each question, with the keys `question`, `context` and `answer`."
-        if _has_text(rest):
-            remedy = "If one holds the questions, name it with --fields question=KEY,context=KEY,answer=KEY."
-        raise Malformed(f"{place}: no question here, only the keys {listed(record) or 'of an empty object'}. {remedy}")
+        elif keys:  # they stand under their ids
+            level = self._replace(fields=self.fields | _passage(own))
+            for key in [key for key, value in rest.items() if isinstance(value, dict)]:
+                yield from level.rows(rest.pop(key), _within(place, key))
+            self.columns.leave_out(rest, place)
+        elif rest or list(own) != ["context"] or "paragraphs[" not in place:  # SQuAD may ask nothing about a passage
+            remedy = "Write a record for each question, with the keys `question`, `context` and `answer`."
+            if _has_text(rest):
+                remedy = "If one holds the questions, name it with --fields question=KEY,context=KEY,answer=KEY."
+            raise Malformed(f"{place}: no question here, only {listed(record) or 'an empty object'}. {remedy}")
 
-    def _holds_question(self, value: Any, wanted: Wanted) -> bool:
+    def _holds_question(self, value: Any) -> bool:
         if isinstance(value, dict):
-            return "question" in self.columns.sources(value, wanted) or self._holds_question([*value.values()], wanted)
-        return isinstance(value, list) and any(self._holds_question(item, wanted) for item in value)
+            return "question" in self.columns.sources(value, self.wanted) or self._holds_question([*value.values()])
+        return isinstance(value, list) and any(map(self._holds_question, value))
 
-    def _inside(self, record: Record, key: str, sources: Sources, place: str, above: _Above) -> Iterator[Row]:
+    def _inside(self, record: Record, key: str, place: str) -> Iterator[Row]:
         """The questions under one of a record's keys."""
         inner, within = record[key] or [], _within(place, key)
+        sources = self.columns.sources(record, self.wanted, "context" in self.fields)
         others = {name: value for name, value in record.items() if name != key}
-        beside, rest = self.columns.read(others, {name: path for name, path in sources.items() if path[0] != key}, ())
+        beside, rest = self.columns.read(others, {name: path for name, path in sources.items() if path[0] != key})
         plain = {name: value for name, value in others.items() if not isinstance(value, list | dict)}
-        above = _Above(above.fields | beside, above.columns | plain, _below(key, above.wanted))
+        level = _Level(self.columns, self.lists, _below(key, self.wanted), self.fields | beside, self.cells | plain)
         if not isinstance(inner, list):  # it wraps one question, whose id and answers may stand beside it
             self.columns.leave_out(rest, place)
-            yield from self.rows(inner, within, above)
+            yield from level.rows(inner, within)
             return
 
         if "question" not in sources:
@@ -215,11 +197,10 @@ class _Walk:
         self.columns.leave_out({name: value for name, value in rest.items() if name not in plain}, place)
         if "answers" in beside and "answers" not in parallel:
             self.columns.leave_out({sources["answers"][0]: beside["answers"]}, place)
-        passage, as_named = _passage(above.fields), {sources[name][0]: value for name, value in parallel.items()}
-        for at, fields, columns in _side_by_side(inner, parallel, as_named, place):
+        passage, as_named = _passage(level.fields), {sources[name][0]: value for name, value in parallel.items()}
+        for at, fields, cells in _side_by_side(inner, parallel, as_named, place):
             item = {"question": inner[at]} if isinstance(inner[at], str) and "question" in sources else inner[at]
-            its = _Above(passage | fields, above.columns | columns, above.wanted)
-            yield from self.rows(item, f"{within}[{at}]", its)
+            yield from level._replace(fields=passage | fields, cells=level.cells | cells).rows(item, f"{within}[{at}]")
 
 
 def _side_by_side(questions: Any, fields: Record, columns: Record, place: str) -> Iterator[tuple[Any, Record, Record]]:
@@ -269,7 +250,7 @@ def _below(key: str, wanted: Wanted) -> Wanted:
     )
 
 
-def _label_studio_record(task: Record, place: str) -> Record:
+def _label_studio(task: Record, place: str) -> Record:
     """A task of its full export, with a column for each control of its form. A model's `predictions` are no labels."""
     marked: dict[str, list[Any]] = {}
     try:

@@ -23,24 +23,13 @@ from robustqa.files.fields import USUAL, Columns, Malformed, ReadSettings, Recor
 from robustqa.files.json_rows import FIRST_PART, arrow_values, json_rows, json_values, with_numbers
 from robustqa.files.labels import Reading, judge, settle, with_languages
 from robustqa.files.tables import csv_rows
-from robustqa.files.text import (
-    ARROW,
-    FILE_NAME,
-    MAX_PASSAGE_CHARS,
-    WORKBOOK,
-    Documents,
-    decoded,
-    faults_named,
-    opening,
-    read_bytes,
-)
+from robustqa.files.text import ARROW, FILE_NAME, WORKBOOK, Documents, decoded, faults_named, opening, read_bytes
 from robustqa.files.workbooks import open_sheets, workbook_rows
 
 log = logging.getLogger(__name__)
 
 _EXTENSIONS = re.compile(r"(?<=.)(\.(json|jsonl|gz|csv|tsv|txt|conll|xlsx|parquet|arrow))+$", re.IGNORECASE)
 _JSON_START = re.compile(r'\{|\[\s*([\[\]{"]|$)')
-_MAX_QUESTION_CHARS = 100_000
 _TRIAL_ROWS = 100  # read again, to try a hint before it is given
 _FAULTS = {
     "repaired": "answers repaired, with the passage's spelling or with offsets moved to where the text stands",
@@ -52,18 +41,10 @@ _digest = lru_cache(maxsize=1)(storage.digest)  # of a passage, which the next q
 
 
 def read_datasets(
-    folder: str | Path,
-    names: Sequence[str],
-    *,
-    unique_ids: bool = False,
-    language: str | None = None,
-    settings: ReadSettings = USUAL,
+    folder: str | Path, names: Sequence[str], *, unique_ids: bool = False, settings: ReadSettings = USUAL
 ) -> list[Example]:
-    """The named files' questions, in order. Scoring and submitting need `unique_ids`; training does not.
-
-    The answers' script chooses the rules of the score, unless `language`, the `settings` or a file's name does.
-    """
-    examples, settings = [], replace(settings, language=language) if language else settings
+    """The named files' questions, in order. Scoring and submitting need `unique_ids`; training does not."""
+    examples = []
     for path in find_datasets(folder, names):
         found = read_file(path, settings)
         examples += with_languages(dataset_name(path), one_per_id(path, found) if unique_ids else found, settings)
@@ -94,15 +75,14 @@ def inspect_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False
     """
     path, columns = first_part(path), Columns(settings)
     documents = Documents(Path(settings.documents)) if settings.documents else None
-    examples_of = partial(_examples, as_text(dataset_name(path), "name"), documents, as_rows)
 
     def read_with(fields: Record) -> Reading:
         other = Columns(replace(settings, fields={**settings.fields, **fields}))
-        return examples_of(islice(rows(other), _TRIAL_ROWS), other)
+        return _examples(path, documents, as_rows, islice(rows(other), _TRIAL_ROWS), other)
 
     with faults_named(path):
         rows = _open(path)
-        reading = examples_of(rows(columns), columns)
+        reading = _examples(path, documents, as_rows, rows(columns), columns)
     if not reading.examples:
         raise UserError(f"{path} holds no questions. Check the step that wrote it.")
     if all(FILE_NAME.fullmatch(example.context.strip()) for example in reading.examples):
@@ -145,18 +125,16 @@ def _open(path: Path) -> Callable[[Columns], Iterator[Row]]:
     return partial(csv_rows, text)
 
 
-def _examples(
-    dataset: str, documents: Documents | None, as_rows: bool, rows: Iterator[Row], columns: Columns
-) -> Reading:
-    reading = Reading()
+def _examples(path: Path, documents: Documents | None, as_rows: bool, rows: Iterator[Row], columns: Columns) -> Reading:
+    reading, dataset = Reading(), as_text(dataset_name(path), "name")
     passages: dict[str, str] = {}  # so that the questions on one passage share its text
     for place, fields, record in rows if as_rows else _accepted(rows, columns):
         try:
             passage = documents.passage(fields) if documents else fields.get("context")
             if not isinstance(passage, str) or (context := passages.get(passage)) is None:
-                context = _bounded(passage, "context", MAX_PASSAGE_CHARS)
+                context = as_text(passage, "context")
                 context = passages.setdefault(context, context)
-            question = _bounded(fields.get("question"), "question", _MAX_QUESTION_CHARS)
+            question = as_text(fields.get("question"), "question")
             # MRQA has both kinds of id. Its scorer and the course's files go by `qid`.
             id_ = _optional(fields, "qid") or _optional(fields, "id") or storage.digest(_digest(context), question)
             variant_of = _optional(fields, "variant_of")
@@ -193,12 +171,6 @@ def _accepted(rows: Iterator[Row], columns: Columns) -> Iterator[Row]:
         yield row
     if rejected:
         columns.notes.append(f"{rejected[0]}: left out, as its annotator did not accept it ({len(rejected):,} in all).")
-
-
-def _bounded(value: object, name: str, limit: int) -> str:
-    if len(text := as_text(value, name)) > limit:
-        raise Malformed(f"the {name} has {len(text):,} characters, and the limit is {limit:,}. Cut it into parts.")
-    return text
 
 
 def _optional(fields: Record, name: str) -> str | None:
@@ -256,8 +228,7 @@ def find_dataset(folder: Path, name: str) -> Path:
         raise UserError(f"{folder} has {' and '.join(path.name for path in found)}. Name one, with its extension.")
     if not found:
         names = [dataset_name(path) for path in files] or [f"{path.name}/" for path in sorted(folder.glob("[!.]*"))]
-        listing = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-        remedy = f"It has: {listing}." if names else "It is empty: get the data with prepare.py."
+        remedy = f"It has: {listed(names, 20)}." if names else "It is empty: get the data with prepare.py."
         raise UserError(f"{folder} has no dataset `{name}`. {remedy}")
     return found[0]
 

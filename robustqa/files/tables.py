@@ -11,14 +11,15 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from robustqa.files.fields import LISTS_OF_WORDS, Columns, Malformed, Row, field_name, listed, shown, spelling
-from robustqa.files.text import MAX_PASSAGE_CHARS, opening
+from robustqa.files.fields import MAX_CHARS, Columns, Malformed, Row, field_name, listed, shown, spelling
+from robustqa.files.text import opening
 
 SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 MAX_TITLE_LINES = 50  # above a table's header
 _HEADER_CHARS = 10_000
 _LITERAL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d+(?:\.\d*)?"""
-_SPACED_ITEM = re.compile(rf"({_LITERAL})(\s+(?=['\"\d-]))?", re.DOTALL)
+# What NumPy adds to Python's way of printing: `array(`, `np.int64(`, a dtype, and spaces in place of commas.
+_NUMPY = re.compile(rf"(?:array|np\.\w+)(?=\()|,\s*dtype=[^)]*|({_LITERAL})(\s+(?=['\"\d-]))?", re.DOTALL)
 _PRINTED_VALUE = re.compile(r"""\{\s*['"]|\[\s*([-\d'"{\]]|[\[(]\d|np\.)|array\(\[|np\.\w+\(""")
 _WORD_LIST = re.compile(r"""\[(['"]\S+['"],?\s+)++['"]\S+['"]\]""")
 
@@ -49,7 +50,7 @@ def find_header(lines: Iterable[str], is_header: Callable[[list[str]], bool]) ->
 
 def _cause_and_remedy(error: csv.Error) -> str:
     if "field limit" in str(error):
-        return f"a cell is over {MAX_PASSAGE_CHARS:,} characters, the limit. Cut it, or close its quote."
+        return f"a cell is over {MAX_CHARS['context']:,} characters, the limit. Cut it, or close its quote."
     if "end of data" in str(error):
         return "a quote is never closed, so the file may be cut off. Close it, or write the file again."
     return 'text follows a closing quote. Inside a quoted cell, write each " twice.'
@@ -59,7 +60,7 @@ def rows_under(
     header: Header, lines: Iterable[str], explain: Callable[[csv.Error], str] = _cause_and_remedy, **dialect: Any
 ) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the line on which it starts. `lines` are the whole file's, and `dialect` is for csv.reader."""
-    csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_PASSAGE_CHARS))
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_CHARS["context"]))
     reader = csv.reader(islice(lines, header.line, None), delimiter=header.separator, strict=True, **dialect)
     line = header.line + 1
     try:
@@ -149,7 +150,7 @@ def table_rows(header: list[str], at: str, rows: Iterable[tuple[str, list[str]]]
         if not any(str(fields[name] or "").strip() for name in texts):
             raise Malformed(f"{place}: the row has neither question nor context. Complete or remove it.")
         if _WORD_LIST.fullmatch(context := str(fields.get("context", ""))):
-            raise Malformed(f"{place}: {LISTS_OF_WORDS}")
+            fields["context"] = context.split()  # which the reader refuses, as it does any list of words
         for name, cell in fields.items():
             if type(cell) is str and name not in texts:  # a workbook's number is left with its value
                 fields[name] = _cell_value(cell, context, place) if "answer" in name else cell.strip()
@@ -184,21 +185,9 @@ def _cell_value(cell: str, context: str, place: str) -> Any:
         return cell
     with suppress(ValueError, RecursionError):
         return json.loads(cell, parse_float=str)
-    # NumPy prints ['a' 'b'], which Python would read as ['ab'].
-    source = _SPACED_ITEM.sub(lambda match: match[1] + ("," if match[2] else ""), cell)
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(source, mode="eval")
-        return _printed(tree.body)
-    raise Malformed(f"{place}: the cell {shown(cell)} is a broken list of answers. Write it as JSON, or as plain text.")
-
-
-def _printed(node: Any) -> Any:
-    """The value that Python printed. Nothing is run: `array([29])` and `np.int64(29)` stand for their argument."""
-    if isinstance(node, ast.Call) and node.args:
-        return _printed(node.args[0])
-    if isinstance(node, ast.List | ast.Tuple):
-        return [_printed(item) for item in node.elts]
-    if isinstance(node, ast.Dict):
-        return {_printed(key): _printed(item) for key, item in zip(node.keys, node.values, strict=True)}
-    return ast.literal_eval(node)
+    source = _NUMPY.sub(lambda match: (match[1] or "") + ("," if match[2] else ""), cell)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about odd escapes
+            return json.loads(json.dumps(ast.literal_eval(source)))  # so that a tuple becomes a list
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        raise Malformed(f"{place}: the cell {shown(cell)} is a broken list. Write it as JSON or plain text.") from None

@@ -19,9 +19,7 @@ from robustqa.files.fields import Malformed, Record, as_text, field_name, listed
 
 log = logging.getLogger(__name__)
 
-# Each limit is far above real use, and exists to make a refusal quick.
 MAX_FILE_BYTES = 2 * 2**30  # on disk, and again after decompression
-MAX_PASSAGE_CHARS = 1_000_000
 
 # How each kind of file starts.
 WORKBOOK = re.compile(rb"(?s)PK\x03\x04.*xl/workbook\.xml")

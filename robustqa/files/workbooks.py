@@ -58,7 +58,7 @@ def workbook_rows(sheets: list["Sheet"], columns: Columns) -> Iterator[Row]:
         else:
             if any(top):
                 headless.append(f"{sheet.name}: no table {no_header(max(top, key=len))}")
-                columns.notes.append(f"{sheet.name}: left out, as it has no columns `question` and `context`.")
+                columns.notes.append(f"{sheet.name}: left out, as no header names `question` and `context`.")
     if headless and not found:
         raise Malformed(headless[0])
 
@@ -89,12 +89,19 @@ class Sheet:
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """A merged cell counts for each of the rows that it spans."""
+        from openpyxl.utils.escape import unescape
+
+        def as_shown(value: Any, cell: Any) -> str:
+            if value is None or isinstance(value, str | bool):
+                return "" if value is None else unescape(str(value))  # a workbook spells a carriage return _x000D_
+            return formatted(value, cell.number_format)
+
         spanning: dict[int, tuple[int, str]] = {}  # by column: the last row, and the text
         with damage_explained(self.path, "workbook"):
             for number, row in enumerate(self.sheet.iter_rows(), 1):
                 if number > _SHEET_ROWS:
                     raise ValueError(f"a sheet has more than {_SHEET_ROWS:,} rows")
-                cells = [_shown(cell) for cell in row]
+                cells = [as_shown(cell.value, cell) for cell in row]
                 for column, (bottom, text) in spanning.items():
                     if number <= bottom and any(cells):
                         cells += [""] * (column + 1 - len(cells))
@@ -111,16 +118,6 @@ class Sheet:
                     f"{self.name}, cell {name}: a formula has no saved value. "
                     "Open the workbook in a spreadsheet and save it, or write the value itself."
                 )
-
-
-def _shown(cell: Any) -> str:
-    from openpyxl.utils.escape import unescape
-
-    if cell.value is None or isinstance(cell.value, bool):
-        return "" if cell.value is None else str(cell.value)
-    if isinstance(cell.value, str):
-        return unescape(cell.value)  # a workbook spells a carriage return _x000D_
-    return formatted(cell.value, cell.number_format)
 
 
 class Formatted(str):

@@ -8,13 +8,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
+from robustqa.files.fields import MAX_CHARS
 from robustqa.files.readers import dataset_name, find_datasets
-from robustqa.files.text import JSON_RECORDS, MAX_PASSAGE_CHARS, read_text
+from robustqa.files.text import JSON_RECORDS, read_text
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ _OTHER_TAGS = [  # PER-B, then B with no type, then PER with no prefix
     re.compile(r"(?P<kind>[^\W\d_][\w .-]*)"),
 ]
 _NUMBER = re.compile(r"\d+([-.]\d+)?")
+_OTHER_SEPARATOR = re.compile(r"\S[,;|] ?[^\s,;|]+,*$")
 _CHUNKS = {"B-NP", "I-NP", "B-VP", "I-VP"}
 _HEADINGS = {"word", "words", "token", "tokens"}, {"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags"}
 
@@ -81,7 +83,7 @@ def read_sentences(folder: Path, names: Sequence[str]) -> list[Sentence]:
 @dataclass(slots=True)
 class _Line:
     number: int
-    sentence: int  # the same for all the lines of a sentence
+    sentence: int  # the number of the line on which its sentence starts
     text: str
     cells: list[str]
     has_tabs: bool
@@ -92,9 +94,7 @@ def read_conll(path: Path) -> list[Sentence]:
     if JSON_RECORDS.match(text := read_text(path)):
         raise UserError(f"{path} is JSON. --task ner reads CoNLL files: write a word and its tag on each line.")
     lines = list(_lines(text))
-    joined = [
-        line.text.strip() for line in lines if not line.has_tabs and re.search(r"\S[,;|] ?[^\s,;|]+,*\s*$", line.text)
-    ]
+    joined = [line.text.strip() for line in lines if not line.has_tabs and _OTHER_SEPARATOR.search(line.text.strip())]
     is_tagged = any(re.search(r'[,;|] ?"?(O|[BI]-\w+)"?$', line) for line in joined)
     if len(joined) > 0.8 * len(lines) and (is_tagged or len(joined) > 2):
         raise UserError(f"{path} has lines such as {joined[-1][:40]!r}. Separate its columns with tabs or spaces.")
@@ -106,22 +106,19 @@ def read_conll(path: Path) -> list[Sentence]:
 
     lines, width = _evened(path, lines)
     first, name = _word_column(lines, width), dataset_name(path)
-    tags = _tags(path, lines, first, width) if any(len(line.cells) != first + 1 for line in lines) else None
+    tags = iter(_tags(path, lines, first, width)) if any(len(line.cells) != first + 1 for line in lines) else None
     sentences = []
-    for number, (_, group) in enumerate(groupby(range(len(lines)), lambda at: lines[at].sentence), 1):
-        span = list(group)
-        words = tuple(lines[at].cells[first] for at in span)
-        if sum(map(len, words)) > MAX_PASSAGE_CHARS:
-            raise UserError(
-                f"{path}, line {lines[span[0]].number}: a sentence of over {MAX_PASSAGE_CHARS:,} characters."
-            )
-        sentences.append(Sentence(words, tuple(tags[at] for at in span) if tags else None, name, str(number)))
+    for number, (start, group) in enumerate(groupby(lines, lambda line: line.sentence), 1):
+        words = tuple(line.cells[first] for line in group)
+        if sum(map(len, words)) > MAX_CHARS["context"]:
+            raise UserError(f"{path}, line {start}: a sentence of over {MAX_CHARS['context']:,} characters.")
+        sentences.append(Sentence(words, tuple(islice(tags, len(words))) if tags else None, name, str(number)))
     return sentences
 
 
 def _lines(text: str) -> Iterator[_Line]:
     """The lines that hold words. Only tabs and spaces separate: a word may be any other character."""
-    start = 0  # the line on which the sentence began
+    start = 0
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
         has_tabs = "\t" in line.strip(" \t")
         cells = [cell for part in line.split("\t" if has_tabs else " ") if (cell := part.strip(" \t"))]

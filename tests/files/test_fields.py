@@ -66,23 +66,23 @@ def test_fields_name_the_columns_of_any_layout(tmp_path, caplog, layout):
 def test_a_named_column_wins_over_one_with_the_usual_name(tmp_path, caplog):
     path = saved(tmp_path, table([row | {"context": "A snippet."} for row in OWN]))
     assert read_file(path, rq.ReadSettings(FIELDS)) == EXAMPLES
-    assert "nothing is read from the column `context`" in caplog.text
+    assert len(caplog.records) == 1 and "`context`" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("content", "note"),
     [
-        ("question,context,by,truth\nWho?,Ines rows.,Bo,Ines\n", "line 2: no question has .* --fields answer=truth"),
+        ("question,context,by,truth\nWho?,Ines rows.,Bo,Ines\n", "line 2: .* --fields answer=truth"),
         (
             '{"question": "Who?", "context": "Ines", "gold": {"t": "Ines"}}',
-            "no question has .* --fields answer=gold.t ",
+            "--fields answer=gold.t ",
         ),
         ('{"input": {"question": "Who?", "context": "Ines"}, "output": "Ines"}', "--fields answer=output"),
         ('{"context": "Ines", "qas": [{"question": "Who?"}], "gold": ["Ines"]}', "--fields answer=gold"),
-        ("question,context,answer,answer 2\nWho?,Ines rows.,Ines,Bo\n", "line 2: nothing is read from .*`answer 2`"),
-        ("question,context,answer\nWho?,Ines rows.,\n", "all 1 answer.* are empty"),
-        ("question,context,answer,id\nWho?,Ines,Ines,1\nWho?,Bo,Bo\n", "line 3: the row has fewer cells"),
-        (lines([ROWS[0], {"question": "Who?", "context": "Bo"}]), "line 2: 1 of 2 questions have no key for an answer"),
+        ("question,context,answer,answer 2\nWho?,Ines rows.,Ines,Bo\n", "line 2: .*`answer 2`"),
+        ("question,context,answer\nWho?,Ines rows.,\n", "line 2: .* --fields answer="),
+        ("question,context,answer,id\nWho?,Ines,Ines,1\nWho?,Bo,Bo\n", "line 3: "),
+        (lines([ROWS[0], {"question": "Who?", "context": "Bo"}]), "line 2: 1 of 2 "),
     ],
 )
 def test_nothing_is_dropped_in_silence(tmp_path, content, note):
@@ -95,12 +95,12 @@ def test_empty_answers_are_counted_and_a_flag_makes_them_unanswerable(tmp_path, 
     path = saved(tmp_path, write([ROWS[0], ROWS[1] | {"answer": empty}]))
     assert read_file(path, rq.ReadSettings(empty_is_unanswerable=True))[1].answers == () and not caplog.text
     assert read_file(path)[1].answers is None
-    assert "1 of 2 questions have an empty answer" in caplog.text and "--empty-is-unanswerable" in caplog.text
+    assert "1 of 2" in caplog.text and "--empty-is-unanswerable" in caplog.text
 
 
 def test_the_flag_does_not_label_an_unlabelled_test_set(data, caplog):
     examples = rq.read_datasets(data / "test", ["towns"], settings=rq.ReadSettings(empty_is_unanswerable=True))
-    assert {example.answers for example in examples} == {None} and "the file is unlabelled" in caplog.text
+    assert {example.answers for example in examples} == {None} and "--empty-is-unanswerable" in caplog.text
 
 
 @pytest.mark.parametrize("write", [table, lines, parquet, lambda rows: workbook(S=[rows[0], *map(dict.values, rows)])])
@@ -139,17 +139,17 @@ def test_a_row_may_name_its_document(tmp_path, leases, write, column):
 @pytest.mark.parametrize("name", ["barn.txt", "../outside.txt"])
 def test_a_document_must_be_in_its_folder(tmp_path, leases, name):
     saved(tmp_path, "Not a lease.", "outside.txt")
-    with pytest.raises(rq.UserError, match=r"line 2: .* has no document .* It has: `2020/shop.md`, `flat.txt`"):
+    with pytest.raises(rq.UserError, match=r"line 2: .*`2020/shop.md`, `flat.txt`"):
         read_file(saved(tmp_path, f"question,document\nWho?,{name}\n"), rq.ReadSettings(documents=leases))
 
 
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ("question=Ask,context=Review,answer=Gold", "no column 'Gold'.* `Gold span`"),
-        ("Review=context", "knows no field `Review`"),
-        ("context", "expected each field once"),
-        ("answer=a,answer=b", "expected each field once"),
+        ("question=Ask,context=Review,answer=Gold", "'Gold'.* `Gold span`"),
+        ("Review=context", "`Review`"),
+        ("context", "--fields"),
+        ("answer=a,answer=b", "--fields"),
     ],
 )
 def test_a_mistake_in_fields_gets_one_line(refusal, tmp_path, fields, cause):
@@ -191,9 +191,9 @@ def test_a_folder_of_text_is_a_corpus(script, leases, tiny_base, tmp_path):
     saved(leases, b"%PDF-1.4", "scan.pdf")
     done = script("aug_context.py", "--corpus", leases, "--out-file", tmp_path / "c.txt", "--num-aug", 0)
     assert (tmp_path / "c.txt").read_text("utf-8") == "The shop is let to Bo.\nRent is due in May.\nInés signs.\n"
-    assert "left out `scan.pdf`" in done.stderr
-    done = script("tapt.py", "--corpus", leases, "--model", tiny_base, "--save-dir", tmp_path, "--max-steps", 1)
-    assert "Held-out MLM loss after" in done.stdout
+    assert "`scan.pdf`" in done.stderr
+    script("tapt.py", "--corpus", leases, "--model", tiny_base, "--save-dir", tmp_path, "--max-steps", 1)
+    assert len(list(tmp_path.glob("*/checkpoint/model.safetensors"))) == 1
 
 
 @pytest.mark.parametrize("content", [squad(), lines(ROWS), '["Ines rows."]', table(), parquet(ROWS)], ids=lambda _: "")

@@ -142,12 +142,25 @@ def test_label_studios_line_breaks_are_the_passages(tmp_path, line_end):
         "{{'text': array([{text!r}], dtype='<U8'), 'answer_start': array([{start}], dtype=int32)}}",
         "[{{'text': {text!r}, 'answer_start': np.float64({start}.0)}}]",
         "[np.str_({text!r})]",
+        "{{'text': array([{text!r}], dtype=object),\n 'answer_start': array([{start}])}}",
     ],
 )
 def test_a_cell_that_numpy_printed_is_read(tmp_path, cell):
     printed = [cell.format(text=row["answer"], start=row["answer_start"]) for row in ROWS]
     rows = [row | {"answers": text} for row, text in zip(rows_with(lambda *_: {}), printed, strict=True)]
     assert read_file(saved(tmp_path, table(rows))) == EXAMPLES
+
+
+def test_a_printed_cell_keeps_text_that_looks_like_numpys(tmp_path):
+    row = {
+        "question": "How?",
+        "context": "Use array(x, dtype=int) or np.sum(x).",
+        "answers": "['array(x, dtype=int)' 'np.sum(x)']",
+    }
+    assert read_file(saved(tmp_path, table([row])))[0].answers == (
+        Answer("array(x, dtype=int)", 4),
+        Answer("np.sum(x)", 27),
+    )
 
 
 def test_verdicts_are_no_answers_and_only_accepted_rows_count(tmp_path):
@@ -203,5 +216,4 @@ def test_the_hint_for_several_parts_works_at_any_depth(tmp_path):
     path = saved(tmp_path, json.dumps({"train": part, "test": part[:1]}))
     with pytest.raises(rq.UserError) as refused:
         read_file(path)
-    reading = inspect_file(path, hinted(str(refused.value)))
-    assert reading.examples == EXAMPLES and not any("no column" in note for note in reading.notes)
+    assert read_file(path, hinted(str(refused.value)), alone=True) == EXAMPLES

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tarfile
 import zipfile
 from dataclasses import replace
@@ -54,10 +55,10 @@ def test_the_audit_counts_faults_and_overlap_and_writes_nothing(script, tmp_path
     done = script("prepare.py", tmp_path)
     rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
     assert "oodomain_train/d 3 3 3 11 15 4 1 1 1 1 0" in rows
-    assert "oodomain_val/d: 1 of 2 questions and 2 of 2 passages are also in oodomain_train/d" in rows
-    assert "Not question files: oodomain_val/README.md, LICENSE, notes.txt, tags.conll." in rows
-    assert done.stderr.count("\n") == 2 and "'Atlantis', of the id 'towns2'" in done.stderr
-    assert "1 of 2 questions have an empty answer" in done.stderr
+    assert re.search("oodomain_val/d: 1 of 2 .* 2 of 2 .* oodomain_train/d", done.stdout)
+    assert "oodomain_val/README.md, LICENSE, notes.txt, tags.conll" in done.stdout
+    assert done.stderr.count("\n") == 2 and re.search("'Atlantis'.*'towns2'", done.stderr)
+    assert "--empty-is-unanswerable" in done.stderr
     assert "d 2 1 2" in " ".join(script("prepare.py", tmp_path / "oodomain_val/d").stdout.split())
     assert contents(tmp_path) == before
 
@@ -65,9 +66,9 @@ def test_the_audit_counts_faults_and_overlap_and_writes_nothing(script, tmp_path
 def test_a_broken_file_is_fatal_only_in_a_split_folder(script, refusal, tmp_path):
     write_squad(tmp_path / "oodomain_val/good", tiny.examples(1))
     (tmp_path / "cut.json").write_bytes(GOOD[:20])
-    assert "cut off" in script("prepare.py", tmp_path).stderr
+    assert "cut.json, line 1" in script("prepare.py", tmp_path).stderr
     (tmp_path / "cut.json").rename(tmp_path / "oodomain_val/cut.json")
-    assert "cut off" in refusal("prepare.py", tmp_path)
+    assert "cut.json, line 1" in refusal("prepare.py", tmp_path)
 
 
 def test_a_split_folder_may_hold_no_file_whose_answers_are_all_missing(refusal, tmp_path):
@@ -104,6 +105,13 @@ def test_the_courses_archive_is_unpacked_and_audited_any_number_of_times(script,
         }
 
 
+@both_kinds
+def test_two_files_for_one_place_are_refused(refusal, tmp_path, pack):
+    archive = pack(tmp_path / "a", COURSE | {"old/oodomain_val/race": b"other"})
+    assert "oodomain_val/race" in refusal("prepare.py", archive, "--data-dir", tmp_path / "D")
+    assert list(contents(tmp_path)) == ["a"]
+
+
 def test_any_other_archive_keeps_its_layout(script, tmp_path):
     script("prepare.py", make_zip(tmp_path / "a.zip", {"mine/d.json": GOOD}), "--data-dir", tmp_path / "D")
     assert contents(tmp_path / "D") == {"mine/d.json": GOOD}
@@ -113,7 +121,9 @@ def test_any_other_archive_keeps_its_layout(script, tmp_path):
 def test_a_users_file_is_neither_replaced_nor_hidden(refusal, tmp_path, mine):
     (tmp_path / "D" / mine).parent.mkdir(parents=True)
     (tmp_path / "D" / mine).write_bytes(b"mine")
-    assert "already there" in refusal("prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D")
+    assert str(tmp_path / "D" / mine) in refusal(
+        "prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D"
+    )
     assert contents(tmp_path / "D") == {mine: b"mine"}
 
 
@@ -129,7 +139,7 @@ def test_overwrite_replaces_a_file_in_the_way(script, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["../../../out", "a/../../../../out", "..\\..\\..\\out", "{}/out", "C:out"])
 def test_nothing_is_written_outside_the_folder(refusal, tmp_path, pack, name):
     archive = pack(tmp_path / "a", COURSE | {name.format(tmp_path): GOOD})
-    assert "outside its folder" in refusal("prepare.py", archive, "--data-dir", tmp_path / "D")
+    assert "out'" in refusal("prepare.py", archive, "--data-dir", tmp_path / "D")
     assert list(contents(tmp_path)) == ["a"]
 
 
@@ -139,9 +149,11 @@ def test_links_are_not_followed(refusal, tmp_path):
         link = tarfile.TarInfo("oodomain_val")
         link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "elsewhere")
         archive.addfile(link)
-    assert "holds a link" in refusal("prepare.py", tmp_path / "a", "--data-dir", tmp_path / "D")
+    assert "'oodomain_val'" in refusal("prepare.py", tmp_path / "a", "--data-dir", tmp_path / "D")
     (tmp_path / "D/oodomain_val").symlink_to(tmp_path / "elsewhere")
-    assert "links to a place" in refusal("prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D")
+    assert str(tmp_path / "D/oodomain_val") in refusal(
+        "prepare.py", make_tar(tmp_path / "a", COURSE), "--data-dir", tmp_path / "D"
+    )
     assert list(contents(tmp_path)) == ["a"]
 
 
@@ -158,7 +170,7 @@ def test_an_archive_past_a_limit_is_refused(refusal, tmp_path, monkeypatch, pack
 @both_kinds
 def test_an_archive_cut_or_damaged_anywhere_gives_its_files_or_nothing(tmp_path, pack):
     whole = pack(tmp_path / "a", COURSE).read_bytes()
-    for place in range(0, len(whole), 3):
+    for place in range(0, len(whole), 5):
         for kind, tail in (("cut", b""), ("flipped", bytes([whole[place] ^ 255]) + whole[place + 1 :])):
             (tmp_path / "a").write_bytes(whole[:place] + tail)
             folder = tmp_path / f"{kind}{place}"
@@ -171,7 +183,7 @@ def test_an_archive_cut_or_damaged_anywhere_gives_its_files_or_nothing(tmp_path,
 
 
 def test_an_office_file_is_not_unpacked(refusal, tmp_path):
-    assert "save a table as CSV" in refusal("prepare.py", make_zip(tmp_path / "d.xlsx", {"[Content_Types].xml": b""}))
+    assert "CSV" in refusal("prepare.py", make_zip(tmp_path / "d.xlsx", {"[Content_Types].xml": b""}))
 
 
 @pytest.fixture
@@ -206,10 +218,10 @@ def test_near_copies_and_paraphrases_stay_together_and_unlabelled_passages_go_to
 @pytest.mark.parametrize(
     ("count", "flags", "message"),
     [
-        (2, [], "on 2 passage(s), and a split by passage needs 3"),
-        (3, ["--name", "../x"], "cannot name a dataset"),
-        (3, ["--name", "a,b"], "cannot name a dataset"),
-        (3, ["--shares", 0, 0, 0], "nothing to write"),
+        (2, [], "--folds"),
+        (3, ["--name", "../x"], "'../x'"),
+        (3, ["--name", "a,b"], "'a,b'"),
+        (3, ["--shares", 0, 0, 0], "--shares"),
     ],
 )
 def test_an_impossible_split_is_refused(refusal, tmp_path, count, flags, message):

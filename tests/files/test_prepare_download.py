@@ -87,25 +87,27 @@ def mrqa(server, monkeypatch):
 
 def test_mrqa_becomes_the_courses_layout_with_a_warning(script, server, mrqa, tmp_path):
     done = script(*mrqa)
-    assert "leaderboard's test questions" in done.stderr and "No two files share" in done.stdout
-    sizes = {name: len(read_file(tmp_path / "D" / name)) for name in contents(tmp_path / "D")}
+    assert downloads.LEAKAGE in done.stderr
+    files = {name: read_file(tmp_path / "D" / name) for name in contents(tmp_path / "D")}
+    passages = [passage for examples in files.values() for passage in {example.context for example in examples}]
+    assert len(passages) == len(set(passages))
     expected = {}
     for name in ("squad", "newsqa", "nat_questions"):
         expected |= {f"indomain_train/{name}": 300, f"indomain_val/{name}": 400}
     for name in ("race", "relation_extraction", "duorc"):
         expected |= {f"oodomain_train/{name}": 128, f"oodomain_val/{name}": 128, f"oodomain_test/{name}": 144}
-    assert sizes == expected
-    script(*mrqa)
+    assert {name: len(examples) for name, examples in files.items()} == expected
     assert len(server.requests) == 9
 
 
-def test_a_wrong_checksum_is_refused_and_not_kept(script, refusal, server, mrqa, tmp_path):
+def test_a_wrong_checksum_is_refused_and_not_kept(script, refusal, server, mrqa, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "MRQA", downloads.MRQA[:2])
     path = urlsplit(downloads.MRQA[1].url).path
     right, server.files[path] = server.files[path], b"<html>Sign in</html>"
-    assert "published md5" in refusal(*mrqa) and not contents(tmp_path / "D")
+    assert downloads.MRQA[1].md5 in refusal(*mrqa) and not contents(tmp_path / "D")
     server.files[path] = right
     script(*mrqa)
-    assert len(server.requests) == 10
+    assert len(server.requests) == 3  # the first file comes from the cache
 
 
 def test_the_zipped_collections_get_a_folder_each(script, server, publish, tmp_path):
@@ -124,7 +126,7 @@ def test_the_zipped_collections_get_a_folder_each(script, server, publish, tmp_p
 
 def test_a_broken_download_resumes_within_a_run_and_in_the_next(script, refusal, server, xquad, tmp_path):
     server.faults = ["cut", 503, 429, "cut"]
-    assert "Run the same command to resume" in refusal(*xquad)
+    assert "--mirror" in refusal(*xquad) and not contents(tmp_path / "D")
     script(*xquad)
     assert server.requests == [None, "bytes=20-", "bytes=20-", "bytes=20-", "bytes=40-"]
     assert contents(tmp_path / "D") == {"xquad/xquad.en.json": GOOD}
@@ -139,7 +141,7 @@ def test_a_server_that_will_not_resume_is_read_from_the_start(script, server, xq
 
 def test_a_page_in_place_of_the_archive_is_refused_and_not_kept(script, refusal, server, xquad):
     right, server.files = server.files, dict.fromkeys(server.files, b"<html>Sign in</html>")
-    assert "not the expected archive" in refusal(*xquad)
+    assert "--mirror" in refusal(*xquad)
     server.files = right
     assert "xquad.en.json" in script(*xquad).stdout
 
@@ -148,12 +150,12 @@ def test_a_missing_or_oversized_file_is_refused_at_once(refusal, server, xquad, 
     server.faults = [404]
     assert "HTTP 404" in refusal(*xquad)
     monkeypatch.setattr(text, "MAX_FILE_BYTES", 10)
-    assert "the limit" in refusal(*xquad)
+    assert "GiB" in refusal(*xquad)
     assert len(server.requests) == 2
 
 
-def test_a_mirror_must_be_a_web_address(refusal, xquad, tmp_path):
-    assert "not a web address" in refusal(*xquad, "--mirror", tmp_path)
+def test_a_mirror_must_be_a_web_address(refusal, server, xquad, tmp_path):
+    assert str(tmp_path) in refusal(*xquad, "--mirror", tmp_path) and not server.requests
 
 
 @pytest.mark.skipif(not SHARED.is_dir(), reason="needs the real data in ../shared/datasets")

@@ -178,7 +178,7 @@ def test_a_workbooks_numbers_and_days_are_text_and_no_sheet_is_left_out_in_silen
         ("1", Answer("2.5", 16)),
         ("2", Answer("2001-03-04", 37)),
     ]
-    assert "sheet 'Notes': left out" in caplog.text
+    assert len(caplog.records) == 1 and "'Notes'" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["d", "d.json", "d.CSV", "d.jsonl.gz", "d.xlsx", "d.parquet"])
@@ -214,7 +214,7 @@ def test_untidy_files_give_the_same_examples(saved, text):
 def test_a_windows_code_page_is_read_with_a_warning(saved, caplog, words):
     [example] = read_file(saved(f"question,context\nWho?,We saw the {words} today.\n".encode("cp1252")))
     assert example.context == f"We saw the {words} today."
-    assert "is not UTF-8" in caplog.text
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
 
 
 @pytest.mark.parametrize(
@@ -229,12 +229,12 @@ def test_a_windows_code_page_is_read_with_a_warning(saved, caplog, words):
 )
 def test_the_code_pages_of_other_scripts_are_read_with_a_warning(saved, caplog, encoding, passage):
     [example] = read_file(saved(f"question,context\nWho?,{passage}\n".encode(encoding)))
-    assert example.context == passage and "is not UTF-8" in caplog.text
+    assert example.context == passage and len(caplog.records) == 1
 
 
 def test_utf8_with_a_damaged_byte_is_never_read_in_silence(saved, caplog):
     read_file(saved("question,context\nWho?,Zoë and Inés".encode() + b" \xe9\n"))
-    assert "is not UTF-8" in caplog.text
+    assert len(caplog.records) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
@@ -264,10 +264,10 @@ def test_standard_input_is_read_like_a_file(monkeypatch):
         (unicodedata.normalize("NFD", "Ask Zoé now"), "Zoé", 0, Answer("Zoe\u0301", 4)),
     ],
 )
-def test_a_stale_offset_is_moved_and_counted(saved, caplog, context, text, claimed, expected):
-    [example] = read_file(saved(squad([ROWS[0] | {"context": context, "answer": text, "answer_start": claimed}])))
-    assert (example.context, example.answers) == (context, (expected,))
-    assert "offsets moved to where the text stands: 1" in caplog.text
+def test_a_stale_offset_is_moved_and_counted(saved, context, text, claimed, expected):
+    reading = inspect_file(saved(squad([ROWS[0] | {"context": context, "answer": text, "answer_start": claimed}])))
+    assert [(example.context, example.answers) for example in reading.examples] == [(context, (expected,))]
+    assert reading.counts == {"repaired": 1}
 
 
 @pytest.mark.parametrize(
@@ -292,7 +292,7 @@ def test_an_answer_as_people_type_it_takes_the_passages_spelling(saved, context,
 def test_an_answer_that_is_not_in_its_passage_is_kept_for_scoring_only(saved, caplog):
     [example, _] = read_file(saved(squad([ROWS[0] | {"answer": "Oslo"}, ROWS[1]])))
     assert example.answers == (Answer("Oslo", None),) and not example.trainable
-    assert "not trained on): 1" in caplog.text
+    assert len(caplog.records) == 1
 
 
 @pytest.mark.parametrize("text", ["ice-cold", "Ice cold"])
@@ -305,7 +305,7 @@ def test_mrqa_spans_include_their_end(saved, text):
 def test_a_shared_id_is_fine_in_training_but_not_in_scoring(saved):
     folder = saved(squad([ROWS[0], ROWS[0] | {"question": "Where does the café stand?"}])).parent
     assert [example.trainable for example in read_datasets(folder, ["d"])] == [True, True]
-    with pytest.raises(UserError, match="two different questions have the id '0012'"):
+    with pytest.raises(UserError, match="'0012'"):
         read_datasets(folder, ["d"], unique_ids=True)
 
 
@@ -315,7 +315,7 @@ def test_one_question_on_two_documents_is_told_apart_by_them(saved, caplog):
         read_datasets(saved(squad(some)).parent, ["d"], unique_ids=True) for some in (rows, rows[::-1])
     )
     assert forward == backward[::-1] and len({example.id for example in forward}) == 3
-    assert forward[0].id.startswith("0012-") and forward[2].id == "7" and "on several passages" in caplog.text
+    assert forward[0].id.startswith("0012-") and forward[2].id == "7" and "'0012'" in caplog.text
 
 
 def test_a_row_for_each_answer_is_one_question(saved):
@@ -346,34 +346,35 @@ def test_questions_without_ids_get_ids_that_ignore_their_order(saved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "is empty. Download"),
-        (squad()[:200], r"line \d+, column \d+: .* cut off. Download"),
+        ("", "empty"),
+        (squad()[:200], r"line \d+, column \d+: .* cut off"),
         (mrqa()[:-30], r"line 4, column \d+: .* cut off"),
-        (table()[:-25], "line 4: a quote is never closed"),
-        (gzip.compress(squad().encode())[:-20], "cut-off or damaged gzip"),
-        ("<!DOCTYPE html><html><body>Sign in</body></html>", "is an HTML page"),
+        (table()[:-25], "line 4: .*quote"),
+        (gzip.compress(squad().encode())[:-20], "gzip"),
+        ("<!DOCTYPE html><html><body>Sign in</body></html>", "HTML"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
-        (b"question,context\nWho?,\x00\x01\x02\x03\n", "Save it as UTF-8"),
-        ("question,context\nWho?,Zoë and André".encode()[:-1], "line 2: a letter is cut off"),
-        (b"PAR1\x15\x04", "damaged Parquet"),
-        (BINARY["workbook"][:-40], "damaged workbook"),
-        (workbook(Sheet=[["Question", "Review"]]), "sheet 'Sheet': no table .* `Review`.* --fields"),
+        (b"question,context\nWho?,\x00\x01\x02\x03\n", "UTF-8"),
+        ("question,context\nWho?,Zoë and André".encode()[:-1], "line 2: .*UTF-8"),
+        (b"PAR1\x15\x04", "Parquet"),
+        (BINARY["workbook"][:-40], "workbook"),
+        (workbook(Sheet=[["Question", "Review"]]), "'Sheet'.* `Review`.* --fields"),
         ("Question,Document,Answer\nWho?,Ines rows.,Ines\n", "`Document`.* --fields .* --documents"),
-        ('[{"body": "Ines rows.", "qas": [{"ask": "Who?"}]}]', "only the keys `ask`.* --fields"),
-        ('{"question": "Who?", "body": "Ines rows."}', "context is missing.* --fields"),
-        (json.dumps({"train": ROWS, "test": ROWS}), "under `train`, `test`.* --fields question=train"),
-        ('{"question": ["who", "rows"], "context": ["Ines", "rows", "."]}', "lists of words"),
-        ('{"question": ["who", "rows"], "context": ["Ines", "rows"]}', "lists of words"),
-        ('{"question": "Who rows?", "context": ["Ines", "rows"]}', "lists of words"),
-        ('{"question": ["who", "rows"], "context": "Ines rows"}', "lists of words"),
-        (table([{"question": ["who", "rows"], "context": ["Ines", "rows"]}]), "line 2: the texts are lists of words"),
-        ("question,context\nWho?,lease-1.txt\n", "names of files.* --documents"),
-        ("id,question\n1,Who?\n", "the columns `question` and `context`"),
-        ("question,context\nWho?,Ines, the pilot\n", "line 2: the header has 2 columns, and this row 3"),
-        (squad([ROWS[0] | {"answer_start": "about 3"}]), r"paragraphs\[0\].qas\[0\]: answer_start is 'about 3'"),
-        (json.dumps(COLUMNS | {"id": ["a"]}), "3 questions, but 1 in `id`"),
-        ('{"data": []}', "holds no questions"),
-        ('{"format_version": 99, "data": []}', "Upgrade robustqa"),
+        ('[{"body": "Ines rows.", "qas": [{"ask": "Who?"}]}]', "`ask`.* --fields"),
+        ('{"question": "Who?", "body": "Ines rows."}', "--fields context="),
+        (json.dumps({"train": ROWS, "test": ROWS}), "`train`, `test`.* --fields question=train"),
+        ('{"question": ["who", "rows"], "context": ["Ines", "rows", "."]}', "line 1: .* words"),
+        ('{"question": ["who", "rows"], "context": ["Ines", "rows"]}', "line 1: .* words"),
+        ('{"question": "Who rows?", "context": ["Ines", "rows"]}', "line 1: .* words"),
+        ('{"question": ["who", "rows"], "context": "Ines rows"}', "line 1: .* words"),
+        (table([{"question": ["who", "rows"], "context": ["Ines", "rows"]}]), "line 2: .* words"),
+        ("question,context\nWho?,lease-1.txt\n", "lease-1.txt.* --documents"),
+        ("id,question\n1,Who?\n", "`id`, `question`.* --fields"),
+        ("question,context\nWho?,Ines, the pilot\n", "line 2: .* 2 .* 3"),
+        ("question,context,answer\nWho?,Ines,['Bo'\n", "line 2: .*Bo"),
+        (squad([ROWS[0] | {"answer_start": "about 3"}]), r"paragraphs\[0\].qas\[0\]: answer_start .*'about 3'"),
+        (json.dumps(COLUMNS | {"id": ["a"]}), "3 .* 1 .*`id`"),
+        ('{"data": []}', "no questions"),
+        ('{"format_version": 99, "data": []}', "version 99"),
     ],
     ids=lambda _: "",
 )
@@ -386,12 +387,12 @@ def test_a_bad_file_gets_one_line_with_its_name_and_the_cause(saved, content, me
 
 def test_a_missing_or_ambiguous_dataset_is_explained(saved):
     folder = saved(squad(), "race.json").parent
-    with pytest.raises(UserError, match=r"no dataset `duorc`\. It has: race"):
+    with pytest.raises(UserError, match=r"`duorc`.*`race`"):
         find_dataset(folder, "duorc")
-    with pytest.raises(UserError, match=r"does not exist.*prepare\.py"):
+    with pytest.raises(UserError, match=r"absent .*prepare\.py"):
         find_dataset(folder / "absent", "race")
     saved(table(), "race.csv")
-    with pytest.raises(UserError, match=r"race\.csv and race\.json"):
+    with pytest.raises(UserError, match=r"race\.csv.*race\.json"):
         find_dataset(folder, "race")
 
 

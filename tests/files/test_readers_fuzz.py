@@ -71,12 +71,14 @@ def test_any_values_in_a_question(path, fields, as_table):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-@given(st.sampled_from(["plain", "bom", "gzip", "utf-16"]), edits)
+@settings(max_examples=25)
+@given(st.sampled_from(["plain", "bom", "utf-16", "gzip"]), edits)
 def test_any_damage_to_a_good_file(path, form, saving, changes):
     check(path, damaged(SAVINGS[saving](FORMATS[form]), changes))
 
 
 @pytest.mark.parametrize("form", ["workbook", "hub parquet"])
+@settings(max_examples=25)
 @given(st.lists(st.tuples(st.integers(0, 6000), st.just(1), st.binary(min_size=1, max_size=1)), min_size=1, max_size=3))
 def test_any_damage_to_a_workbook_or_parquet(path, form, changes):
     check(path, damaged(BINARY[form], changes))

@@ -1,4 +1,5 @@
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -39,18 +40,18 @@ def test_conll_files_as_people_save_them(tmp_path, text, encoding):
         ("# sent_id = 1\n# text = Vitamin B-12\n1\tPort\tB-LOC\n2\tEllen\tI-LOC\n3\tsleeps\tO\n", ""),
         ("0 Port B-LOC - ann\n1 Ellen I-LOC - ann\n2 sleeps O - ann\n", ""),
         ("#\tsource\t[2009]\n1\tPort\tB-LOC\tO\n2\tEllen\tI-LOC\tO\n3\tsleeps\tO\tO\n", ""),
-        ("1\tPort\tB-LOC\tO\n2\tEllen\tI-LOC\tB-PER\n3\tsleeps\tO\tO\n", "those of column 4 are not used"),
+        ("1\tPort\tB-LOC\tO\n2\tEllen\tI-LOC\tB-PER\n3\tsleeps\tO\tO\n", "column 4"),
         ("doc7 0 Port NNP B-LOC\ndoc7 1 Ellen NNP I-LOC\ndoc7 2 sleeps VBZ O\n", ""),
         ("Port NNP B-NP LOC\nEllen NNP I-NP LOC\nsleeps VBZ B-VP O\n", ""),
         ("Word\tTag\nPort\tLOC\nEllen\tLOC\nsleeps\tO\n", ""),
         ("Port B_LOC\nEllen I_LOC\nsleeps O\n", ""),
         ("Port LOC-B\nEllen LOC-I\nsleeps O\n", ""),
         ("Port B-LOC\nEllen M-LOC\nsleeps O\n", ""),
-        ("Port\tB-LOC\nEllen\tI-LOC\n \tO\nsleeps\tO\n", "line 3: ' \\tO' has a tag but no word"),
-        ("Port B-LOC\nEllen I-LOC\n  O\n  O\nsleeps O\n", "no word, and is left out (2 such"),
+        ("Port\tB-LOC\nEllen\tI-LOC\n \tO\nsleeps\tO\n", "line 3"),
+        ("Port B-LOC\nEllen I-LOC\n  O\n  O\nsleeps O\n", "line 3"),
         ("1\tPort\tB-LOC\n2\tEllen\tI-LOC\n3\t\tO\n4\tsleeps\tO\n", "line 3"),
         ("1 Port NNP B-LOC\n2 Ellen I-LOC\n3 sleeps VBZ O\n", "line 2"),
-        ("Port NNP B-LOC\nEllen I-LOC\nsleeps VBZ O\n", "line 2: 'Ellen I-LOC' has not 3 columns"),
+        ("Port NNP B-LOC\nEllen I-LOC\nsleeps VBZ O\n", "line 2"),
     ],
 )
 def test_the_words_and_tags_are_found_in_any_columns_and_style(tmp_path, caplog, text, warning):
@@ -85,10 +86,10 @@ def test_spaces_and_numbers_stay_in_their_word_or_type(tmp_path, text, words, ta
         ("token;label\nOslo;B-LOC\nsleeps;O\n", "tabs or spaces"),
         ("Oslo, B-LOC\nsleeps, O\n", "tabs or spaces"),
         ("Oslo,3\nsleeps,0\nnow,0\n", "tabs or spaces"),
-        ('{"tokens":["Oslo"],"ner_tags":[3]}\n', "is JSON"),
+        ('{"tokens":["Oslo"],"ner_tags":[3]}\n', "JSON"),
         ("Oslo B-LOC\nsleeps O\nnow LOC\n", "line 3"),
         ("1 Port B-LOC\nEllen I-LOC\n3 sleeps O\n4 now O\n", "line 2"),
-        ("Oslo NNP\nsleeps VBZ\n", "lacks a tag"),
+        ("Oslo NNP\nsleeps VBZ\n", "line 1"),
         ("Oslo NNP B-NP B-LOC\nsleeps VBZ B-VP O\nnow RB B-ADVP 0\n", "line 3"),
     ],
 )
@@ -173,7 +174,10 @@ def tagging(folder, save_dir, name="dev"):
 
 def test_a_tagger_learns_and_writes_tagged_output(script, folder, tmp_path):
     output = script("train.py", "--do-eval", *tagging(folder, tmp_path), "--sub-file", "a.txt").stdout
-    assert eval_f1(output) == 100 and "LOC" in output and "(40 entities)" in output
+    assert eval_f1(output) == 100 and read_tagging(next(iter(saved_evaluations(tmp_path)))).by_kind["LOC"] == {
+        "f1": 100,
+        "entities": 40,
+    }
     assert "Port\tB-LOC\tB-LOC\n" in (tmp_path / "validation_a.txt").read_text()
 
     (folder / "raw").write_text("Ines\nlives\nin\nPort\nOslo\n")
@@ -194,7 +198,7 @@ def test_every_method_adapts_a_tagger(script, folder, tmp_path, method):
     plain = read_tagging(next(iter(saved_evaluations(tmp_path / "source")))).logits
     assert still.logits == pytest.approx(plain, abs=1e-4) and not np.array_equal(moved.logits, still.logits)
     assert (moved.system.settings["lr"], moved.system.settings["batch_size"]) == (5e-5, 16)
-    assert "Before adaptation" in result.stdout and eval_f1(result.stdout) == 100
+    assert eval_f1(result.stdout) == 100
     collapsed, fallen = logits("--lr", "10")
     assert "collapsed" in collapsed.stderr and fallen.logits == pytest.approx(plain, abs=1e-4)
 
@@ -207,7 +211,7 @@ def test_saved_tags_are_reused_only_for_the_same_words(script, refusal, folder, 
     first, relabelled = (evaluate(f"Ines\t{tag}\nlives\tO\nin\tO\n").stdout for tag in ("B-PER", "B-LOC"))
     assert "Reusing" not in first and eval_f1(first) == 100
     assert "Reusing" in relabelled and eval_f1(relabelled) == 0
-    assert "the data has person" in evaluate("Ines\tB-person\nlives\tO\nin\tO\n", refusal)
+    assert "person" in evaluate("Ines\tB-person\nlives\tO\nin\tO\n", refusal)
     evaluate("Ines lives\tB-PER\nin\tO\n")  # the same text, cut into other words
     assert len(read_tagging(next(iter(saved_evaluations(tmp_path)))).logits) == 2
 
@@ -226,12 +230,13 @@ def test_flags_override_the_defaults_for_tagging(script, folder, tmp_path):
 
 def test_tag_sets_that_differ_get_a_clear_message(script, refusal, folder, tiny_qa, tmp_path):
     (folder / "other").write_text("Ines B-person\nsells O\ntea B-product\n")
-    assert "the data has person, product, but" in refusal("adapt.py", *tagging(folder, tmp_path, "other"))
+    assert "person, product" in refusal("adapt.py", *tagging(folder, tmp_path, "other"))
     flags = learning(folder, folder / "run-01", tmp_path, "other")
     assert "--new-head" in refusal("train.py", *flags)
-    output = script("train.py", *flags, "--new-head", "--max-steps", "1").stdout
-    assert "product" in output and "with a fresh NER head" in output
-    assert "no trained tagging head" in refusal("adapt.py", *tagging(folder, tmp_path), "--model", tiny_qa)
+    script("train.py", *flags, "--new-head", "--max-steps", "1")
+    config = json.loads((tmp_path / "run-01/checkpoint/config.json").read_text())
+    assert list(config["id2label"].values()) == ["O", "B-person", "I-person", "B-product", "I-product"]
+    assert "--task ner" in refusal("adapt.py", *tagging(folder, tmp_path), "--model", tiny_qa)
 
 
 def test_the_shifts_change_entities_and_context_apart(script, folder, tiny_base, tmp_path):

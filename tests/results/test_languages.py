@@ -4,6 +4,7 @@ from runs import eval_f1, training
 
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
+from robustqa.files.fields import ReadSettings
 from robustqa.files.readers import read_datasets
 from robustqa.inference.reader import Reader
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
@@ -59,7 +60,7 @@ def languages_of(folder, passages, **settings):
     """Each passage's answer is its first two characters."""
     asked = [Example(str(number), "?", text, (Answer(text[:2], 0),)) for number, text in enumerate(passages)]
     tiny.write_dataset(folder / "d.json", asked)
-    return [example.language for example in read_datasets(folder, ["d"], **settings)]
+    return [example.language for example in read_datasets(folder, ["d"], settings=ReadSettings(**settings))]
 
 
 def test_each_language_of_a_mixed_file_has_its_rules_but_a_stray_name_changes_none(tmp_path):
