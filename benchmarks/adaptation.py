@@ -18,9 +18,8 @@ from robustqa.inference.task_kind import QUESTIONS
 from robustqa.models.hardware import choose_hardware
 from robustqa.models.sources import find_model
 from robustqa.ner.tagger import TAGGING
-from robustqa.tta.adaptation import stream_settings
+from robustqa.tta.adaptation import METHODS, stream_settings
 from robustqa.tta.adapted_model import AdaptedModel
-from robustqa.tta.methods import METHODS
 from robustqa.tta.stream import segments
 
 WAYS = [("none", {}), ("tent", {}), ("tent", {"dropout": 0.1}), ("eata", {}), ("pcl", {}), ("oil", {})]

@@ -18,7 +18,7 @@ from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings, make_windows
 from robustqa.files.readers import read_datasets
-from robustqa.models.kernels import _onednn, _pack, predicts_with_onednn
+from robustqa.models.kernels import onednn_linear, pack, predicts_with_onednn
 from robustqa.models.loading import load_tokenizer
 from robustqa.models.sources import find_model
 
@@ -101,7 +101,7 @@ def matmul_rate(work: Workload, precision: str) -> float:
         inputs, weight = (torch.randn(size, 768, device=work.device, dtype=kind) for size in (rows, 3072))
         products = [partial(torch.mm, inputs, weight.T, out=inputs @ weight.T)]
         if work.device == "cpu" and predicts_with_onednn(kind):
-            products.append(partial(_onednn, inputs, _pack(weight), None))
+            products.append(partial(onednn_linear, inputs, pack(weight), None))
         for product in products * 10:
             with timed(0) as result:
                 product()

@@ -3,15 +3,17 @@
 import hashlib
 import logging
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import chain, count, pairwise
 from typing import Any
 
 import numpy as np
 import tokenizers
 
+from robustqa import edits
 from robustqa.data.records import without_surrogates
 from robustqa.errors import UserError
 from robustqa.storage import cache_dir, digest, read_arrays, write_arrays
@@ -20,6 +22,11 @@ log = logging.getLogger(__name__)
 
 CACHE_VERSION = 1
 CHUNK_CHARS = 500_000  # the tokenizer's own objects are large, so only this much text is in them at a time
+
+
+def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Every `arange(start, start + size)`, end to end."""
+    return np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
 
 
 @dataclass(frozen=True)
@@ -90,11 +97,34 @@ class PairTokenizer:
         return replace(template, null_type=null_type) if typed and null_type != usual else template
 
     def tokenize(self, texts: Sequence[str]) -> Tokens:
-        chunk_of = np.cumsum([len(text) + 1 for text in texts]) // CHUNK_CHARS
-        cuts = [0, *(np.flatnonzero(np.diff(chunk_of)) + 1), len(texts)]
-        parts = [self._tokenize_chunk(texts[low:high]) for low, high in pairwise(cuts)]
-        ids, chars, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
-        return Tokens(ids, chars, np.concatenate([[0], np.cumsum(counts)]))
+        chunks = _in_chunks(texts)
+        if len(chunks) > 1 and self._words_are_apart:
+            return self._word_by_word(chunks)
+        return _joined(map(self._tokenize_chunk, chunks))
+
+    @cached_property
+    def _words_are_apart(self) -> bool:
+        """Whether a word's tokens never depend on what lies beyond the spaces around it, as in BERT's tokenizer."""
+        steps = [type(step).__name__ for step in (self._backend.normalizer, self._backend.pre_tokenizer)]
+        has_own_tokens = not all(token.special for token in self._backend.get_added_tokens_decoder().values())
+        return steps == ["BertNormalizer", "BertPreTokenizer"] and not has_own_tokens
+
+    def _word_by_word(self, chunks: list[Sequence[str]]) -> Tokens:
+        """Most of a large text repeats a few words, so each distinct word is tokenised only once."""
+        numbers: dict[str, int] = defaultdict(count().__next__)
+        numbered = [np.fromiter(map(numbers.__getitem__, " ".join(texts).split(" ")), np.int32) for texts in chunks]
+        known = _joined(map(self._tokenize_chunk, _in_chunks(list(numbers))))
+        counts, widths = known.counts, np.fromiter(map(len, numbers), np.int64) + 1
+
+        def spell_out(texts: Sequence[str], words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            per_text = np.array([text.count(" ") + 1 for text in texts])
+            first_word, places = np.cumsum(per_text) - per_text, np.cumsum(widths[words]) - widths[words]
+            places -= np.repeat(places[first_word], per_text)  # now each word's place is in its own text
+            tokens = ranges(known.bounds[words], counts[words])
+            chars = known.chars.take(tokens, axis=0) + np.repeat(places.astype(np.int32), counts[words])[:, None]
+            return known.ids[tokens], chars, np.add.reduceat(counts[words], first_word)
+
+        return _joined(map(spell_out, chunks, numbered))
 
     def _tokenize_chunk(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         texts = [without_surrogates(text) for text in texts]
@@ -113,7 +143,8 @@ class PairTokenizer:
         content = hashlib.sha256(np.array([len(text) for text in texts], np.int64).tobytes())
         for text in texts:
             content.update(text.encode("utf-8", "surrogatepass"))
-        key = digest(CACHE_VERSION, content.hexdigest(), self._digest)
+        edited = edits.running().edited.get("robustqa/data/tokens.py")
+        key = digest(CACHE_VERSION, content.hexdigest(), self._digest, *([edited] if edited else []))
         path = cache_dir("tokens") / f"{key}.safetensors"
         if path.exists() and not recompute:
             try:
@@ -130,6 +161,16 @@ class PairTokenizer:
     @cached_property
     def _digest(self) -> str:
         return hashlib.sha256(self._backend.to_str().encode()).hexdigest()
+
+
+def _in_chunks(texts: Sequence[str]) -> list[Sequence[str]]:
+    chunk_of = np.cumsum([len(text) + 1 for text in texts]) // CHUNK_CHARS
+    return [texts[low:high] for low, high in pairwise([0, *(np.flatnonzero(np.diff(chunk_of)) + 1), len(texts)])]
+
+
+def _joined(parts: Iterable[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Tokens:
+    ids, chars, counts = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return Tokens(ids, chars, np.concatenate([[0], np.cumsum(counts)]))
 
 
 def _tidy_offsets(chars: np.ndarray, texts: Sequence[str], counts: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from robustqa.data.layout import COURSE_INDOMAIN, COURSE_TARGETS
 from robustqa.data.records import Example
-from robustqa.data.tokens import PairTokenizer, Template, Tokens
+from robustqa.data.tokens import PairTokenizer, Template, Tokens, ranges
 from robustqa.errors import UserError
 from robustqa.settings import WindowSettings
 
@@ -68,11 +68,6 @@ class Windows:
         starts, ends = self.passages.chars[low:high].T
         inside = (np.flatnonzero((ends > start) & (starts < end) & (starts < ends)) for start, end in places)
         return low + np.array([tokens[[0, -1]] for tokens in inside if len(tokens)], np.int64).reshape(-1, 2)
-
-
-def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Every `arange(start, start + size)`, end to end."""
-    return np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
 
 
 def make_windows(

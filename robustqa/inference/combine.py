@@ -14,7 +14,8 @@ from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.members import Member, load_for
-from robustqa.models.remembered import common_decoding, on_threshold, unusual_limit
+from robustqa.models.soup import common_decoding, on_threshold
+from robustqa.models.sources import unusual_limit
 from robustqa.results import course_rules
 from robustqa.results.calibration import FOLDS, folds
 from robustqa.results.comparisons import held_out_from_all

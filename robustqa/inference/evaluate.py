@@ -20,8 +20,7 @@ from robustqa.inference.predict import fill_outputs, gives_again
 from robustqa.inference.task_kind import QUESTIONS, Items, Result, Rows, TaskKind, Work
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length
-from robustqa.models.remembered import answering_of, unusual_limit
-from robustqa.models.sources import ModelSource
+from robustqa.models.sources import ModelSource, answering_of, unusual_limit
 from robustqa.plugins import helper_edits
 from robustqa.results import evaluations
 from robustqa.results.answering_file import ThresholdFit

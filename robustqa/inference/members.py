@@ -14,8 +14,7 @@ from robustqa.errors import UserError
 from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import read_datasets
 from robustqa.inference.evaluate import Evaluator, find_saved
-from robustqa.models.remembered import answering_of
-from robustqa.models.sources import ModelSource, find_again, find_model
+from robustqa.models.sources import ModelSource, answering_of, find_again, find_model
 from robustqa.results import evaluations
 from robustqa.results.comparisons import held_out_from_all
 from robustqa.results.decode import Decoding

@@ -64,9 +64,10 @@ def fill_outputs(
 
     pieces = cut_into_pieces(np.flatnonzero(todo), lengths, hardware.share(hardware.piece_tokens), packs(model))
     size = PIECES_PER_ROUND * hardware.processes
-    model.eval()
+    if any(module.training for module in model.modules()):  # asking is quicker than setting
+        model.eval()
     total, done = int(lengths.sum()), int(lengths[~todo].sum())
-    with tqdm(disable=True) if quiet else progress_bar("Predicting", total, "token", done) as bar:
+    with tqdm(disable=True) if quiet or len(pieces) < 2 else progress_bar("Predicting", total, "token", done) as bar:
         for low in range(0, len(pieces), size):
             ours = pieces[low : low + size][hardware.rank :: hardware.processes]
             for rows, padded in hardware.gather(_run(model, outputs, ours, hardware, bar.update)):

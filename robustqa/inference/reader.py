@@ -13,8 +13,7 @@ from robustqa.inference import bulk
 from robustqa.inference.members import evaluations_of_system, holds_answers_only
 from robustqa.inference.systems import Ensemble, Loader, Model, named_system
 from robustqa.models.hardware import choose_hardware
-from robustqa.models.remembered import answering_of
-from robustqa.models.sources import find_model
+from robustqa.models.sources import answering_of, find_model
 from robustqa.results import calibration
 from robustqa.results.answering_file import ANSWERING, Answering, ConfidenceFit, read_answering
 from robustqa.results.decode import N_BEST, Prediction, decode

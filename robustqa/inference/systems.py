@@ -20,7 +20,7 @@ from robustqa.inference.members import holds_model, save_dir_of
 from robustqa.inference.predict import fill_outputs, window_outputs
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import check_length, load_trained
-from robustqa.models.remembered import on_threshold
+from robustqa.models.soup import on_threshold
 from robustqa.models.sources import ModelSource, find_again
 from robustqa.results.decode import Decoding, Spans, decode
 from robustqa.results.evaluations import System, answering_code, saved_evaluations

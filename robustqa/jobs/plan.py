@@ -33,8 +33,7 @@ from robustqa.jobs.job import (
 )
 from robustqa.jobs.own_code import as_written, find_code, is_code, readable
 from robustqa.jobs.settings import Settings, completed, hardware_flags, under
-from robustqa.models.remembered import answering_of
-from robustqa.models.sources import find_model
+from robustqa.models.sources import answering_of, find_model
 from robustqa.plugins import load_plugin, plugin_digest
 from robustqa.results.evaluations import System, saved_evaluations
 from robustqa.storage import digest, file_digest
@@ -370,7 +369,7 @@ def _check_method(script: str, flags: Mapping[str, Any]) -> None:
         options = ("engine", "vectors", "languages", "translation_models")
         AugmentSettings(augmentation(flags), **{name: named[name] for name in options if name in named})
     elif script == "adapt":
-        from robustqa.tta.methods import METHODS, all_options  # here, as it imports torch
+        from robustqa.tta.adaptation import METHODS, all_options  # here, as it imports torch
 
         known = {name for method in METHODS for name in all_options(method, {})}
         all_options(flags.get("method", "pcl"), {name: named[name] for name in known if name in named})

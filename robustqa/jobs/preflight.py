@@ -29,8 +29,8 @@ from robustqa.jobs.model_checks import check_models
 from robustqa.jobs.pipeline import Pipeline
 from robustqa.models.forward import span_logits
 from robustqa.models.hardware import Hardware, choose_hardware
-from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained, pretrained_ancestor
-from robustqa.models.sources import find_model
+from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained
+from robustqa.models.sources import find_model, pretrained_ancestor
 from robustqa.results.leaderboard import check_ids
 from robustqa.results.runs import STATE
 from robustqa.training.losses import span_cross_entropy

@@ -17,8 +17,7 @@ from robustqa.files.readers import inspect_file
 from robustqa.jobs.commands import content_of
 from robustqa.jobs.job import data_files, reading_of
 from robustqa.jobs.settings import Table
-from robustqa.models.remembered import answering_of
-from robustqa.models.sources import find_model
+from robustqa.models.sources import answering_of, find_model
 from robustqa.results.comparisons import shared_rule
 from robustqa.results.decode import Decoding
 from robustqa.storage import cache_dir, digest, read_versioned, write_versioned

@@ -20,8 +20,8 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from robustqa import edits
 from robustqa.errors import UserError, first_line
-from robustqa.models.blocks import is_untouched
 from robustqa.models.sources import ARCHITECTURE_KEY, WEIGHT_FILES, ModelSource
 from robustqa.plugins import Reference, existing_file, parse_reference, plugin_from_code
 from robustqa.storage import cache_dir, check_version
@@ -38,6 +38,24 @@ class Change:
     code: bytes
     reference: Reference
 
+    @property
+    def meaning(self) -> tuple[str, str]:
+        """It is the same for two changes that differ only in their comments or their files' names."""
+        return edits.code_digest(self.code), self.reference.call
+
+    @property
+    def trust_file(self) -> Path:
+        """The call counts too, or a run could name anything that a trusted file imports."""
+        key = hashlib.sha256(hashlib.sha256(self.code).digest() + ascii(self.reference.call).encode())
+        return cache_dir("trusted") / key.hexdigest()
+
+    def trust(self) -> None:
+        """Remember that the user has named this very code, so that a checkpoint which brings it may run it."""
+        _TRUSTED.add(self.trust_file.name)
+        with suppress(OSError):  # with a cache that cannot be written, the next command asks again
+            self.trust_file.parent.mkdir(parents=True, exist_ok=True)
+            self.trust_file.touch()
+
 
 def changes_of(model: PreTrainedModel) -> tuple[Change, ...]:
     return getattr(model, "robustqa_changes", ())
@@ -48,6 +66,14 @@ def needs_whole_rows(model: PreTrainedModel) -> bool:
     return getattr(model.base_model, "robustqa_whole_rows", False)
 
 
+def is_untouched(module: nn.Module) -> bool:
+    """Whether calling it runs a library's own `forward`, and nothing else."""
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    wrapped = any(map(vars(module).get, ("forward", "_compiled_call_impl", "gradient_checkpointing")))
+    library = type(module).forward.__module__.startswith(("torch.nn.", "transformers.", "robustqa.models."))
+    return library and not (hooks or wrapped)
+
+
 def plain_class(model: PreTrainedModel) -> Any:
     return next(kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers."))
 
@@ -55,16 +81,16 @@ def plain_class(model: PreTrainedModel) -> Any:
 def change_model(model: PreTrainedModel, reference: str, seed: int) -> PreTrainedModel:
     """Apply the function that is named as FILE.py:NAME, unless the model's parent has done so."""
     named = existing_file(reference)
-    change = Change(named.file.read_bytes(), named)
+    change = Change(edits.read_plugin(named.file), named)
     for earlier in changes_of(model):
-        if (earlier.code, earlier.reference.call) == (change.code, named.call):
+        if earlier.meaning == change.meaning:
             return model
         if earlier.reference.name == named.name:
             raise UserError(
                 f"The model has another version of {named.name} already: {earlier.reference}. Leave out "
                 "--architecture to train it further, or start from a plain model."
             )
-    _trust(change.code, named)
+    change.trust()
     return apply(model, [change], seed)
 
 
@@ -87,7 +113,7 @@ def apply(model: PreTrainedModel, changes: Sequence[Change], seed: int) -> PreTr
         same_encoder = encoder == [(module, type(module)) for module in base.modules()]
         if not (same_encoder and all(map(is_untouched, [model, *base.modules()]))):
             base.__dict__["robustqa_whole_rows"] = True
-        provide_masks(model, model, *([base] if needs_whole_rows(model) else []))
+        _provide_masks(model, [model, base] if needs_whole_rows(model) else [model])
     return model.eval()
 
 
@@ -120,7 +146,12 @@ def saved_changes(source: ModelSource) -> list[Change]:
     for number, call in enumerate(calls, 1):
         file = source.file(CODE_FILE.format(number))
         changes.append(change := Change(file.read_bytes(), Reference(file, call.name, call.options)))
-        _require_trust(change.code, change.reference)
+        if not (change.trust_file.name in _TRUSTED or change.trust_file.exists() or os.getenv(TRUST_VARIABLE) == "1"):
+            raise UserError(
+                f"This model needs the code {change.reference}, which you have not run on this machine. Read it, and "
+                f"if you trust it, add --trust-code or set {TRUST_VARIABLE}=1."
+            )
+        change.trust()
     return changes
 
 
@@ -137,44 +168,12 @@ def restore(model: PreTrainedModel, changes: Sequence[Change], source: ModelSour
     return model
 
 
-def _trust_key(code: bytes, reference: Reference) -> str:
-    """The call counts too, or a run could name anything that a trusted file imports."""
-    return hashlib.sha256(hashlib.sha256(code).digest() + ascii(reference.call).encode()).hexdigest()
-
-
-def _trust(code: bytes, reference: Reference) -> None:
-    """Remember that the user has named this very code, so that a checkpoint which brings it may run it."""
-    _TRUSTED.add(key := _trust_key(code, reference))
-    with suppress(OSError):  # with a cache that cannot be written, the next command asks again
-        cache_dir("trusted").mkdir(parents=True, exist_ok=True)
-        (cache_dir("trusted") / key).touch()
-
-
-def _require_trust(code: bytes, reference: Reference) -> None:
-    key = _trust_key(code, reference)
-    if not (key in _TRUSTED or (cache_dir("trusted") / key).exists() or os.environ.get(TRUST_VARIABLE) == "1"):
-        raise UserError(
-            f"This model needs the code {reference}, which you have not run on this machine. Read it, and if you "
-            f"trust it, add --trust-code or set {TRUST_VARIABLE}=1."
-        )
-    _trust(code, reference)
-
-
-def provide_masks(model: nn.Module, *entrances: nn.Module) -> None:
-    """Hand the batch's mask to any module of a user's whose `forward` has a parameter for it.
-
-    The `entrances` are the modules that are called with the batch.
-    """
-    for entrance in entrances:
-        if _note_mask not in entrance._forward_pre_hooks.values():
-            entrance.register_forward_pre_hook(_note_mask, with_kwargs=True)
+def _provide_masks(model: nn.Module, entrances: Sequence[nn.Module]) -> None:
+    """Hand the mask that the `entrances` are called with to any user's module whose `forward` asks for it."""
     for module in model.modules():
-        if (
-            module not in entrances
-            and _mask_parameter(type(module).forward)
-            and _give_mask not in module._forward_pre_hooks.values()
-        ):
-            module.register_forward_pre_hook(_give_mask, with_kwargs=True)
+        hook = _note_mask if module in entrances else _give_mask if _mask_parameter(type(module).forward) else None
+        if hook and hook not in module._forward_pre_hooks.values():
+            module.register_forward_pre_hook(hook, with_kwargs=True)
 
 
 @cache

@@ -2,12 +2,12 @@
 
 import copy
 import ctypes
+import gc
 import logging
 import os
 import platform
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -19,10 +19,10 @@ from accelerate.utils import broadcast_object_list, gather_object
 from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, first_line, is_out_of_memory
-from robustqa.models.dropout import use_cheap_dropout
-from robustqa.models.families import try_half_precision
-from robustqa.models.kernels import has_bf16, keep_few_kernels
-from robustqa.models.packing import enable_packing, packs
+from robustqa.models.forward import add_needs, runs
+from robustqa.models.kernels import CheapDropout, has_bf16
+from robustqa.models.packing import PACKABLE, enable_packing, packs
+from robustqa.settings import GC_THRESHOLD_AT_START
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -53,15 +53,18 @@ class Hardware:
     def prepare(self, model: PreTrainedModel) -> PreTrainedModel:
         """Move the model here, and switch on the fast paths. None of them changes the mathematics."""
         enable_packing(model)
-        use_cheap_dropout(model)
+        for module in model.modules():
+            if type(module) is torch.nn.Dropout:
+                module.__class__ = CheapDropout
         if self.device.type not in ("cpu", "cuda") and not packs(model):
             model.set_attn_implementation("eager")  # MPS's fused attention refuses dropout without gradients
-        if self.precision in HALF_PRECISIONS:
-            _keep_head_in_fp32(model, self.device)
         torch.nn.Module.to(model, self.device)
         if self.precision in HALF_PRECISIONS:
-            with self.autocast():
-                try_half_precision(model)
+            _keep_head_in_fp32(model, self.device)
+            with self.autocast():  # the first DeBERTa's mask overflows here, for one
+                if model.config.model_type not in PACKABLE and not runs(model, 15):
+                    log.warning(f"A {model.config.model_type} encoder fails in half precision, so it runs in fp32.")
+                    add_needs(model, fp32=True)
         return self._compiled(model)
 
     def copy(self, model: PreTrainedModel) -> PreTrainedModel:
@@ -128,8 +131,10 @@ def choose_hardware(
         cause = "its driver does not suit this torch" if torch.version.cuda else "this torch is built without CUDA"
         log.warning(f"The NVIDIA card is unused: {cause}. pytorch.org has the right build; --device cpu hides this.")
     if kind == "cpu":
-        _keep_freed_memory()
-        keep_few_kernels()
+        _spare_cpu_memory()
+    if gc.get_threshold()[0] == GC_THRESHOLD_AT_START:  # a script's imports are over, and what they made stays
+        gc.freeze()
+        gc.set_threshold(700)
     hardware = Hardware(torch.device(kind), precision, piece_tokens or PIECE_TOKENS[kind], compile)
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         group = PartialState(cpu=kind == "cpu")
@@ -180,9 +185,12 @@ def _keep_head_in_fp32(model: PreTrainedModel, device: torch.device) -> None:
             module.__class__ = _Fp32Linear
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands large freed blocks back to the kernel, and each step would then fault all its pages in again."""
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+def _spare_cpu_memory() -> None:
+    # oneDNN and torch each keep the kernels for 1,024 shapes, which is 0.8 GB. A micro-batch needs about 60.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # they are read at the first product
+        os.environ.setdefault(name, "64")
+    # glibc hands large freed blocks back to the kernel, and each step would then fault all its pages in again.
+    if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 2**28)

@@ -15,16 +15,14 @@ from transformers import PreTrainedModel
 
 from robustqa.errors import UserError, first_line
 from robustqa.models.architecture import changes_of, restore, save_changed, saved_changes
-from robustqa.models.families import REMEDY, check_vocabulary, try_family
-from robustqa.models.packing import first_position
+from robustqa.models.forward import try_family
+from robustqa.models.packing import PACKABLE, first_position
 from robustqa.models.sources import (
     TOKENIZER_FILES,
     TOKENIZER_SETTINGS,
     WEIGHT_FILES,
     ModelSource,
-    find_again,
     find_model,
-    is_absolute_anywhere,
     missing_file,
 )
 from robustqa.results.runs import CHECKPOINT
@@ -34,14 +32,7 @@ log = logging.getLogger(__name__)
 
 Tokenizer = Any  # a fast tokenizer of transformers, whose classes differ between its releases
 
-# The course's code saves no tokenizer. These are the vocabularies that such a checkpoint can have.
-BASE_TOKENIZERS = {
-    ("distilbert", 30522): "distilbert/distilbert-base-uncased",
-    ("distilbert", 28996): "distilbert/distilbert-base-cased",
-    ("bert", 30522): "google-bert/bert-base-uncased",
-    ("bert", 28996): "google-bert/bert-base-cased",
-    ("roberta", 50265): "FacebookAI/roberta-base",
-}
+REMEDY = "Choose an encoder that docs/methods.md lists, such as DistilBERT or RoBERTa."
 HEADS = {
     "qa": "AutoModelForQuestionAnswering",
     "mlm": "AutoModelForMaskedLM",
@@ -71,8 +62,7 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
     """Where a file is missing, transformers makes up a tokenizer without a word. So what it gives is checked."""
     files = source.tokenizer_files
     if source.folder and files.keys().isdisjoint(TOKENIZER_FILES):
-        base = BASE_TOKENIZERS.get((source.config.get("model_type", ""), source.config.get("vocab_size", 0)))
-        if files or not base:  # with some of a tokenizer's files, it had one of its own
+        if files or not (base := source.base_vocabulary):  # with some of a tokenizer's files, it had one of its own
             raise UserError(f"{source.folder} has no tokenizer.json. Save the model's tokenizer into that folder.")
         log.warning(f"{source.folder} has no tokenizer, so that of {base} is used.")
         return load_tokenizer(find_model(base))
@@ -85,7 +75,9 @@ def load_tokenizer(source: ModelSource) -> Tokenizer:
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UserError(f"{source.name} has no fast tokenizer, which character offsets need. Choose another model.")
     check_not_made_up(source, tokenizer)
-    if TOKENIZER_SETTINGS not in files and _loses_its_capitals(tokenizer):
+    # Without its settings, BERT's tokenizer lowers the case of every text, even for a vocabulary that has both.
+    is_unset = TOKENIZER_SETTINGS not in files
+    if is_unset and {"the", "The"} <= tokenizer.get_vocab().keys() and tokenizer.tokenize("The") == ["the"]:
         raise source.lacks(TOKENIZER_SETTINGS)
     if source.config.get("model_type") == "distilbert":
         # It gets BERT's tokenizer, which gives token types. DistilBERT takes none, and ONNX and transformers 4 fail on
@@ -106,17 +98,13 @@ def check_not_made_up(source: ModelSource, tokenizer: Tokenizer) -> None:
     )
 
 
-def _loses_its_capitals(tokenizer: Tokenizer) -> bool:
-    """Without its settings, BERT's tokenizer lowers the case of every text, even for a vocabulary that has both."""
-    vocabulary = tokenizer.get_vocab()
-    return "the" in vocabulary and "The" in vocabulary and tokenizer.tokenize("The") == ["the"]
-
-
 def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Sequence[str] = ()) -> Loaded:
     """The model in fp32 and eval mode. A head that the source lacks, or one for new `labels`, is drawn from `seed`."""
     if source.config.get("is_encoder_decoder"):
         raise UserError(f"{source.name} is an encoder-decoder. {REMEDY}")
-    _refuse_headless(source, head)
+    family, heads = str(source.config.get("model_type")), getattr(transformers, HEADS[head])._model_mapping
+    if head in _WORK and family in transformers.CONFIG_MAPPING and transformers.CONFIG_MAPPING[family] not in heads:
+        raise UserError(f"{source.name} is a {family} model, which has no head for {_WORK[head]}. {REMEDY}")
     transformers.logging.disable_progress_bar()
     tokenizer = load_tokenizer(source)
     if source.architecture:
@@ -127,15 +115,40 @@ def load_model(source: ModelSource, head: str = "qa", seed: int = 0, labels: Seq
     if lost := sorted(name for name in fresh if name.startswith(f"{model.base_model_prefix}.") and "pool" not in name):
         raise UserError(f"{source.name} lacks {len(lost)} of the encoder's weights, such as {lost[0]}.")
     if head != "none":
-        check_vocabulary(source, model, tokenizer, head)
-        try_family(source, model, tokenizer, head)
+        _check_vocabulary(source, model, tokenizer, head)
+        _check_family(source, model, tokenizer, head)
     return Loaded(model.eval(), tokenizer, fresh)
 
 
-def _refuse_headless(source: ModelSource, head: str) -> None:
-    family, heads = str(source.config.get("model_type")), getattr(transformers, HEADS[head])._model_mapping
-    if head in _WORK and family in transformers.CONFIG_MAPPING and transformers.CONFIG_MAPPING[family] not in heads:
-        raise UserError(f"{source.name} is a {family} model, which has no head for {_WORK[head]}. {REMEDY}")
+def _check_vocabulary(source: ModelSource, model: PreTrainedModel, tokenizer: Tokenizer, head: str) -> None:
+    """Every token that a row can hold needs an embedding. Some published tokenizers have spare special tokens."""
+    pair = tokenizer("a", "a")
+    used = {*pair["input_ids"], tokenizer.pad_token_id, tokenizer.unk_token_id}
+    spare = set(tokenizer.all_special_ids) - used - {tokenizer.mask_token_id if head == "mlm" else None}
+    needed = max(set(tokenizer.get_vocab().values()) - spare) + 1
+    if needed > (rows := getattr(model.config, "vocab_size", needed)):
+        raise UserError(
+            f"The tokenizer of {source.name} has {needed:,} tokens, but its model has only {rows:,} embeddings. Save "
+            "the model's own tokenizer there, or call resize_token_embeddings(len(tokenizer)) and save the model again."
+        )
+    types, known = max(pair.get("token_type_ids", [0])) + 1, getattr(model.config, "type_vocab_size", 0)
+    if head == "qa" and 0 < known < types and model.config.model_type in PACKABLE:  # a trial shows it for the others
+        raise UserError(
+            f"The tokenizer of {source.name} gives {types} token types, but its model knows only {known}. Save the "
+            "model's own tokenizer there."
+        )
+
+
+def _check_family(source: ModelSource, model: PreTrainedModel, tokenizer: Tokenizer, head: str) -> None:
+    if model.config.model_type in PACKABLE and not getattr(model.config, "is_decoder", False):
+        return
+    try:
+        with torch.random.fork_rng(devices=[]):  # a decoder that the first release has trained still opens
+            fault = try_family(model, tokenizer, head, may_be_decoder=bool(source.run))
+    except Exception as error:  # each family fails in its own way, as when it needs an image or a fixed length
+        fault = f"does not run on plain text ({first_line(error)})"
+    if fault:
+        raise UserError(f"{source.name} is a {model.config.model_type} model, which {fault}. {REMEDY}")
 
 
 def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenizer) -> Loaded:
@@ -144,7 +157,7 @@ def _load_changed(source: ModelSource, head: str, seed: int, tokenizer: Tokenize
         raise UserError(f"{source.name} has an architecture for answering questions. Tag with a plain model.")
     changes = saved_changes(source)
     plain = _from_pretrained(source, "qa", seed)[0]
-    try_family(source, plain, tokenizer, "qa")
+    _check_family(source, plain, tokenizer, "qa")
     changed = restore(plain, changes, source)
     if head != "mlm":
         return Loaded(changed if head == "qa" else cast(PreTrainedModel, changed.base_model), tokenizer, frozenset())
@@ -226,20 +239,6 @@ def load_error(run: Path) -> str | None:
     except UserError as error:
         return str(error)
     return None
-
-
-def pretrained_ancestor(source: ModelSource) -> str | None:
-    """The pretrained model that `source` was fine-tuned from: on record, or else known by its vocabulary and size."""
-    recorded = source.manifest.get("base_model")
-    if recorded and is_absolute_anywhere(recorded) and not Path(recorded, "config.json").exists():
-        # It has moved. Only the first run of the line knows its digest, so go up from parent to parent.
-        while source.run and source.manifest.get("base_model"):
-            source = find_again(source.manifest["parent"], source.run, "Put it back, or set tapt.py's --mlm-head-from.")
-        return source.absolute_name
-    config = source.config
-    is_base_size = config.get("dim", config.get("hidden_size")) == 768
-    known = BASE_TOKENIZERS.get((config.get("model_type", ""), config.get("vocab_size", 0))) if is_base_size else None
-    return recorded or known
 
 
 def check_length(loaded: Loaded, max_length: int) -> None:

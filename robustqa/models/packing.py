@@ -2,26 +2,31 @@
 
 The rows are laid end to end, so that the linear layers, which do nearly all the work, never see padding. Only
 attention needs to know where each row ends. The results equal those of the padded batch, to within rounding.
+
+On a CPU, the blocks' forward pass is written out here, so that it can choose its kernels. If anything in the blocks
+is not as transformers built it, such as a hook or an adapter, the model's own code runs instead.
 """
 
 import inspect
 import math
 from dataclasses import dataclass
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers.activations import GELUActivation
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from robustqa.data.batches import Batch, transfer
-from robustqa.models.architecture import needs_whole_rows
-from robustqa.models.blocks import run_blocks, stock_blocks
-from robustqa.models.dropout import kept_mask
-from robustqa.models.kernels import fuses_attention
+from robustqa.errors import UserError
+from robustqa.models.architecture import is_untouched, needs_whole_rows
+from robustqa.models.kernels import fuses_attention, kept_mask, project
+from robustqa.models.surgery import transformer_blocks
 
 NAME = "robustqa_packed"
 # Types in which attention is the only way between positions, and that are tested so. Others run padded.
@@ -57,7 +62,11 @@ def packs(model: PreTrainedModel) -> bool:
 
 def encode_packed(model: PreTrainedModel, batch: Batch) -> Tensor:
     (rows, width), device = batch.mask.shape, batch.mask.device
-    real, places = _exact(batch.lengths, width) if device.type == "cpu" else _rounded(batch.lengths, width)
+    real = np.arange(width) < batch.lengths[:, None]
+    places = np.flatnonzero(real)
+    if device.type != "cpu":  # a GPU plans anew for each shape and keeps the plan, so padding rounds every size up
+        real = np.pad(real, [(0, max(4, 2 ** math.ceil(math.log2(rows))) - rows), (0, -width % 128)])
+        places = np.concatenate([np.flatnonzero(real), np.flatnonzero(~real)[: -len(places) % 512]])
     attended = real | (np.arange(real.shape[1]) == 0)  # a spare row too must attend to something
     positions = np.where(real, np.arange(real.shape[1]), 0).ravel()[places] + first_position(model)
     on_device = [transfer(torch.from_numpy(values), device) for values in (places, attended, positions)]
@@ -73,16 +82,14 @@ def encode_packed(model: PreTrainedModel, batch: Batch) -> Tensor:
     blocks = stock_blocks(model) if device.type == "cpu" else []
     if not blocks:
         return packing.unpack(base(**inputs, packing=packing)[0][0])[:rows, :width].contiguous()
-
-    def attend(parts: list[Tensor], scale: float, rate: float) -> Tensor:
-        return attend_row_by_row(parts, packing, scale, rate)
-
     if model.config.model_type == "distilbert":
         inputs.pop("token_type_ids", None)  # some tokenizers give them, but it has no use for them
     states = base.embeddings(**inputs)[0]
     if hasattr(base, "embeddings_project"):  # a small ELECTRA's embeddings are narrower than its blocks
         states = base.embeddings_project(states).float()
-    return packing.unpack(run_blocks(blocks, states, model.config.num_attention_heads, attend))
+    for block in blocks:
+        states = block.run(states, model.config.num_attention_heads, packing)
+    return packing.unpack(states)
 
 
 def has_position_table(model: PreTrainedModel) -> bool:
@@ -97,17 +104,53 @@ def first_position(model: PreTrainedModel) -> int:
     return 0 if padding is None else padding + 1
 
 
-def _exact(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where the padded batch has real tokens, and the places in it that the encoder works on."""
-    real = np.arange(width) < lengths[:, None]
-    return real, np.flatnonzero(real)
+class Block(NamedTuple):
+    query: nn.Linear
+    key: nn.Linear
+    value: nn.Linear
+    mix: nn.Linear  # of the heads' outputs
+    up: nn.Linear
+    down: nn.Linear
+    activation: nn.Module
+    attention_dropout: nn.Dropout
+    first_norm: nn.Module
+    second_norm: nn.Module
+    down_dropout: nn.Module
+    mix_dropout: nn.Module = nn.Identity()  # DistilBERT has none
+
+    def run(self, states: Tensor, heads: int, packing: Packing) -> Tensor:
+        """The states are [tokens, width]. They stay in fp32, whatever the products' precision."""
+        parts = [part.unflatten(1, (heads, -1)) for part in project(states, [self.query, self.key, self.value])]
+        rate = self.attention_dropout.p if self.attention_dropout.training else 0.0
+        (mixed,) = project(attend_row_by_row(parts, packing, parts[0].shape[-1] ** -0.5, rate).flatten(1), [self.mix])
+        states = self.first_norm(self.mix_dropout(mixed).float().add_(states))  # adding in place spares a pass
+        del parts, mixed  # so that the wide layer can use their memory
+        (change,) = project(project(states, [self.up], gelu=True)[0], [self.down])
+        return self.second_norm(self.down_dropout(change).float().add_(states))
 
 
-def _rounded(lengths: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """`_exact` for a GPU, which plans anew for each shape and keeps the plan. Some padding rounds every size up."""
-    rows = max(4, 2 ** math.ceil(math.log2(len(lengths))))
-    real, places = _exact(np.pad(lengths, (0, rows - len(lengths))), 128 * math.ceil(width / 128))
-    return real, np.concatenate([places, np.flatnonzero(~real)[: -len(places) % 512]])
+# Where a block keeps those parts, in that order.
+DISTILBERT = """attention.q_lin attention.k_lin attention.v_lin attention.out_lin ffn.lin1 ffn.lin2 ffn.activation
+    attention.dropout sa_layer_norm output_layer_norm ffn.dropout"""
+BERT = """attention.self.query attention.self.key attention.self.value attention.output.dense intermediate.dense
+    output.dense intermediate.intermediate_act_fn attention.self.dropout attention.output.LayerNorm output.LayerNorm
+    output.dropout attention.output.dropout"""
+
+
+def stock_blocks(model: PreTrainedModel) -> list[Block]:
+    """The encoder's blocks, or none if `Block.run` would not do just what they do."""
+    base: Any = model.base_model
+    called = set(base.embeddings.modules())
+    if getattr(model.config, "is_decoder", False) or not all(map(is_untouched, set(base.modules()) - called)):
+        return []
+    parts = attrgetter(*(DISTILBERT if model.config.model_type == "distilbert" else BERT).split())
+    try:
+        blocks = [Block(*parts(block)) for block in transformer_blocks(model)]
+    except (AttributeError, UserError):  # a part was wrapped, or a block added or taken out
+        return []
+    linear = all(type(layer) is nn.Linear and layer.bias is not None for block in blocks for layer in block[:6])
+    usual = all(type(b.activation) is GELUActivation and isinstance(b.attention_dropout, nn.Dropout) for b in blocks)
+    return blocks if linear and usual else []
 
 
 def _attention(
@@ -138,7 +181,8 @@ def _attend_to_row(query: Tensor, key: Tensor, value: Tensor, scale: float, rate
     if not rate and fuses_attention(query.dtype):  # the CPU's fused attention has no dropout
         return scaled_dot_product_attention(query[None], key[None], value[None], scale=scale).squeeze(0)
     query, key, value = (part.contiguous() for part in (query, key, value))  # once, or each product would copy them
-    weights = ((query * scale) @ key.mT).softmax(-1)
+    scores = (query * scale) @ key.mT
+    weights = scores.softmax(-1) if scores.requires_grad else torch.softmax(scores, -1, out=scores)
     if not rate:
         return weights @ value
     kept, factor = kept_mask(weights, rate)

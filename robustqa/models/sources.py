@@ -1,18 +1,19 @@
-"""Find the model behind a hub name, a model folder or a run folder, without loading it."""
+"""Find the model behind a hub name, a model folder or a run folder, and read what it records, without loading it."""
 
 import json
 import logging
+import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from robustqa.errors import UserError
-from robustqa.models import hub
+from robustqa.errors import UserError, first_line
 from robustqa.results import course_rules
-from robustqa.results.answering_file import ANSWERING
+from robustqa.results.answering_file import ANSWERING, Answering, read_answering
+from robustqa.results.decode import Decoding
 from robustqa.results.runs import CHECKPOINT, MANIFEST, numbered_runs, read_manifest
 from robustqa.storage import digest, file_digest
 
@@ -23,6 +24,14 @@ TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.b
 TOKENIZER_SETTINGS = "tokenizer_config.json"
 ARCHITECTURE_KEY = "robustqa_architecture"  # a key of config.json
 HAS_ANSWERING = "robustqa_answering"  # a key of an export's config.json, which says that it needs its answering.json
+# The course's code saves no tokenizer. These are the vocabularies that such a checkpoint can have.
+BASE_TOKENIZERS = {
+    ("distilbert", 30522): "distilbert/distilbert-base-uncased",
+    ("distilbert", 28996): "distilbert/distilbert-base-cased",
+    ("bert", 30522): "google-bert/bert-base-uncased",
+    ("bert", 28996): "google-bert/bert-base-cased",
+    ("roberta", 50265): "FacebookAI/roberta-base",
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class ModelSource:
     name: str  # as the user gave it
     folder: Path | None = None  # None for a model on the hub
     run: Path | None = None  # the run folder around it, ours or the course's
+    _fetched: dict[str, Path | None] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def location(self) -> str:
@@ -75,16 +85,12 @@ class ModelSource:
         names = (TOKENIZER_SETTINGS, *(TOKENIZER_FILES[:1] if self.find(TOKENIZER_FILES[0]) else older))
         return {name: path for name in names if (path := self.find(name))}
 
-    @cached_property
-    def _fetched(self) -> dict[str, Path | None]:
-        return {}
-
     def find(self, name: str) -> Path | None:
         """The model's file of this name, or None if it has none."""
         if self.folder:
             return self.folder / name if (self.folder / name).is_file() else None
         if name not in self._fetched:
-            self._fetched[name] = hub.fetch(self.name, name)
+            self._fetched[name] = _fetch(self.name, name)
         return self._fetched[name]
 
     def file(self, name: str) -> Path:
@@ -96,12 +102,23 @@ class ModelSource:
     def lacks(self, name: str) -> UserError:
         if self.folder:
             return UserError(f"{self.folder / name} is missing. Copy the whole model.")
-        return hub.not_there(self.name, name)
+        from huggingface_hub import constants
+
+        if constants.HF_HUB_OFFLINE:
+            return UserError(
+                f"{self.name} is not a folder, its {name} has not been downloaded, and the hub is offline. "
+                "Check the name, and run the same command once with a network."
+            )
+        return UserError(f"{self.name} is not a folder, and the hub has no {name} for it. Check the name.")
 
     def _weights_on_hub(self) -> Path:
         """They come last, so that a download which is interrupted never leaves a model that only looks whole."""
         _ = self.config, self.tokenizer_files, self.find(ANSWERING)
         return next(filter(None, map(self.find, WEIGHT_FILES)), None) or self.file(WEIGHT_FILES[0])
+
+    @property
+    def base_vocabulary(self) -> str | None:
+        return BASE_TOKENIZERS.get((self.config.get("model_type", ""), self.config.get("vocab_size", 0)))
 
     @property
     def has_qa_head(self) -> bool:
@@ -130,6 +147,31 @@ class ModelSource:
         if self.folder is None:
             described["tokenizer"] = digest([file_digest(path) for path in self.tokenizer_files.values()])
         return described
+
+
+def answering_of(source: ModelSource) -> Answering:
+    """A model without the file, such as a public one or a run of the first release, has the defaults."""
+    is_needed = source.folder is None and source.config.get(HAS_ANSWERING)
+    path = source.file(ANSWERING) if is_needed else source.find(ANSWERING)
+    found = read_answering(path) if path else Answering()
+    return replace(found, windows=found.windows | source.manifest.get("windows", {}))
+
+
+def unusual_limit(max_answer_length: int) -> dict[str, int]:
+    """For the description of a source, where `System.max_answer_length` finds it."""
+    return {} if max_answer_length == Decoding().max_answer_length else {"max_answer_length": max_answer_length}
+
+
+def pretrained_ancestor(source: ModelSource) -> str | None:
+    """The pretrained model that `source` was fine-tuned from: on record, or else known by its vocabulary and size."""
+    recorded = source.manifest.get("base_model")
+    if recorded and is_absolute_anywhere(recorded) and not Path(recorded, "config.json").exists():
+        # It has moved. Only the first run of the line knows its digest, so go up from parent to parent.
+        while source.run and source.manifest.get("base_model"):
+            source = find_again(source.manifest["parent"], source.run, "Put it back, or set tapt.py's --mlm-head-from.")
+        return source.absolute_name
+    is_base_size = source.config.get("dim", source.config.get("hidden_size")) == 768
+    return recorded or (source.base_vocabulary if is_base_size else None)
 
 
 def find_model(name: str | Path) -> ModelSource:
@@ -195,3 +237,39 @@ def missing_file(folder: Path) -> Path | None:
     if resolved.name == CHECKPOINT and (resolved.parent / MANIFEST).is_file():
         needed += [TOKENIZER_FILES, (TOKENIZER_SETTINGS,)]  # the course's code saves no tokenizer, but ours does
     return next((folder / names[0] for names in needed if not any((folder / name).is_file() for name in names)), None)
+
+
+@cache
+def set_up_client() -> None:
+    """Call it before a library talks to the hub."""
+    from huggingface_hub import constants, get_session
+
+    # For a model with only .bin weights, transformers would start a thread that asks a service to convert them.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+    # Without a network the client tries each file for 20 seconds before it takes the cached one. So ask once.
+    try:
+        get_session().head(constants.ENDPOINT, timeout=10, follow_redirects=False)
+    except Exception:  # any answer at all, even a refusal, raises nothing
+        constants.HF_HUB_OFFLINE = True
+
+
+def _fetch(model: str, filename: str) -> Path | None:
+    """The file, or None if the hub says that there is none. Offline, the cache stands for the hub."""
+    from huggingface_hub import _CACHED_NO_EXIST, constants, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    set_up_client()
+    try:
+        return Path(hf_hub_download(model, filename))
+    except Exception as error:  # the client passes on its HTTP library's errors, which change between releases
+        cause: BaseException = error
+        if isinstance(error, LocalEntryNotFoundError):  # this only says that the cache could not make up for a failure
+            if constants.HF_HUB_OFFLINE or try_to_load_from_cache(model, filename) is _CACHED_NO_EXIST:
+                return None
+            cause = error.__cause__ or error
+        if getattr(getattr(cause, "response", None), "status_code", None) == 404:
+            return None
+        raise UserError(
+            f"{model} is not a folder, and the hub did not give its {filename} ({first_line(cause)}). "
+            "Check the name and the network, and run the same command again."
+        ) from error

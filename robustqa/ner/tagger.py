@@ -16,8 +16,8 @@ from transformers import PreTrainedModel
 from robustqa.data.batches import Batch, pad
 from robustqa.data.readability import check_readable
 from robustqa.data.records import Example
-from robustqa.data.tokens import PairTokenizer
-from robustqa.data.windows import WindowSettings, ranges
+from robustqa.data.tokens import PairTokenizer, ranges
+from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.predict import Outputs, fill_outputs

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from robustqa.data.windows import Windows, ranges
+from robustqa.data.tokens import ranges
+from robustqa.data.windows import Windows
 
 _LAST_NULL = -2  # in `chars`, marks a [CLS] that ends its window, as XLNet's does
 

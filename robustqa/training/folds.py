@@ -11,8 +11,7 @@ from robustqa.errors import UserError
 from robustqa.files.splitting import into_folds
 from robustqa.inference.evaluate import Evaluator, window_settings
 from robustqa.models.loading import load_error, save_model
-from robustqa.models.remembered import common_decoding
-from robustqa.models.soup import average_weights
+from robustqa.models.soup import average_weights, common_decoding
 from robustqa.models.sources import ModelSource, find_model
 from robustqa.results import evaluations
 from robustqa.results.evaluations import Evaluation, System

@@ -11,21 +11,12 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, cut_into_pieces, pad
 from robustqa.data.readability import check_corpus
-from robustqa.data.tokens import PairTokenizer, Template
-from robustqa.data.windows import ranges
+from robustqa.data.tokens import PairTokenizer, Template, ranges
 from robustqa.errors import UserError
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import (
-    Loaded,
-    Tokenizer,
-    check_length,
-    load_model,
-    load_trained,
-    pretrained_ancestor,
-    save_model,
-)
+from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained, save_model
 from robustqa.models.packing import packs
-from robustqa.models.sources import ModelSource, find_model
+from robustqa.models.sources import ModelSource, find_model, pretrained_ancestor
 from robustqa.models.surgery import copy_encoder, copy_weights
 from robustqa.results.runs import CHECKPOINT
 from robustqa.settings import MASK_RATE, WindowSettings

@@ -8,8 +8,7 @@ from dataclasses import replace
 import torch
 
 from robustqa.errors import UserError
-from robustqa.models.architecture import apply, changes_of, needs_whole_rows, plain_class, plain_config
-from robustqa.models.blocks import is_untouched
+from robustqa.models.architecture import apply, changes_of, is_untouched, needs_whole_rows, plain_class, plain_config
 from robustqa.models.forward import span_logits
 from robustqa.models.loading import NO_REMOTE_CODE, within_positions
 from robustqa.training.learner import Learner, is_plugin

@@ -18,8 +18,7 @@ from robustqa.data.windows import Windows, WindowSettings, make_windows
 from robustqa.inference.evaluate import Evaluator, held_out, model_system, threshold_for
 from robustqa.inference.predict import predict
 from robustqa.models.loading import Tokenizer, save_model
-from robustqa.models.remembered import answering_of
-from robustqa.models.sources import ModelSource
+from robustqa.models.sources import ModelSource, answering_of
 from robustqa.results import evaluations
 from robustqa.results.answering_file import Answering, ThresholdFit
 from robustqa.results.calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, fit_confidence

@@ -1,27 +1,54 @@
-"""Adapt a model to the items that it is to answer, of any kind of task, and save what it answered."""
+"""The methods by name, and a whole adaptation: from the items to answer, of any kind of task, to the saved result."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from robustqa import edits
 from robustqa.data.records import dataset_numbers
 from robustqa.errors import UserError
-from robustqa.files.fields import ReadSettings, settings_in
+from robustqa.files.fields import settings_in
 from robustqa.files.readers import read_file
 from robustqa.inference.evaluate import Evaluator
-from robustqa.inference.task_kind import QUESTIONS, Items, Result, Rows, Work
+from robustqa.inference.task_kind import QUESTIONS, Items, Result
 from robustqa.models.sources import ModelSource
-from robustqa.plugins import digest_in, helper_edits, parse_reference
+from robustqa.plugins import digest_in, helper_edits, load_plugin, parse_reference
 from robustqa.results.evaluations import System, split_of
 from robustqa.settings import SAVE_SECONDS, StreamSettings
 from robustqa.storage import file_digest
-from robustqa.tta.adapted_model import check_adaptable
-from robustqa.tta.methods import METHODS, all_options
-from robustqa.tta.stream import Samples, Stream
+from robustqa.tta.adapted_model import Method, check_adaptable
+from robustqa.tta.eata import EATA
+from robustqa.tta.oil import OIL
+from robustqa.tta.pcl import PCL
+from robustqa.tta.stream import Stream
+from robustqa.tta.tent import Tent
+
+METHODS: dict[str, Callable[..., Method]] = {"pcl": PCL, "tent": Tent, "eata": EATA, "oil": OIL}
+METHODS["none"] = lambda subject: torch.no_grad()(subject.logits)
+
+
+def all_options(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """All of a method's options, defaults included, so that a saved result says what made it."""
+    method = METHODS.get(name) or load_plugin(name)
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    written = method.keywords if isinstance(method, partial) else {}  # as in FILE.py:NAME(option=1)
+    defaults = {parameter.name: parameter.default for parameter in named} | written
+    if foreign := [option for option in given if option not in defaults]:
+        raise UserError(f"--{foreign[0]} is not an option of --method {name}.")
+    if twice := [option for option in given if option in written]:
+        raise UserError(f"--{twice[0]} is given in --method {name} too. Leave one of the two out.")
+    options = defaults | dict(given)
+    if missing := [option for option, value in options.items() if value is inspect.Parameter.empty]:
+        raise UserError(f"--method {name} needs a value for {missing[0]}. Write it as FILE.py:NAME({missing[0]}=1).")
+    # A result is known by these. So one that is not in use is left out, and stored results stay the same system.
+    return {option: value for option, value in options.items() if value is not None or name not in METHODS}
 
 
 def stream_settings(evaluator: Evaluator, flags: Mapping[str, Any], options: Mapping[str, Any]) -> StreamSettings:
@@ -44,18 +71,25 @@ class Adaptation:
         options: Mapping[str, Any],
         fisher_data: str | Path | None = None,
     ) -> None:
-        fisher_data = Path(fisher_data) if fisher_data else None
         settings = stream_settings(evaluator, flags, options)
-        evaluator = evaluator.for_questions(items).for_model(source)
+        evaluator, kind = evaluator.for_questions(items).for_model(source), evaluator.kind
         if evaluator.hardware.processes > 1:
             raise UserError("Each batch adapts the model for the next, so adaptation runs in one process. Use python.")
         self._evaluator, self._source, self._items, self._settings = evaluator, source, items, settings
-        self._loaded, rows = evaluator.load(source, items)
-        check_adaptable(self._loaded.model, settings.parameters)
-        self._work, self._samples = self._as_stream(items, rows)
-        self._calibration = self._samples_in(fisher_data, settings_in(flags)) if fisher_data else None
-        self.split = split_of(evaluator.kind.examples(items))
-        self._fisher_digest = fisher_data and file_digest(fisher_data)
+        self.split = split_of(kind.examples(items))
+        loaded, rows = evaluator.load(source, items)
+        check_adaptable(loaded.model, settings.parameters)
+        self._work = kind.work(items, loaded, rows, evaluator.decoding)
+        dataset = np.array(dataset_numbers(kind.examples(items)))[self._work.item]
+        method = METHODS.get(settings.method) or load_plugin(settings.method)
+        self._stream = Stream(loaded.model, self._work.outputs, dataset, method, settings, evaluator.hardware)
+        self._fisher_digest = None
+        if fisher_data:
+            path = Path(fisher_data)
+            text = read_file(path, settings_in(flags)) if kind is QUESTIONS else kind.read_file(path)
+            rows = evaluator.windows(source, loaded, text)
+            self._stream.calibration = kind.work(text, loaded, rows, evaluator.decoding).outputs
+            self._fisher_digest = file_digest(path)
 
     def _system(self, save_dir: Path) -> System:
         plain, method = self._evaluator.system(self._source), self._settings.method
@@ -67,28 +101,9 @@ class Adaptation:
 
     def run(self, save_dir: str | Path, save_seconds: float = SAVE_SECONDS) -> Result:
         """Go on from any progress in `save_dir`, and save the result there."""
-        save_dir = Path(save_dir)
 
         def adapt(scratch: Path) -> dict[str, Any]:
-            return Stream(
-                self._loaded.model,
-                self._samples,
-                self._settings,
-                self._evaluator.hardware,
-                self._calibration,
-                state_file=scratch / "state.safetensors",
-                board_folder=save_dir / "tensorboard" / f"{self.split}-{scratch.name[-6:]}",
-                save_seconds=save_seconds,
-            ).run()
+            board_folder = Path(save_dir, "tensorboard", f"{self.split}-{scratch.name[-6:]}")
+            return self._stream.run(scratch, board_folder, save_seconds)
 
-        return self._evaluator.complete(self._work, adapt, self._system(save_dir), self._items, save_dir)
-
-    def _as_stream(self, items: Items, rows: Rows) -> tuple[Work, Samples]:
-        kind = self._evaluator.kind
-        work = kind.work(items, self._loaded, rows, self._evaluator.decoding)
-        return work, Samples(np.array(dataset_numbers(kind.examples(items)))[work.item], work.outputs)
-
-    def _samples_in(self, path: Path, reading: ReadSettings) -> Samples:
-        kind = self._evaluator.kind
-        items = read_file(path, reading) if kind is QUESTIONS else kind.read_file(path)
-        return self._as_stream(items, self._evaluator.windows(self._source, self._loaded, items))[1]
+        return self._evaluator.complete(self._work, adapt, self._system(Path(save_dir)), self._items, save_dir)

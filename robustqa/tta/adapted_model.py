@@ -8,7 +8,10 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
 from robustqa.errors import UserError
-from robustqa.models.forward import apply_head, encode, span_head
+from robustqa.models.forward import apply_head, encode, span_head, span_logits
+from robustqa.models.surgery import set_dropout
+
+Method = Callable[[Batch], Tensor]  # it updates its `AdaptedModel` on the batch, and gives the batch's logits
 
 
 class AdaptedModel(nn.Module):
@@ -37,32 +40,25 @@ class AdaptedModel(nn.Module):
         self.measures: dict[str, Tensor] = {}  # of the latest batch, for TensorBoard and the guard
         self.calibration: Callable[[], Iterable[Batch]] = list  # text for methods that measure the model first
 
-    def head(self, states: Tensor, batch: Batch, model: PreTrainedModel | None = None) -> Tensor:
-        model = model or self.model
-        return apply_head(model, states).logits.float() if self.tags else span_head(model, states, batch)
+    def head(self, states: Tensor, batch: Batch) -> Tensor:
+        return apply_head(self.model, states).logits.float() if self.tags else span_head(self.model, states, batch)
 
     def logits(self, batch: Batch, model: PreTrainedModel | None = None) -> Tensor:
         """Of the adapted model, or of a copy such as a teacher."""
-        return self.head(encode(model or self.model, batch), batch, model)
+        model = model or self.model
+        return apply_head(model, encode(model, batch)).logits.float() if self.tags else span_logits(model, batch)
 
     def counted(self, logits: Tensor, batch: Batch) -> Tensor:
         """The distributions that count, [n, classes]: two for each window, or one for each word."""
         return logits[batch.targets.get("words", batch.mask).bool()] if self.tags else logits.flatten(0, 1)
 
-    @property
-    def null_class(self) -> int:
-        """The class that says "nothing here": the tag O, or the position of [CLS]."""
-        return (self.model.config.label2id or {}).get("O", -1) if self.tags else 0
-
     def null_classes(self, batch: Batch) -> Tensor | int:
-        """`null_class` for each of the distributions that count. XLNet's [CLS] is at each row's own end."""
-        return self.null_class if self.tags else batch.null.repeat_interleave(2)
+        """The class that says "nothing here" in each distribution that counts: the tag O, or the position of [CLS]."""
+        return (self.model.config.label2id or {}).get("O", -1) if self.tags else batch.null.repeat_interleave(2)
 
     def use_dropout(self, rate: float) -> None:
         """From now on every pass, and so every prediction, has this dropout throughout the model."""
-        for module in self.model.modules():
-            if isinstance(module, nn.Dropout):
-                module.p = rate
+        set_dropout(self.model, rate)
         self.model.train(rate > 0)
 
     def descend(self, loss: Tensor) -> None:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from robustqa.data.batches import Batch
-from robustqa.models.dropout import dropout
 from robustqa.models.forward import encode
+from robustqa.models.kernels import dropout
 from robustqa.tta.adapted_model import AdaptedModel, entropy, soft_cross_entropy
 
 

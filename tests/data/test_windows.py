@@ -7,6 +7,7 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
+from robustqa.data import tokens
 from robustqa.data.records import Answer, Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, label_windows, make_windows
@@ -93,6 +94,25 @@ def test_no_token_starts_or_ends_with_white_space(family, text):
     for start, end in ENCODERS[family].tokenize([text]).chars.tolist():
         assert 0 <= start <= end <= len(text)
         assert text[start:end] == text[start:end].strip()
+
+
+AWKWARD = [*"ab .,\t\n\x00\xa0\u0301\u200b\u0130\u03a3\u6771\ud55c\ufffd\ud800", " ", " gate", "[SEP]", "x" * 101]
+
+
+@given(st.sampled_from(FAMILIES), st.lists(st.lists(st.sampled_from(AWKWARD)).map("".join) | st.text(), min_size=2))
+def test_a_large_text_gets_the_tokens_that_its_parts_get(family, texts):
+    whole = ENCODERS[family].tokenize(texts)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tokens, "CHUNK_CHARS", 8)
+        for name, found in vars(ENCODERS[family].tokenize(texts)).items():
+            np.testing.assert_array_equal(found, getattr(whole, name), strict=True)
+
+
+def test_an_added_token_may_hold_a_space_in_a_large_text(monkeypatch):
+    words = tiny.tokenizer("bert")
+    words.add_tokens(["port ellen"])
+    monkeypatch.setattr(tokens, "CHUNK_CHARS", 8)
+    assert PairTokenizer(words).tokenize(["old port ellen"] * 2).counts.tolist() == [2, 2]
 
 
 def test_the_cache_follows_content_and_tokenizer_and_survives_damage(tmp_path, monkeypatch, caplog):

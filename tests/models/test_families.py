@@ -28,7 +28,7 @@ from robustqa.ner.tagger import make_rows, tag_logits
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
 from robustqa.training import xtune
 from robustqa.tta.adapted_model import AdaptedModel
-from robustqa.tta.guard import Agreement
+from robustqa.tta.stream import agreement
 
 NOT_ENCODERS = {"gpt2": "decoder", "llama": "decoder", "t5": "encoder-decoder"}
 ENCODERS = [family for family in families.FAMILIES if family not in NOT_ENCODERS]
@@ -295,9 +295,8 @@ def test_the_guard_leaves_out_windows_where_both_models_point_at_a_last_cls(mode
     loaded = rq.load_model(rq.find_model(model_of("xlnet")))
     subject, batch = AdaptedModel(loaded.model), window_batch(windows_of(loaded.tokenizer, tiny.examples(2)), [0, 1])
     pointed = torch.tensor([[batch.lengths[0] - 1] * 2, [9, batch.lengths[1] - 1]])
-    logits, agreement = subject.counted(torch.nn.functional.one_hot(pointed).float(), batch), Agreement()
-    agreement.add(logits, logits, subject.null_classes(batch))
-    assert agreement.compared == 1
+    logits = subject.counted(torch.nn.functional.one_hot(pointed).float(), batch)
+    assert agreement(logits, logits, subject.null_classes(batch)) == (1, 1)
 
 
 @pytest.mark.parametrize("family", ["convbert", "xlnet"])

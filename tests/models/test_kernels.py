@@ -12,8 +12,8 @@ from test_packing import ROWS, assert_same_gradients, learner_for
 from transformers import AutoModelForQuestionAnswering
 
 from robustqa.models import hardware, kernels, packing
-from robustqa.models.blocks import stock_blocks
 from robustqa.models.forward import MASKED, span_logits
+from robustqa.models.packing import stock_blocks
 from robustqa.training.losses import span_cross_entropy
 
 
@@ -46,7 +46,7 @@ def test_onednn_gives_the_plain_logits_and_gradients(onednn, tmp_path, family):
     assert stock_blocks(learner.model)[0].up in kernels._PACKED
 
 
-@pytest.mark.parametrize("change", ["step", "in place", "through data", "new parameter", "load"])
+@pytest.mark.parametrize("change", ["step", "in place", "through data", "bias", "new parameter", "load"])
 def test_packed_weights_follow_every_change(onednn, tmp_path, change):
     learner = learner_for(tiny.save_model(tmp_path, dropout=0.0), "distilbert", piece_tokens=400)
     model, batch = learner.model, learner.task.collate(ROWS, 0)
@@ -60,6 +60,8 @@ def test_packed_weights_follow_every_change(onednn, tmp_path, change):
         torch.nn.init.normal_(layer.weight[0, 1:], std=20)
     elif change == "through data":
         layer.weight.data.mul_(-20)
+    elif change == "bias":
+        layer.bias.data.normal_(std=20)
     elif change == "new parameter":
         layer.weight = torch.nn.Parameter(torch.randn_like(layer.weight))
     else:
@@ -73,7 +75,9 @@ class Doubled(torch.nn.Linear):
         return 2 * super().forward(states)
 
 
-@pytest.mark.parametrize("change", ["hook", "subclass", "wrapper", "activation", "forward", "fewer blocks"])
+@pytest.mark.parametrize(
+    "change", ["hook", "subclass", "wrapper", "activation", "forward", "checkpoints", "fewer blocks"]
+)
 def test_a_changed_model_runs_its_own_code(tmp_path, change):
     learner = learner_for(tiny.save_model(tmp_path, dropout=0.0), "distilbert", piece_tokens=400)
     model, blocks = learner.model, learner.model.distilbert.transformer.layer
@@ -88,6 +92,8 @@ def test_a_changed_model_runs_its_own_code(tmp_path, change):
         blocks[0].ffn.activation = torch.nn.ReLU()
     elif change == "forward":
         blocks[0].ffn.forward = lambda states: states
+    elif change == "checkpoints":
+        getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)()
     else:
         del blocks[0]
     assert not stock_blocks(model)
@@ -113,6 +119,16 @@ def test_bf16_keeps_the_residual_stream_the_head_and_the_loss_in_fp32(tmp_path, 
     assert (ours - exact).norm() < 0.02 * exact.norm()
 
 
+@pytest.mark.parametrize("sizes", [[48], [32, 32, 32]])
+def test_frozen_layers_pass_on_the_plain_gradient_in_bf16(sizes):
+    layers = [torch.nn.Linear(32, size).requires_grad_(False) for size in sizes]
+    states = torch.randn(21, 32, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        both = kernels.project(states, layers, gelu=True), [torch.nn.GELU()(layer(states)) for layer in layers]
+    ours, plain = (torch.autograd.grad(torch.cat(list(outputs), 1).sum(), states)[0] for outputs in both)
+    assert (ours - plain).norm() < 0.02 * plain.norm()
+
+
 @pytest.mark.parametrize(("has_bf16", "expected"), [(True, "bf16"), (False, "fp32")])
 def test_auto_takes_bf16_where_the_cpu_has_it_and_says_so(monkeypatch, caplog, has_bf16, expected):
     monkeypatch.setattr(hardware, "has_bf16", lambda: has_bf16)
@@ -123,17 +139,17 @@ def test_auto_takes_bf16_where_the_cpu_has_it_and_says_so(monkeypatch, caplog, h
 
 
 def test_a_torch_whose_private_operators_differ_keeps_the_plain_path(monkeypatch):
-    monkeypatch.setattr(kernels, "_onednn", lambda states, *others, **options: states)
+    monkeypatch.setattr(kernels, "onednn_linear", lambda states, *others, **options: states)
     assert not kernels.onednn_works.__wrapped__(torch.float32)
-    monkeypatch.setattr(kernels, "_pack", None)
+    monkeypatch.setattr(kernels, "pack", None)
     assert not kernels.onednn_works.__wrapped__(torch.float32)
 
 
 def test_this_processors_own_kernels_pass_too():
     """The other tests hold oneDNN to AVX2. Here it may use all that the processor has, bf16 included."""
-    if not kernels._processor_has("avx512_f"):
+    if not kernels.PROCESSOR.get("avx512_f"):
         pytest.skip("this processor has no AVX-512")
-    chosen = "keeps_the_residual_stream or onednn_gives"
+    chosen = "keeps_the_residual_stream or onednn_gives or frozen_layers"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", chosen]
     result = subprocess.run(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "ALL"}, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout

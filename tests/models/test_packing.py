@@ -11,9 +11,9 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.errors import UserError
 from robustqa.models import packing
-from robustqa.models.dropout import dropout
 from robustqa.models.forward import MASKED, span_logits
 from robustqa.models.hardware import choose_hardware
+from robustqa.models.kernels import dropout
 from robustqa.settings import TrainSettings
 from robustqa.training import losses, mlm, qa, sampling
 from robustqa.training.learner import Learner

@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 
 import robustqa as rq
 from robustqa.inference import evaluate
-from robustqa.models import hub
+from robustqa.models import sources
 from robustqa.models.loading import load_trained, save_model
 from robustqa.models.sources import HAS_ANSWERING, missing_file
 from robustqa.results.answering_file import Answering, read_answering
@@ -63,7 +63,7 @@ def mock_hub(tiny_qa, tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr("time.sleep", lambda seconds: None)  # the client waits between its tries
-        hub.set_up_client.cache_clear()
+        sources.set_up_client.cache_clear()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()

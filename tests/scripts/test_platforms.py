@@ -21,7 +21,7 @@ from robustqa import storage
 from robustqa.augment import translators
 from robustqa.augment.wordnet import load_wordnet
 from robustqa.jobs import cluster
-from robustqa.models import hardware, hub
+from robustqa.models import hardware, sources
 from robustqa.models.loading import load_model
 from robustqa.models.sources import find_model
 from robustqa.training import state
@@ -151,5 +151,5 @@ def test_the_hub_counts_as_offline_only_if_it_does_not_answer(monkeypatch, answe
             threading.Thread(target=server.handle_request, daemon=True).start()
         else:
             server.server_close()
-        hub.set_up_client.__wrapped__()
+        sources.set_up_client.__wrapped__()
     assert constants.HF_HUB_OFFLINE is not answers

@@ -11,7 +11,7 @@ from runs import board, differing, eval_f1, manifest, questions, training, weigh
 from safetensors.torch import load_file
 
 import args
-from robustqa.models import loading
+from robustqa.models import sources
 from robustqa.settings import TrainSettings
 from robustqa.training.sampling import one_variant_each
 
@@ -190,7 +190,7 @@ def test_a_checkpoint_of_the_courses_code_loads(script, data, tiny_qa, tmp_path,
     checkpoint.mkdir(parents=True)
     shutil.copy(tiny_qa / "config.json", checkpoint)
     torch.save(load_file(tiny_qa / "model.safetensors"), checkpoint / "pytorch_model.bin")
-    monkeypatch.setitem(loading.BASE_TOKENIZERS, ("distilbert", len(tiny.tokenizer("distilbert"))), str(tiny_qa))
+    monkeypatch.setitem(sources.BASE_TOKENIZERS, ("distilbert", len(tiny.tokenizer("distilbert"))), str(tiny_qa))
     theirs = script("train.py", "--do-eval", "--save-dir", checkpoint.parent, *questions(data))
     ours = script("train.py", "--do-eval", "--model", tiny_qa, "--save-dir", tmp_path / "ours", *questions(data))
     assert "has no tokenizer" in theirs.stderr and eval_f1(theirs.stdout) == eval_f1(ours.stdout)

@@ -200,13 +200,13 @@ def test_a_users_method_takes_options_and_is_recorded_with_them(adapt, refusal, 
 
 def test_a_running_adaptation_notes_its_progress(adapt, monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "PROGRESS_SECONDS", -1)
-    noted, inspect = [], Stream._inspect
+    noted, adapt_batch = [], Stream._adapt
 
     def looking(stream, *given):
         noted.extend(filter(None, map(read_progress, tmp_path.glob("evaluations/.progress-*"))))
-        return inspect(stream, *given)
+        return adapt_batch(stream, *given)
 
-    monkeypatch.setattr(Stream, "_inspect", looking)
+    monkeypatch.setattr(Stream, "_adapt", looking)
     adapt("--method", "tent", "--batch-size", "5")
     assert [(note["step"], note["total"]) for note in noted] == [(1, 4), (2, 4), (3, 4)]
     assert not list(tmp_path.rglob("progress.json"))
