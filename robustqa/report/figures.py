@@ -106,7 +106,9 @@ def _bars(axes: Axes, names: Sequence[str], heights: Mapping[str, Sequence[float
     places = np.arange(len(names)) + width * (np.arange(len(heights)) - (len(heights) - 1) / 2)[:, None]
     for xs, (name, ys) in zip(places, heights.items(), strict=True):
         axes.bar(xs, ys, 0.92 * width, label=label(name))
-    axes.set_xticks(range(len(names)), [*map(label, names)], rotation=15 * (len(names) > 1), ha="center")
+    axes.set_xticks(
+        range(len(names)), [label(name).replace("_", "_\n") for name in names], rotation=90 * (len(names) > 4)
+    )
     return places
 
 
@@ -208,6 +210,7 @@ def lengths(study: Study) -> Picture:
                 [words[part].sum() / max(1, part.sum()) for part in parts] for words in (said, gold)
             )
         _bars(third, names, means | {"gold answers": golds})
+        first.locator_params(axis="x", integer=True)
         first.set(title="F1 by length difference", xlabel="predicted − gold, up to ±6", ylabel="mean F1", ylim=(0, 105))
         second.set(title="Difference by gold length", xlabel="gold length, up to 8", ylabel="mean of predicted − gold")
         third.set(title="Length by dataset", ylabel="mean length")
@@ -276,6 +279,6 @@ def learning_curves(name: str, title: str, runs: Mapping[str, Sequence[Training]
             for axes, curve in zip(panels, found, strict=True):
                 axes.plot([*curve], [*curve.values()], marker="o" if len(curve) < 20 else "", linewidth=1, **look)
         for axes, tag in zip(panels, ["training loss", *tags], strict=True):
-            axes.set(title=label(tag), xlabel="step")
+            axes.set(title=label(tag), xlabel="step", xlim=(0, panels[0].get_xlim()[1]))
             axes.locator_params(axis="x", integer=True, nbins=5)
     return picture

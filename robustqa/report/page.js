@@ -36,14 +36,17 @@ function makeSortable(table) {
 // The passage within `margin` characters of the spans, each of which is marked with its name.
 function passageCell(letters, spans, margin) {
   const marked = Object.entries(spans).filter(([, [start, end]]) => start < end);
-  const near = (marked.length ? marked : [["", [0, 0]]]).map(([, [start, end]]) => [start - margin, end + margin]);
+  // The cuts fall between words, unless the script has no spaces.
+  const cut = (at) => at + Math.max(0, letters.slice(Math.max(0, at), Math.max(0, at + 15)).indexOf(" "));
+  const around = ([, [start, end]]) => [cut(start - margin), cut(end + margin)];
+  const near = (marked.length ? marked : [["", [0, 0]]]).map(around);
   const ends = [...near, ...marked.map(([, span]) => span)].flat().filter((at) => 0 < at && at < letters.length);
   const cuts = [...new Set([0, ...ends, letters.length])].sort((a, b) => a - b);
   const cell = element("td", "");
   cuts.slice(0, -1).forEach((at, index) => {
     const holds = ([start, end]) => start <= at && at < end;
     const marks = marked.filter(([, span]) => holds(span)).map(([name]) => name);
-    const more = Object.assign(element("button", "", "[…]"), { title: "Show the whole passage" });
+    const more = Object.assign(element("button", "", " […]"), { title: "Show the whole passage" });
     more.onclick = () => cell.replaceWith(passageCell(letters, spans, Infinity));
     cell.append(near.some(holds) ? element("mark", marks.join(" "), letters.slice(at, cuts[index + 1]).join("")) : more);
   });

@@ -16,7 +16,7 @@ from robustqa.catalogue import scores
 from robustqa.catalogue.entries import Entry, source_name
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.formats import Number, Table, latex, markdown, spreadsheet
-from robustqa.catalogue.grouping import check_name, comparisons, rows_named, slug
+from robustqa.catalogue.grouping import best_of, check_name, comparisons, rows_named, slug
 from robustqa.catalogue.lineage import Lineage
 from robustqa.catalogue.paths import Paths, is_on_hub, unique, without_folders
 from robustqa.catalogue.rows import Comparison, grouped, ranked
@@ -25,6 +25,7 @@ from robustqa.jobs.commands import quoted
 from robustqa.report import diagnoses, figures, mistakes, summary
 from robustqa.report.figures import Picture
 from robustqa.results.manifests import Training
+from robustqa.results.old_commands import last_part, value_of
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)
@@ -136,11 +137,12 @@ class ResultsPage:
         shown = (entry.run for entry in self.catalogue.entries if self.replaced or not entry.replaced)
         places = {run: rows.get(run, ("", self.catalogue.place(run.folder))) for run in shown if run and run.losses}
         pictures: dict[str, Picture] = {}
-        for (sweep, stage, _), runs in grouped(
-            places, lambda run: (places[run][0], run.stage, _validation(run))
-        ).items():
+        for (sweep, *_), runs in grouped(places, lambda run: (places[run][0], _validation(run))).items():
+            stage, folder = runs[0].stage, last_part(value_of(runs[0].commands[-1], "--val-dir"))
             name = unique(f"{sweep or slug(stage)}-curves", pictures)
-            heading = f"{stage.upper()} training" + (f" in {sweep}" if sweep else "")
+            heading = (
+                f"{stage.upper()} training" + f" in {sweep}" * bool(sweep) + f", validated on {folder}" * bool(folder)
+            )
             pictures[name] = figures.learning_curves(name, heading, grouped(runs, lambda run: places[run][1]))
         self.add(title, pictures.values())
 
@@ -182,8 +184,8 @@ class ResultsPage:
     def _tagged(self, table: Table, comparison: Comparison) -> Table:
         """With a word on the best row, and on the one that made the file to hand in, and with each row's folders."""
         file, rows, tags = self.catalogue.handed_in, comparison.rows, dict(table.tags)
-        if comparison.questions.labelled and len(rows) > 1:
-            tags["best"] = rows.index(comparison.best)
+        if comparison in self.scored and (best := best_of(self.catalogue, [comparison], comparison.first.setting)):
+            tags |= {"best": rows.index(best[1])} if len(rows) > 1 else {}
         for at, row in enumerate(rows):
             if file and file.maker and any(map(file.maker.same_system, row.results)):
                 tags["upload" if self.catalogue.for_course else "checked"] = at
@@ -194,8 +196,7 @@ class ResultsPage:
 def _validation(run: Training) -> str:
     """A hash of what a run was validated on, and how."""
     data: Any = run.recipe.get("data")
-    tags = [*run.validations[0]][:2] if run.validations else []
-    return digest(data.get("val", data) if isinstance(data, dict) else data, run.recipe.get("decoding"), tags)
+    return digest(data.get("val", data) if isinstance(data, dict) else data, run.recipe.get("decoding"), run.stage)
 
 
 def lineages(catalogue: Catalogue, replaced: bool = False) -> list[Origin]:
