@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
 from itertools import takewhile
@@ -28,7 +27,7 @@ from robustqa.catalogue.entries import (
     walk,
     work_in,
 )
-from robustqa.catalogue.results import DEV, TEST, Questions, Result, split_of
+from robustqa.catalogue.results import DEV, TEST, Checked, Questions, Result, split_of
 from robustqa.errors import UserError
 from robustqa.results import uploads
 from robustqa.results.course_rules import COURSE_DATASETS
@@ -41,30 +40,8 @@ from robustqa.storage import file_digest
 _KEY = re.compile(r"-[0-9a-f]{8}$")  # in a sweep, a folder's name ends with its job's key
 
 
-@dataclass(frozen=True)
-class Checked:
-    """A file that submit.py accepted."""
-
-    upload: uploads.Upload
-    ledger: Path  # its folder
-    maker: Result | None
-
-    @property
-    def path(self) -> Path:
-        return absolute(self.ledger / self.upload.file)
-
-    @cached_property
-    def intact(self) -> bool:
-        """Whether the file still is what was checked."""
-        return self.path.is_file() and file_digest(self.path) == self.upload.digest
-
-    @property
-    def is_test(self) -> bool:
-        return self.upload.split == "test" or bool(self.maker and self.maker.split.name == TEST)
-
-
 class Catalogue:
-    """What a save folder holds at this moment, down to `depth` folders. It reads manifests and headers, and no weights.
+    """What a save folder holds at this moment, down to `depth` folders. It never reads weights.
 
     What cannot be read becomes one of the `problems`, and stops nothing else.
     """
@@ -151,14 +128,9 @@ class Catalogue:
         return f"{' + '.join(map(source_name, entry.sources))} in {self.place(entry.holder)}"
 
     def name_of(self, result: Result) -> str:
-        owner = self.owners.get(result)
-        return (
-            self.place(result.home)
-            if result.home
-            else self.name(owner)
-            if owner
-            else source_name(result.system.sources[0])
-        )
+        if result.home:
+            return self.place(result.home)
+        return self.name(self.owners[result]) if result in self.owners else source_name(result.system.sources[0])
 
     def is_replaced(self, result: Result) -> bool:
         """Its system may be, or only this evaluation of it, as after a change to a step's flags."""

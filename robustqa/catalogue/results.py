@@ -1,5 +1,6 @@
 """An evaluation as the catalogue holds it: its header at once, and its answers when somebody asks for them."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,12 +13,12 @@ from robustqa.data import layout
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.ner.tagging import Tags, read_tags, tally
-from robustqa.results import metrics
+from robustqa.results import metrics, uploads
 from robustqa.results.evaluation_files import Decoding, Header, Prediction, System, read_answers, read_trained_on
 from robustqa.results.languages import rules_name
 from robustqa.results.manifests import Training
 from robustqa.results.old_commands import flags_of, last_part, value_of
-from robustqa.storage import digest
+from robustqa.storage import digest, file_digest
 
 DEV, IN_DOMAIN_DEV, TEST, TRAINING = "dev", "in-domain dev", "test", "training data"
 _TELLING_WORDS = {TEST: "test", TRAINING: "train|training", IN_DOMAIN_DEV: "indomain", DEV: "dev|val|valid|validation"}
@@ -203,6 +204,28 @@ class Result:
 
     def same_system(self, other: "Result") -> bool:
         return (self.digest, self.decoding, self.header.edits) == (other.digest, other.decoding, other.header.edits)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A file that submit.py accepted."""
+
+    upload: uploads.Upload
+    ledger: Path  # its folder
+    maker: Result | None
+
+    @property
+    def path(self) -> Path:
+        return Path(os.path.normpath(self.ledger / self.upload.file))
+
+    @cached_property
+    def intact(self) -> bool:
+        """Whether the file still is what was checked."""
+        return self.path.is_file() and file_digest(self.path) == self.upload.digest
+
+    @property
+    def is_test(self) -> bool:
+        return self.upload.split == "test" or bool(self.maker and self.maker.split.name == TEST)
 
 
 def split_of(results: Sequence[Result]) -> Split:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from robustqa.catalogue.entries import DAMAGED, Problem, absolute, source_name
-from robustqa.catalogue.folder import Catalogue, Checked
+from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.formats import Number, Table, Value
 from robustqa.catalogue.grouping import best_of, standing
 from robustqa.catalogue.paths import Paths
-from robustqa.catalogue.results import DEV, TEST, Result
+from robustqa.catalogue.results import DEV, TEST, Checked, Result
 from robustqa.catalogue.rows import Comparison, Row
 from robustqa.catalogue.scores import speed, system_table
 from robustqa.data import layout
