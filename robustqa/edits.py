@@ -10,8 +10,8 @@ from the folder that it is imported from, such as `mine.py`. So a name stays the
 import ast
 import hashlib
 import os
+import re
 import sys
-import sysconfig
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -30,13 +30,16 @@ SHIPPED, VERSION = PACKAGE / "shipped.json", 1
 RECORD_VARIABLE = "ROBUSTQA_CODE_RECORD"  # names the file in which a job leaves its record for whoever launched it
 CODE = "code"  # the folder in a run or an evaluation that has a copy of each file among its edits
 Edits = dict[str, str]
+# This is in the path of any file of an installed library, or of Python itself.
+_LIBRARY = re.compile(f"(site|dist)-packages|{re.escape(str(Path(os.__file__).resolve().parent))}")
 
 # The shipped files that decide each kind of result, by how their names start. No loss is among them.
 LOGITS = (
-    *("robustqa/data/tokens", "robustqa/data/windows", "robustqa/data/batches", "robustqa/models/"),
-    *("robustqa/inference/predict", "robustqa/results/logits"),
+    *("robustqa/data/records", "robustqa/data/tokens", "robustqa/data/windows", "robustqa/data/batches"),
+    *("robustqa/models/", "robustqa/inference/predict", "robustqa/inference/evaluate", "robustqa/results/logits"),
 )
-ANSWERS = (*LOGITS, "robustqa/files/", "robustqa/results/", "robustqa/inference/evaluate", "robustqa/ner/")
+ANSWERS = (*LOGITS, "robustqa/files/", "robustqa/results/", "robustqa/ner/")
+MAKE_WEIGHTS = ("robustqa/models/surgery.py", "robustqa/models/soup.py")  # these decide no more than a model's weights
 
 
 @lru_cache(maxsize=64)
@@ -143,7 +146,9 @@ class Code:
 
     def under(self, starts: tuple[str, ...], entries: Iterable[Path] | None = ()) -> dict[str, Path]:
         """The `files` for the shipped ones whose names start in one of these ways."""
-        return self.files([name for name in self.edited if name.startswith(starts)], entries)
+        return self.files(
+            [name for name in self.edited if name.startswith(starts) and name not in MAKE_WEIGHTS], entries
+        )
 
     def in_use(self) -> dict[str, Path]:
         """The `files` that this process has loaded so far."""
@@ -199,22 +204,23 @@ class Code:
         for level, module in _imports(self.read(file)):
             inside = [PACKAGE.parent] if module.partition(".")[0] == "robustqa" else folders
             for folder in file.parents[level - 1 : level] if level else inside:
-                stem = folder.joinpath(*module.split("."))
-                if found := next(filter(Path.is_file, [stem / "__init__.py", Path(f"{stem}.py")]), None):
+                if found := _module_in(folder, module):
                     home = next((place for place in folders if found.is_relative_to(place)), None) if level else folder
                     yield name_of(found, home), found.resolve()
                     break
 
+    def new_modules(self) -> dict[str, Path]:
+        """The files of the modules that have been imported since this moment, apart from installed ones."""
+        new = sorted(sys.modules.keys() - self.earlier_modules)
+        files = {name: getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in new}
+        return {name: Path(file).resolve() for name, file in files.items() if file and not _LIBRARY.search(file)}
+
     def _imported_late(self) -> Iterator[tuple[str, Path]]:
         """The modules beside a script or a plug-in that have been imported in any way, such as by `importlib`."""
-        homes = tuple(map(str, {SCRIPTS, *(entry.parent for entry in self.entries)}))
-        for module in sorted(sys.modules.keys() - self.earlier_modules):
-            loader = getattr(sys.modules.get(module), "__dict__", {}).get("__loader__")
-            if isinstance(loader, SourceFileLoader) and loader.path.startswith(homes):
-                file = Path(loader.path)
-                folder = file.parents[min(module.count(".") + (file.stem == "__init__"), len(file.parents) - 1)]
-                if str(folder) in homes and (name := name_of(file, folder)) not in shipped() and file.is_file():
-                    yield name, file
+        for module, file in self.new_modules().items():
+            for home in {SCRIPTS, *(entry.parent for entry in self.entries)}:
+                if file.is_relative_to(home) and (name := name_of(file, home)) not in shipped():
+                    yield from [(name, file)] if file == _module_in(home, module) else []
 
     def find_spec(self, module: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         """Python asks this at each import. A module that is imported late still runs as it was read."""
@@ -257,14 +263,13 @@ def _imports(source: bytes) -> Iterator[tuple[int, str]]:
                 yield from ((getattr(node, "level", 0), ".".join(parts[: end + 1])) for end in range(len(parts)))
 
 
+def _module_in(folder: Path, module: str) -> Path | None:
+    stem = folder.joinpath(*module.split("."))
+    return next(filter(Path.is_file, [stem / "__init__.py", Path(f"{stem}.py")]), None)
+
+
 def _is_installed(path: Path) -> bool:
-    in_environment = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return in_environment or path.is_relative_to(_standard_library()) or path in _editable_libraries()
-
-
-@cache
-def _standard_library() -> Path:
-    return Path(sysconfig.get_path("stdlib")).resolve()
+    return bool(_LIBRARY.search(str(path))) or path in _editable_libraries()
 
 
 @cache
@@ -319,10 +324,10 @@ def watching() -> Iterator[None]:
             write_versioned(Path(record), VERSION, code.record())
     finally:
         # Another script may follow in this process, as in a notebook, and must import the user's files afresh.
-        own = {str(file) for name, file in code.files(()).items() if not name.startswith("robustqa/")}
-        for name in sys.modules.keys() - code.earlier_modules:
-            if getattr(sys.modules[name], "__dict__", {}).get("__file__") in own:
-                del sys.modules[name]
+        own = [file for name, file in code.files(()).items() if name not in shipped()]
+        for module, file in code.new_modules().items():
+            if file in own:
+                del sys.modules[module]
         sys.meta_path.remove(_watched.pop())
         sys.path[:] = path
 

@@ -56,11 +56,6 @@ def model_system(source: ModelSource, windows: WindowSettings, precision: str) -
     return System("model", settings, [described], source.public_checkpoint)
 
 
-def tokenizer_of(system: System) -> str | None:
-    """A hub model's digest leaves out its tokenizer, which is recorded beside it."""
-    return system.sources[0].get("tokenizer")
-
-
 def threshold_for(evaluation: Evaluation, trained: np.ndarray) -> ThresholdFit | None:
     """The threshold that suits these logits, on the questions that are not among the `trained` hashes."""
     usable = [evaluation.examples[at] for at in unseen(evaluation.examples, trained)]
@@ -168,7 +163,7 @@ class Evaluator:
         work = self.kind.work(examples, loaded, rows, self.decoding)
         # Earlier releases did not record a hub model's tokenizer, and could answer without one. So their logits are
         # tried before they serve.
-        untried = self.find(places, examples, lambda saved: saved.digest == system.digest and not tokenizer_of(saved))
+        untried = self.find(places, examples, lambda saved: saved.digest == system.digest and not saved.tokenizer)
         if untried and self.hardware.share(gives_again(loaded.model, work.outputs, untried.logits, self.hardware)):
             log.info("Reusing the logits that were saved for these questions.")
             return replace(untried, system=system)
@@ -188,7 +183,7 @@ class Evaluator:
 
         def accept(system: System) -> bool:
             is_same = system.stands_for(wanted) if any_precision else system.digest == wanted.digest
-            return is_same and tokenizer_of(system) == tokenizer_of(wanted)
+            return is_same and system.tokenizer == wanted.tokenizer
 
         if found := ours.find(places, examples, accept):
             log.info("Reusing the logits that were saved for these questions.")
@@ -198,13 +193,19 @@ class Evaluator:
         self, work: Work, fill: Callable[[Path], dict[str, Any]], system: System, examples: Items, save_dir: str | Path
     ) -> Result:
         """Time the work, and save its result. `fill` does it, with a folder for its progress, and gives notes on it."""
-        scratch = self.scratch(system, self.kind.examples(examples), save_dir)
+        questions = self.kind.examples(examples)
+        key = digest(system.digest, evaluations.questions_digest(questions), [example.key for example in questions])
+        scratch = Path(save_dir, evaluations.EVALUATIONS, f".progress-{key}")
         resumed, start = has_saved_work(scratch), time.perf_counter()
         with working_in(scratch) if self.hardware.is_main else nullcontext():  # so that status.py sees it
             notes = fill(scratch)
         if not resumed:
-            notes |= timing(start, len(work.item), self.hardware)
-        return self.keep(self._held_out(work.result(system, notes)), save_dir)
+            seconds = round(time.perf_counter() - start, 3)
+            notes |= {"seconds": seconds, "samples": len(work.item), "hardware": str(self.hardware)}
+        result = self.keep(self._held_out(work.result(system, notes)), save_dir)
+        if self.hardware.is_main:
+            shutil.rmtree(scratch, ignore_errors=True)
+        return result
 
     def _held_out(self, result: Result) -> Result:
         if self.model and isinstance(result, Evaluation):
@@ -221,23 +222,10 @@ class Evaluator:
         found = self.hardware.share(found)
         return found and self._held_out(found.applied_to(examples, self.decoding))
 
-    def scratch(self, system: System, examples: Sequence[Example], save_dir: str | Path) -> Path:
-        """Where this work keeps its progress until `keep`."""
-        key = digest(system.digest, evaluations.questions_digest(examples), [example.key for example in examples])
-        return Path(save_dir, evaluations.EVALUATIONS, f".progress-{key}")
-
     def keep(self, evaluation: Result, save_dir: str | Path) -> Result:
-        if self.hardware.is_main:
-            evaluation = replace(evaluation, folder=self.kind.save(evaluation, Path(save_dir)))
-            self.drop_scratch(evaluation.system, evaluation.examples, save_dir)
-        return evaluation
-
-    def drop_scratch(self, system: System, examples: Sequence[Example], save_dir: str | Path) -> None:
-        shutil.rmtree(self.scratch(system, examples, save_dir), ignore_errors=True)
-
-
-def timing(start: float, samples: int, hardware: Hardware) -> dict[str, Any]:
-    return {"seconds": round(time.perf_counter() - start, 3), "samples": samples, "hardware": str(hardware)}
+        if not self.hardware.is_main:
+            return evaluation
+        return replace(evaluation, folder=self.kind.save(evaluation, Path(save_dir)))
 
 
 def find_saved(

@@ -81,6 +81,11 @@ class System:
     def digest(self) -> str:
         return digest(self.kind, self.settings, [source["digest"] for source in self.sources])
 
+    @property
+    def tokenizer(self) -> str | None:
+        """A hub model's digest leaves out its tokenizer, which is recorded beside it."""
+        return self.sources[0].get("tokenizer")
+
     def stands_for(self, other: "System") -> bool:
         """The same but for the precision, so that logits from a GPU serve on a laptop too."""
         first, second = (replace(system, settings=system.settings | {"precision": None}) for system in (self, other))

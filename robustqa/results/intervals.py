@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from robustqa.data.records import Example
 
@@ -62,32 +62,10 @@ class Ratios:
         return Ratios(np.vstack([self.above, -other.above]), np.vstack([self.below, other.below]))
 
 
-def interval(
-    values: ArrayLike,
-    passages: Sequence[Hashable],
-    strata: Sequence[str] | None = None,
-    weights: Mapping[str, float] | None = None,
-    *,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
-) -> Interval:
-    """The mean of one value per question, with its interval. `passages` holds each question's passage, or a key to it.
-
-    To compare two systems, pass their differences question by question. `strata` names each question's dataset, and
-    each is then resampled on its own. The mean is over all questions, unless `weights` gives each stratum's share (on
-    any scale): then it is the weighted mean of the strata's means.
-
-    It gives ends for any number of passages, though they mean little for a few. `paired_gain` withholds those.
-    """
-    numbers = np.asarray(values, dtype=np.float64)
-    if numbers.ndim != 1 or not numbers.size or not np.isfinite(numbers).all():
-        raise ValueError("an interval needs one finite value per question, and at least one question")
-    if weights is not None and strata is None:
-        raise ValueError("weights need strata")
-    names = [""] * numbers.size if strata is None else strata
-    places = list(zip(names, passages, strict=True))
-    (found,) = bootstrap([Ratios.mean_of(numbers)], places, weights, resamples, seed, withhold=False)
-    return found.weighted or found.overall
+def interval(values: ArrayLike, passages: Sequence[Hashable]) -> Interval:
+    """The mean of one value per question. It gives ends for any number of passages, though they mean little for few."""
+    places = [("", passage) for passage in passages]
+    return bootstrap([Ratios.mean_of(np.asarray(values, np.float64))], places, withhold=False)[0].overall
 
 
 def paired_gain(after: ArrayLike, before: ArrayLike, examples: Sequence[Example]) -> str:
@@ -101,9 +79,7 @@ def paired_gain(after: ArrayLike, before: ArrayLike, examples: Sequence[Example]
 def bootstrap(
     scores: Sequence[Ratios],
     places: Sequence[tuple[str, Hashable]],
-    weights: Mapping[str, float] | None = None,
-    resamples: int = RESAMPLES,
-    seed: int = 0,
+    weights: Mapping[str, float] | None = None,  # of the strata, on any scale, for a weighted mean of their means
     withhold: bool = True,  # the ends that would come from too few passages
 ) -> list[Estimates]:
     """Many scores at once, because they can share the draws. `places` holds each question's stratum and passage."""
@@ -121,9 +97,9 @@ def bootstrap(
         above, below = np.split(sums, 2)
         return (above / np.maximum(below, 1)).sum(axis=0)  # with no entity to count, F1 is 0
 
-    rng, found = np.random.default_rng(seed), []
-    shares = None if weights is None else _shares(list(strata), weights)
-    for sums in zip(*(_resample(scores, part.values(), resamples, rng) for part in strata.values()), strict=True):
+    rng, found = np.random.default_rng(0), []
+    shares = None if weights is None else [weights[name] for name in strata]
+    for sums in zip(*(_resample(scores, part.values(), rng) for part in strata.values()), strict=True):
         means = [value(stratum) for stratum in sums]
         datasets = {name: summary(mean, name) for name, mean in zip(strata, means, strict=True)}
         weighted = None if shares is None else summary(np.average(means, axis=0, weights=shares), *strata)
@@ -131,10 +107,8 @@ def bootstrap(
     return found
 
 
-def _resample(
-    scores: Sequence[Ratios], passages: Collection[list[int]], resamples: int, rng: np.random.Generator
-) -> list[np.ndarray]:
-    """Each score's sums, above and then below, shaped (2 * ratios, 1 + resamples). Column 0 is the data as observed."""
+def _resample(scores: Sequence[Ratios], passages: Collection[list[int]], rng: np.random.Generator) -> list[np.ndarray]:
+    """Each score's sums, above and then below, shaped (2 * ratios, 1 + RESAMPLES). Column 0 is the data as observed."""
     each = []
     for score in scores:
         rows = [*score.above.tolist(), *score.below.tolist()]
@@ -143,17 +117,8 @@ def _resample(
     totals, size = np.hstack(each).T, len(passages)
     columns = [totals.sum(axis=1, keepdims=True)]
     step = max(1, _DRAWS_AT_ONCE // size)
-    for done in range(0, resamples, step):
-        drawn = rng.integers(size, size=(min(step, resamples - done), size))
+    for done in range(0, RESAMPLES, step):
+        drawn = rng.integers(size, size=(min(step, RESAMPLES - done), size))
         times = np.array([np.bincount(draw, minlength=size) for draw in drawn], np.float64)
         columns.append(totals @ times.T)
     return np.split(np.hstack(columns), np.cumsum([2 * len(score.above) for score in scores[:-1]], dtype=int))
-
-
-def _shares(strata: Sequence[str], weights: Mapping[str, float]) -> NDArray[np.float64]:
-    if set(weights) != set(strata):
-        raise ValueError(f"the weights are for {sorted(weights)}, but the strata are {list(strata)}")
-    shares = np.array([weights[name] for name in strata], dtype=np.float64)
-    if not np.isfinite(shares).all() or shares.min() < 0 or not shares.any():
-        raise ValueError("weights must be finite and 0 or more, and one must be above 0")
-    return shares

@@ -58,16 +58,18 @@ def read_progress(run: Path) -> dict[str, Any] | None:
         return None
 
 
-def training_code(plugins: Sequence[Path] = ()) -> dict[str, Path]:
-    """The edited and the user's own files that a training runs. It may import some of the package's only later."""
+def training_code(plugins: Sequence[Path]) -> dict[str, Path]:
+    """The edited and the user's own files that a training runs. It may load some of the shipped ones only later."""
     code = edits.running()
-    return code.in_use() | code.under((*edits.LOGITS, "robustqa/data/", "robustqa/training/"), plugins)
+    script = "tapt.py" if "tapt.py" in code.loaded() else "train.py"  # a script of the user's runs train.py's functions
+    return code.in_use() | code.under((*edits.LOGITS, "robustqa/data/", "robustqa/training/", script), plugins)
 
 
 def start_manifest(
-    run: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any], plugins: Sequence[Path] = ()
+    run: Path, name: str, identity: Mapping[str, Any], details: Mapping[str, Any], files: Mapping[str, Path] = {}
 ) -> None:
-    code, files = edits.running(), training_code(plugins)
+    code = edits.running()
+    files = files or code.in_use()
     start = {"name": name, "status": "unfinished", "fingerprint": digest(identity), "edits": code.edits(files)}
     code.copy(files, run)
     write_versioned(run / MANIFEST, RUN_VERSION, {**start, **provenance(), **identity, **details})
@@ -130,13 +132,13 @@ def claim_run(
     """
     if not name or re.search(r"[/\\]", name):
         raise UserError(f"The run name {name!r} cannot name a folder. Put folders in --save-dir.")
-    edited = edits.running().edits(training_code(plugins))
+    files = training_code(plugins)
     save_dir.mkdir(parents=True, exist_ok=True)
     with FileLock(save_dir / ".lock"):
         taken = numbered_runs(save_dir, name)
         for folder in taken.values():
             manifest = manifest_if_readable(folder)
-            changed = _changes(manifest, identity, edited)
+            changed = _changes(manifest, identity, edits.running().edits(files))
             resumable = manifest.get("status") != "finished" and not changed
             if (resumable or _never_started(folder)) and (lock := _try_lock(folder)):
                 break
@@ -150,7 +152,7 @@ def claim_run(
         for place in (folder, folder / CHECKPOINT, *folder.glob("evaluations/*/")):
             remove_scratch(place)
         if not (folder / MANIFEST).exists():
-            start_manifest(folder, name, identity, details, plugins)
+            start_manifest(folder, name, identity, details, files)
     try:
         run = Run(folder, read_manifest(folder).get("results"))
         yield run

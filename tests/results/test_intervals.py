@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from robustqa.data.records import Example
-from robustqa.results.intervals import Interval, interval, paired_gain
+from robustqa.results.intervals import Interval, Ratios, bootstrap, interval, paired_gain
 
 VALUES = np.random.default_rng(0).normal(50, 10, 400)
 
@@ -19,16 +19,14 @@ def test_repeats_within_a_passage_add_no_certainty():
     assert (tenfold.low, tenfold.high) == pytest.approx((once.low, once.high))
 
 
-def test_the_seed_matters_and_the_order_does_not():
-    found = interval(VALUES, range(400), resamples=200)
-    assert interval(VALUES[::-1], range(400), resamples=200) == found
-    assert interval(VALUES, range(400), resamples=200, seed=1) != found
+def test_the_order_does_not_matter():
+    assert interval(VALUES[::-1], range(400)) == interval(VALUES, range(400))
 
 
 def test_strata_are_resampled_apart_and_can_be_weighted():
-    data = [1, 1, 1, 0], "abcd", ["race", "race", "race", "duorc"]
-    assert interval(*data) == Interval(0.75, 0.75, 0.75)
-    assert interval(*data, {"race": 1, "duorc": 3}) == Interval(0.25, 0.25, 0.25)
+    places = [("race", "a"), ("race", "b"), ("race", "c"), ("duorc", "d")]
+    (found,) = bootstrap([Ratios.mean_of(np.array([1, 1, 1, 0]))], places, {"race": 1, "duorc": 3}, withhold=False)
+    assert (found.overall, found.weighted) == (Interval(0.75, 0.75, 0.75), Interval(0.25, 0.25, 0.25))
 
 
 @pytest.mark.parametrize(
@@ -40,18 +38,3 @@ def test_a_gain_has_an_interval_only_with_enough_passages_in_all_and_in_each_dat
     examples = [Example("", "?", passage, (), dataset) for dataset, passage in passages for _ in range(7)]
     found = paired_gain([100, 0, 0, 0, 0, 0, 0] * len(passages), np.zeros(len(examples)), examples)
     assert found == ("+14.29 (+14.3 to +14.3)" if enough else "+14.29 (too few passages for an interval)")
-
-
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (([], []), "at least one question"),
-        (([np.nan], "a"), "finite"),
-        (([1], "a", None, {"race": 1}), "weights need strata"),
-        (([1], "a", ["race"], {"duorc": 1}), "the weights are for"),
-        (([1], "a", ["race"], {"race": 0}), "above 0"),
-    ],
-)
-def test_meaningless_input_is_refused(arguments, message):
-    with pytest.raises(ValueError, match=message):
-        interval(*arguments)
