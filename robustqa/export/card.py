@@ -26,7 +26,7 @@ from robustqa.results.answering_file import Answering
 from robustqa.results.evaluation_files import HEADER, Decoding
 from robustqa.results.manifests import Training
 from robustqa.results.old_commands import last_part, value_of
-from robustqa.training.identity import data_digest
+from robustqa.training.recipe import data_digest
 
 CARD = "README.md"
 _STAGES = {"qa": "Trained to answer questions", "tapt": "Masked language modelling", "soup": "An average of weights"}

@@ -19,7 +19,7 @@ from robustqa.models.packing import packs
 from robustqa.models.sources import ModelSource, find_model, pretrained_ancestor
 from robustqa.models.surgery import copy_encoder, copy_weights
 from robustqa.results.runs import CHECKPOINT
-from robustqa.settings import MASK_RATE, WindowSettings
+from robustqa.settings import MASK_RATE, TrainSettings, WindowSettings
 from robustqa.training.learner import Loss, Task, Validation
 from robustqa.training.losses import mlm_loss
 from robustqa.training.recipe import Recipe
@@ -149,7 +149,7 @@ def mlm_recipe(
     mlm_head_from: str | None = None,
     qa_head_from: ModelSource | None = None,
     loss: Loss = mlm_loss,
-    seed: int = 42,
+    seed: int = TrainSettings.seed,
 ) -> Recipe:
     """Learn to fill in masked tokens. The checkpoint is the model itself, or its encoder under another's QA head."""
     check_corpus(loaded.tokenizer, lines)

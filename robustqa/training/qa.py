@@ -28,10 +28,9 @@ from robustqa.inference.evaluate import Evaluator
 from robustqa.models.loading import Loaded
 from robustqa.models.packing import first_position, has_position_table
 from robustqa.models.sources import ModelSource
-from robustqa.settings import CropSettings, XTuneSettings
-from robustqa.training.identity import content_digest, data_digest
+from robustqa.settings import CropSettings, TrainSettings, XTuneSettings
 from robustqa.training.learner import Loss, Task, Validation, from_train_script
-from robustqa.training.recipe import Recipe
+from robustqa.training.recipe import Recipe, data_digest
 from robustqa.training.sampling import Sampler, Transform, by_domain, every_example, one_variant_each, reading_masks
 from robustqa.training.teacher import Lessons, soft_targets
 from robustqa.training.validation import validator
@@ -62,7 +61,7 @@ def qa_recipe(
     lessons: Lessons | None = None,
     watched: Sequence[Example] = (),
     num_visuals: int = 0,
-    seed: int = 42,
+    seed: int = TrainSettings.seed,
 ) -> Recipe:
     """Learn to answer the `examples`, and pick the checkpoint on `dev`. The options mean what train.py's flags do.
 
@@ -87,7 +86,7 @@ def qa_recipe(
         raise UserError(f"{transform} makes new examples, which the teacher has not answered. Leave out --teacher.")
     if changed:
         check_readable(loaded.tokenizer, added)
-        choices["transformed"] = content_digest([data_digest(added), *((at, changed[at].tolist()) for at in changed)])
+        choices["transformed"] = data_digest([data_digest(added), *((at, changed[at].tolist()) for at in changed)])
     examples, tokenizer = [*examples, *added], reading_masks(loaded.tokenizer, added)
 
     def sampler(epoch: int) -> np.ndarray:

@@ -1,11 +1,13 @@
 """What a script has chosen to train. The same recipe resumes its run, and any other starts a new one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+import hashlib
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from transformers import PreTrainedModel
@@ -18,12 +20,13 @@ from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded
 from robustqa.models.sources import ModelSource
 from robustqa.models.surgery import freeze, reinitialise, set_dropout, transformer_blocks
-from robustqa.plugins import class_of, load_plugin, parse_reference
-from robustqa.results.runs import Run, manifest_if_readable
+from robustqa.plugins import Reference, class_of, digest_in, load_plugin, parse_reference
+from robustqa.results import course_rules
+from robustqa.results.origins import origins
+from robustqa.results.runs import Run, claim_run, manifest_if_readable
 from robustqa.settings import SAVE_SECONDS, TrainSettings
-from robustqa.storage import cache_dir
+from robustqa.storage import cache_dir, file_digest
 from robustqa.training.board import score_tags, section_of, section_tags, shown_scores
-from robustqa.training.identity import content_digest, data_digest, open_run
 from robustqa.training.learner import Learner, Task, Validation
 from robustqa.training.loop import Loop, Progress
 
@@ -36,7 +39,7 @@ class Recipe:
     task: Task
     hardware: Hardware
     data: Mapping[str, Sequence[Any]]  # what the task trains and validates on, by any names
-    choices: Mapping[str, Any]  # whatever else decides the weights: plain values, settings or models
+    choices: Mapping[str, Any]  # whatever else decides the weights: plain values, settings, models or plug-ins
     warnings: Sequence[str] = ()  # for the run's log
     teachers: Sequence[ModelSource] = ()  # the models that answered its questions
     method: Sequence[str] = ()  # this and the next two are only for TensorBoard
@@ -117,6 +120,7 @@ class Recipe:
         task = replace(self.task, validate=validate)
         return replace(self, task=task, data_name=Path(train_dir).absolute().name, first_scores=first_scores)
 
+    @contextmanager
     def open_run(
         self,
         save_dir: str | Path,
@@ -125,20 +129,37 @@ class Recipe:
         method: Mapping[str, Any],
         files: Iterable[str | Path],
         **details: Any,
-    ) -> AbstractContextManager[Run]:
+    ) -> Iterator[Run]:
         """Hold the unfinished run of this recipe, these `settings` and these flags of its `method`, or else a new one.
 
         The training `files` and the `details` go on record, but do not tell one run from another.
         """
+        save_dir, paths, parent, is_main = Path(save_dir), list(map(Path, files)), self.parent, self.hardware.is_main
         identity = {
+            "parent_digest": parent.digest,
             "stage": self.stage,
             "settings": {**settings.record(), **method},
-            "data": {part: _digest(items) for part, items in self.data.items()},
-            **self.choices,
+            "data": {part: data_digest(items) for part, items in self.data.items()},
+            **{choice: _on_record(value, save_dir, is_main) for choice, value in self.choices.items()},
         }
-        details["data_sizes"] = {part: len(items) for part, items in self.data.items()}
-        paths = [Path(file) for file in files]
-        return open_run(Path(save_dir), name, self.parent, self.hardware, identity, paths, self.teachers, **details)
+        makers, taught_by = origins(paths), [teacher.describe() for teacher in self.teachers]
+        public = (source.public_checkpoint for source in (parent, *self.teachers))
+        details |= {
+            "data_sizes": {part: len(items) for part, items in self.data.items()},
+            **({"teachers": taught_by} if taught_by else {}),
+            "parent": parent.describe(),
+            "data_files": {str(path): file_digest(path) for path in paths},
+            "data_commands": [*map(list, makers)],
+            "data_rules": course_rules.of_data([], paths) | course_rules.of_sources(taught_by),
+            "public_checkpoint": next(filter(None, public), None),
+            "base_model": parent.manifest.get("base_model") or (None if parent.has_qa_head else parent.absolute_name),
+        }
+        plugins = [value.file for value in self.choices.values() if isinstance(value, Reference)]
+        with claim_run(save_dir, name, identity, details, plugins) if is_main else nullcontext() as run:
+            for number, code in enumerate(makers.values()):
+                if run and code.is_dir():
+                    shutil.copytree(code, run.folder / "data_code" / str(number), dirs_exist_ok=True)
+            yield cast(Run, self.hardware.share(run))  # the first process holds the run for all
 
     @cached_property
     def model(self) -> PreTrainedModel:
@@ -154,5 +175,25 @@ class Recipe:
         return Loop(learner, run, save_seconds, about, self.first_scores).train(results)
 
 
-def _digest(items: Sequence[Any]) -> str:
-    return data_digest(items) if items and isinstance(items[0], Example) else content_digest(items)
+def data_digest(items: Sequence[Any]) -> str:
+    """Of some examples, or of any other items that have an exact `repr`."""
+    rows: Iterable[Any] = items
+    if items and isinstance(items[0], Example):
+        passages = {context: data_digest([context]) for context in {item.context for item in items}}
+        golds = (item.answers and [(answer.text, answer.start) for answer in item.answers] for item in items)
+        rows = (
+            (*item.key, item.question, passages[item.context], item.variant_of, gold)
+            for item, gold in zip(items, golds, strict=True)
+        )
+    content = hashlib.sha256()
+    for row in rows:
+        content.update(ascii(row).encode() + b"\n")
+    return content.hexdigest()[:16]
+
+
+def _on_record(choice: Any, save_dir: Path, may_write: bool) -> Any:
+    if isinstance(choice, Reference):
+        return digest_in(save_dir, str(choice), may_write)
+    if isinstance(choice, ModelSource):
+        return choice.digest
+    return asdict(choice) if is_dataclass(choice) and not isinstance(choice, type) else choice

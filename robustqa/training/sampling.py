@@ -6,7 +6,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from math import ceil
 from numbers import Integral
@@ -46,29 +46,28 @@ def screen_questions(
     train_dir, val_dir, eval_dir = Path(train_dir), Path(val_dir), Path(eval_dir)
     if dev and split_of(dev) == "test":  # cross-validation has no dev set
         raise UserError(f"The questions in {val_dir} have no labels, so they cannot rank models. Set --val-dir.")
-    usable = trainable(examples, train_dir, has_teacher)
+    labelled = (item for item in examples if item.trainable or (has_teacher and item.answers is None))
+    if not (usable := [item for item in labelled if item.context.strip()]):
+        raise UserError(f"No question in {train_dir} has an answer in its passage, so there is nothing to train on.")
+    if lacking := len(examples) - len(usable):
+        log.warning(f"{lacking:,} question(s) have no answer in their passage and are not trained on.")
+
     own_files = {example.dataset for example in usable} if train_dir.resolve() == val_dir.resolve() else set()
     # If nothing would be left, the validation file is a copy of the training file, which the user must have meant.
     kept = without([example for example in dev if example.dataset not in own_files], usable) or usable
-    warnings = overlaps(kept, dev, val_dir, eval_dir, names, settings)
+    warnings, trained = [], hashes(kept)
     if left_out := len(usable) - len(kept):
-        warnings.insert(0, f"{left_out:,} training question(s) are also in {val_dir.name}, and are not trained on.")
+        warnings.append(f"{left_out:,} training question(s) are also in {val_dir.name}, and are not trained on.")
+
+    # The course's dev and test folders count too, if they lie beside either of the two that were named.
+    beside = [named.parent / split for named in (val_dir, eval_dir) for split in (DEV, TEST)]
+    for folder in dict.fromkeys(place.resolve() for place in (val_dir, eval_dir, *beside)):
+        held_out = dev if folder == val_dir.resolve() else _read_if_there(folder, names, settings)
+        if shared := int(np.isin(hashes(held_out), trained).sum()):
+            warnings.append(
+                f"{shared:,} of the {len(held_out):,} questions in {folder.name} are also in the training data."
+            )
     return kept, warnings
-
-
-def trainable(examples: Sequence[Example], folder: Path, has_teacher: bool = False) -> list[Example]:
-    kept = [
-        example
-        for example in examples
-        if (example.trainable or (has_teacher and example.answers is None)) and example.context.strip()
-    ]
-    if not kept:
-        raise UserError(f"No question in {folder} has an answer in its passage, so there is nothing to train on.")
-    if len(kept) < len(examples):
-        log.warning(
-            f"{len(examples) - len(kept):,} question(s) have no answer in their passage and are not trained on."
-        )
-    return kept
 
 
 def without(dev: Sequence[Example], examples: Sequence[Example]) -> list[Example]:
@@ -85,37 +84,12 @@ def without(dev: Sequence[Example], examples: Sequence[Example]) -> list[Example
     return [item for item in compress(examples, ~repeats) if (item.dataset, item.variant_of) not in originals]
 
 
-def overlaps(
-    examples: Sequence[Example],
-    dev: Sequence[Example],
-    val_dir: Path,
-    eval_dir: Path,
-    names: Sequence[str],
-    settings: ReadSettings = USUAL,
-) -> list[str]:
-    """A sentence for each folder that shares questions with `examples`.
-
-    The folders are `val_dir`, `eval_dir`, and the course's dev and test folders if they lie beside one of them.
-    """
-    folders = {val_dir.resolve(): list(dev)}
-    for folder in [eval_dir, *(beside.parent / name for beside in (val_dir, eval_dir) for name in (DEV, TEST))]:
-        if folder.resolve() not in folders:
-            folders[folder.resolve()] = [
-                example for name in set(names) for example in _read_if_there(folder, name, settings)
-            ]
-    trained = hashes(examples)
-    return [
-        f"{shared:,} of the {len(held_out):,} questions in {folder.name} are also in the training data."
-        for folder, held_out in folders.items()
-        if (shared := int(np.isin(hashes(held_out), trained).sum()))
-    ]
-
-
-def _read_if_there(folder: Path, name: str, settings: ReadSettings) -> list[Example]:
-    try:
-        return inspect_file(find_dataset(folder, name), settings).examples
-    except (UserError, OSError):  # training does not need this file, and whatever does will say what is wrong
-        return []
+def _read_if_there(folder: Path, names: Sequence[str], settings: ReadSettings) -> list[Example]:
+    found = []
+    for name in set(names):
+        with suppress(UserError, OSError):  # training does not need this file, and whatever does will say what is wrong
+            found += inspect_file(find_dataset(folder, name), settings).examples
+    return found
 
 
 def target_dev(val_dir: str | Path, names: Sequence[str], settings: ReadSettings = USUAL) -> list[Example]:
@@ -231,6 +205,8 @@ class Transform:
         chosen = {epoch: np.array([number[item] for item in made if item in number]) for epoch, made in epochs.items()}
         if empty := [epoch for epoch in chosen if not len(chosen[epoch])]:
             raise UserError(f"{self} leaves no example that can be trained on in epoch {empty[0]}.")
+        sizes = ", ".join(f"{len(chosen[epoch]):,} in epoch {epoch}" for epoch in chosen)
+        log.info(f"{self} has made {len(added):,} new example(s), and gives {sizes}.")
         return added, chosen, warnings
 
     def __str__(self) -> str:
@@ -247,8 +223,10 @@ class Transform:
             cause = f"{type(error).__name__}: {error}"
             raise UserError(f"{self} failed{''.join(lines[-1:])} in epoch {epoch}. {cause}") from None
         untouched = set(map(id, examples))
-        for example in made:
-            if id(example) not in untouched and (fault := _fault(example)):
+        for at, item in enumerate(made):
+            if isinstance(item, Example) and isinstance(item.answers, list):
+                item = made[at] = replace(item, answers=tuple(item.answers))
+            if id(item) not in untouched and (fault := _fault(item)):
                 raise UserError(f"{self} gave {fault}, in epoch {epoch}.")
         return made
 
@@ -259,10 +237,12 @@ def _fault(item: object) -> str | None:
     if not all(isinstance(text, str) for text in (item.id, item.dataset, item.question, item.context)):
         return f"{item.id!r} an id, dataset, question or context that is not a string"
     if not isinstance(item.answers, tuple) or not all(isinstance(answer, Answer) for answer in item.answers):
-        return f"{item.id!r} answers that are not a tuple of robustqa.Answer"
+        return f"{item.id!r} answers that are not a list of robustqa.Answer"
     for answer in item.answers:
-        is_offset = isinstance(answer.start, Integral) and answer.start >= 0 and isinstance(answer.text, str)
-        if answer.start is not None and not (is_offset and item.context.startswith(answer.text, answer.start)):
+        is_span = (
+            isinstance(answer.start, Integral) and answer.start >= 0 and isinstance(answer.text, str) and answer.text
+        )
+        if answer.start is not None and not (is_span and item.context.startswith(answer.text, answer.start)):
             return f"{item.id!r} the answer {answer.text!r} at {answer.start!r}, where its passage has other text"
     return None if item.trainable else f"{item.id!r} no answer that has an offset"
 

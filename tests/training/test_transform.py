@@ -24,7 +24,7 @@ def nothing(examples, rng, epoch):
 
 def varied(examples, rng, epoch, lead="Old port. "):
     def moved(item):
-        answers = tuple(rq.Answer(answer.text, answer.start + len(lead)) for answer in item.answers)
+        answers = [rq.Answer(answer.text, answer.start + len(lead)) for answer in item.answers]
         return replace(item, context=lead + item.context, answers=answers)
     return rng.sample(examples, 8 + 8 * epoch) + [moved(item) for item in rng.sample(examples, 8)]
 
