@@ -37,7 +37,7 @@ from robustqa.results.old_commands import parts_of, value_of
 from robustqa.results.runs import CHECKPOINT, manifest_if_readable
 from robustqa.storage import file_digest
 
-_KEY = re.compile(r"-[0-9a-f]{8}$")  # in a sweep, a folder's name ends with its job's key
+JOB_KEY = re.compile(r"-[0-9a-f]{8}$")  # in a sweep, a folder's name ends with its job's key
 
 
 class Catalogue:
@@ -304,7 +304,7 @@ class Catalogue:
                     later = "a later result" if successor.holder == entry.holder else self.place(successor.holder)
                     reasons[entry] = f"replaced by {later}"
                 # A cell that a sweep has dropped, such as yesterday's idea, is still a result of its own.
-                elif has_ended and not _KEY.search(entry.run.name if entry.run else entry.holder.name):
+                elif has_ended and not JOB_KEY.search(entry.run.name if entry.run else entry.holder.name):
                     reasons[entry] = "its pipeline no longer uses it"
                 entry.replaced = entry in reasons
         return reasons
@@ -339,7 +339,7 @@ def _may_hold_entries(relative: Path) -> bool:
 
 
 def _job_of(entry: Entry) -> tuple[Path, str, bool]:
-    return entry.holder.parent, _KEY.sub("", entry.run.name if entry.run else entry.holder.name), bool(entry.run)
+    return entry.holder.parent, JOB_KEY.sub("", entry.run.name if entry.run else entry.holder.name), bool(entry.run)
 
 
 def _likeness(path: object, folder: Path) -> int:

@@ -14,7 +14,7 @@ import robustqa
 from robustqa import outputs
 from robustqa.catalogue import scores
 from robustqa.catalogue.entries import Entry, source_name
-from robustqa.catalogue.folder import Catalogue
+from robustqa.catalogue.folder import JOB_KEY, Catalogue
 from robustqa.catalogue.formats import Number, Table, latex, markdown, spreadsheet
 from robustqa.catalogue.grouping import best_of, check_name, comparisons, rows_named, slug
 from robustqa.catalogue.lineage import Lineage
@@ -131,9 +131,10 @@ class ResultsPage:
         """Runs share a figure if they are of one sweep or of none, learn one task, and were validated in one way."""
         rows: dict[Training | None, tuple[str, str]] = {}
         for each in self.found:
-            for row in each.rows:
-                for result in (*row.results, *(row.in_domain.results if row.in_domain else ())):
-                    rows.setdefault(result.run, (each.slug if each.is_sweep else "", row.label))
+            sweep = each.slug if each.is_sweep else ""
+            parents = [r.run for row in each.rows if row.in_domain for r in row.in_domain.results if r.run]
+            own = {result.run: (sweep, row.label) for row in reversed(each.rows) for result in row.results}
+            rows = {run: (sweep, JOB_KEY.sub("", run.name)) for run in parents} | own | rows
         shown = (entry.run for entry in self.catalogue.entries if self.replaced or not entry.replaced)
         places = {run: rows.get(run, ("", self.catalogue.place(run.folder))) for run in shown if run and run.losses}
         pictures: dict[str, Picture] = {}

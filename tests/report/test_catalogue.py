@@ -15,10 +15,13 @@ from synthetic import questions as invented
 import robustqa as rq
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.paths import Paths
+from robustqa.catalogue.scores import score_text
 from robustqa.report import figures
 from robustqa.results.evaluation_files import parse_header
 from robustqa.results.evaluations import Seen, read_evaluation, save_evaluation
+from robustqa.results.job_records import RowRecord, read_sweep_file
 from robustqa.results.manifests import kept_epoch
+from robustqa.storage import write_versioned
 
 DEV = invented(36, ["notes"])
 PROFILE = """
@@ -214,6 +217,31 @@ def test_each_sweep_keeps_its_own_baseline(page, tmp_path):
     assert [row["F1 gain"] for row in second.values()] == ["", "25.00"]
 
 
+def test_a_pipeline_and_two_sweeps_give_few_files_with_names_to_cite(page, tmp_path):
+    runs = [train(tmp_path, name, DEV, right_on(5 * at), lr=at) for at, name in enumerate("abcdef", 1)]
+    rows = [RowRecord(run.name, {}, 1, run, next(run.glob("evaluations/*"))).stored(tmp_path) for run in runs[:2]]
+    write_versioned(tmp_path / "pipeline.json", 1, {"steps": {"05_finetune": {"jobs": [], "rows": rows}}})
+    for name, cells in (("table1", runs[2:4]), ("blocks", runs[4:])):
+        sweep(tmp_path / "sweeps" / name, [(run.name, {}, 1, run, "finished") for run in cells])
+    page(tmp_path)
+    found = {kind: {path.stem for path in tmp_path.glob(f"report/{kind}/[!.]*")} for kind in ("tables", "figures")}
+    assert found["tables"] == {
+        *("dev-scores", "table1-scores", "blocks-scores"),
+        *("dev-kinds", "dev-sample", "dev-changes"),
+    }
+    assert len(found["figures"]) == 10 and {"dev-gains", "table1-gains", "blocks-curves"} < found["figures"]
+
+
+def test_an_unreadable_diagnosis_is_named_and_the_others_appear(page, tmp_path):
+    train(tmp_path, "a", DEV, right_on(9))
+    page(tmp_path)
+    file = tmp_path / "report" / "diagnoses.csv"
+    head, first, second, *rest = file.read_text("utf-8").splitlines()
+    file.write_text("\n".join([head, f'{first}"Ann" is wrong', f"{second}needs two sentences", *rest]), "utf-8")
+    assert "needs two sentences" in [row["Diagnosis"] for row in page(tmp_path, "dev-sample").values()]
+    assert "line 2" in (tmp_path / "report" / "index.html").read_text("utf-8")
+
+
 def test_cells_that_differ_only_in_a_folder_outside_keep_their_rows(page, tmp_path):
     cells = []
     for at, client in enumerate(("acme", "zenith"), 1):
@@ -245,6 +273,8 @@ def test_a_grids_table_has_its_axes_and_in_domain_scores_and_a_curve_for_each_ce
         "50.00",
         "25.00",
     ]
+    printed = score_text(tmp_path, read_sweep_file(tmp_path / "sweeps" / "grid"))
+    assert re.search(rf"\nmine, lr 2 +{row['F1']} .* 50.00 +\+25.00 \(", printed)
     assert "Samples/s" not in row and not list(tmp_path.glob("report/tables/in-domain*"))
     *_, parents, tuned = (
         [[[*line.get_ydata()] for line in p.lines] for p in panels] for kind, panels in drawn if kind == "png"
