@@ -1,4 +1,4 @@
-"""Keep the questions that share the fewest words with the text round their answer, since matching will not solve them.
+"""Keep only the hardest questions: those that share the fewest words with the text round their answer.
 
 --transform "examples/hardest.py:hardest(share=0.5)"
 """
@@ -17,7 +17,7 @@ def words(text: str) -> set[str]:
 
 
 def overlap(example: rq.Example) -> float:
-    """The share of the question's words that stand near its answer. It is 0 for a question that has none."""
+    """The share of the question's words that stand near its answer, or 0 if it has no answer."""
     asked, nearby = words(example.question), set()
     for start, end in example.training_place:
         nearby = words(example.context[max(0, start - NEARBY) : end + NEARBY])

@@ -63,7 +63,7 @@ def trainings(commands):
     return [command for command in commands if "--do-train" in command]
 
 
-def test_an_idea_gets_a_verdict_and_the_next_reuses_the_plain_runs(quick, common):
+def test_an_idea_gets_a_verdict_and_the_next_reuses_the_plain_runs(quick, common, script):
     rows, commands, printed = quick("--idea", "lr=0.01", "--indomain-questions", 24)
     runs = {
         run: read_manifest(run) for run in common[-1].glob("*-01") if read_manifest(run)["data_sizes"]["train"] == 24
@@ -91,6 +91,8 @@ def test_an_idea_gets_a_verdict_and_the_next_reuses_the_plain_runs(quick, common
     assert low < mean < high and mean == round(f1s["lr=0.01"] - f1s["plain"], 1)
     assert float(in_domain) == round(sum(runs[run]["results"]["best_score"] for run in idea) / 3, 1)
     assert "\n    lr = 0.01\n" in printed
+    judged = script("benchmarks/judge.py", common[-1], "--trials", 5).stdout.splitlines()[0]
+    assert sum(map(float, re.findall(r"\d+\.\d+", judged))) / 3 == pytest.approx(f1s["plain"], abs=0.01)
 
     rows, commands, printed = quick("--idea", "lr=0.01", "--idea", "train-questions=6", "--indomain-questions", 24)
     assert [value(command, "--train-questions") for command in trainings(commands)] == ["6"] * 3

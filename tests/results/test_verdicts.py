@@ -1,6 +1,8 @@
 """The judge of ideas: how often it is wrong, and what it says."""
 
 import math
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,6 +48,17 @@ def test_seeds_that_agree_give_the_interval_over_passages(seeds):
     values = np.random.default_rng(0).normal(2, 10, 60)
     found = gain_over_seeds(np.tile(values[PASSAGES], (seeds, 1)), [("a", passage) for passage in PASSAGES])
     assert (found.low, found.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+
+
+def test_the_benchmark_s_made_up_runs_differ_as_the_real_ones_do():
+    judge, rng = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "judge.py")), np.random.default_rng(0)
+    real = np.vstack([differences(rng, 2 * NOISE, 20) for _ in range(100)])
+    assert judge["MadeUpRuns"](real, PLACES).spread == pytest.approx(2 * NOISE, rel=0.15)
+    runs = judge["MadeUpRuns"](real[:3], PLACES)
+    gains = [runs.differences(0, rng).mean() for _ in range(500)]
+    assert np.std(gains) == pytest.approx(NOISE * math.sqrt(2 / 3), rel=0.15) and abs(np.mean(gains)) < 0.5
+    ours, by_passages_alone = (float(cell.rstrip("%")) for cell in judge["row_for"](runs, 2 * NOISE, 300)[:2])
+    assert 2 < ours < 9 and by_passages_alone > 25
 
 
 def test_the_words_follow_the_interval():

@@ -19,7 +19,7 @@ import transformers
 from runs import differing, questions, training, weights
 from stops import kill_at
 
-from robustqa import Decoding, Learner, Reader, TrainSettings, choose_hardware, find_model, load_model
+from robustqa import Answer, Decoding, Example, Learner, Reader, TrainSettings, choose_hardware, find_model, load_model
 from robustqa.data.batches import pad
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
@@ -187,6 +187,26 @@ def test_each_idea_goes_through_a_kill_to_a_test_csv(idea, script, data, tiny_qa
         assert {name.split(".")[-2] for name in learnt} == {"up", "down", "qa_outputs"}
     if idea == "experts":
         assert "qa_outputs.gate.weight" in learnt
+
+
+def test_masking_hides_words_of_the_question_and_nothing_else():
+    mask_words = load_plugin(f"{ROOT}/examples/mask_questions.py:mask_words")
+    example = replace(tiny.examples(1)[0], question="Which town didn't Ines's aunt like?")
+    assert mask_words([example], Random(0), 0, rate=1) == [
+        replace(example, question="Which [MASK] didn't [MASK] [MASK] [MASK]?")
+    ]
+    masked = mask_words([example] * 500, Random(0), 0)
+    assert sum(item.question.count("[MASK]") for item in masked) / 2000 == pytest.approx(0.15, abs=0.03)
+    assert masked == mask_words([example] * 500, Random(0), 0)
+
+
+def test_the_hardest_questions_share_the_fewest_words_with_their_answer_s_surroundings():
+    hardest = load_plugin(f"{ROOT}/examples/hardest.py:hardest")
+    context = "Omar owns a barn. " + "The market is busy. " * 10 + "Ines lives in Oslo."
+    questions = ["Ines lives in what?", "Where is Ines at home?", "Omar owns a barn where?"]
+    easy, harder, far = (Example(text, text, context, (Answer("Oslo", len(context) - 5),)) for text in questions)
+    assert hardest([easy, harder, far], Random(0), 0) == [far, harder]
+    assert hardest([easy, harder, far], Random(0), 0, share=0.01) == [far]
 
 
 def test_a_typo_is_one_neighbouring_key_in_an_ordinary_word():
