@@ -20,11 +20,14 @@ class Reptile(rq.Learner):
     def epoch(self, number: int) -> list[np.ndarray]:
         """Each step gets rows of one dataset, enough for its inner steps."""
         rng = np.random.default_rng([self.settings.seed, number])
-        rows, size = rng.permutation(self.task.rows(number)), self.inner_steps * self.settings.batch_size
+        rows, size = self.task.rows(number), self.inner_steps * self.settings.batch_size
+        rows = rows if self.task.in_order else rng.permutation(rows)
         assert self.task.dataset is not None
         datasets = self.task.dataset[rows]
         domains = [rows[datasets == dataset] for dataset in np.unique(datasets)]
         steps = [domain[low : low + size] for domain in domains for low in range(0, len(domain), size)]
+        if self.task.in_order:  # crops come shuffled already, and must go on growing as the training goes on
+            return sorted(steps, key=min)
         return [steps[index] for index in rng.permutation(len(steps))]
 
     def step(self, rows: np.ndarray, number: int, lr: float) -> Tensor:

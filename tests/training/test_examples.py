@@ -54,8 +54,8 @@ def adversarial(tiny_qa):
 
 def test_the_page_shows_the_files_as_they_are():
     files = [path.read_text(encoding="utf-8") for path in (ROOT / "examples").glob("*.*")]
-    shown = blocks("python", "toml")
-    assert len(shown) == 4 and all(any(block in file for file in files) for block in shown)
+    shown = blocks("python")[1:]  # the first is the reader's own file
+    assert len(shown) == 3 and all(any(block in file for file in files) for block in shown)
 
 
 def test_the_discriminator_descends_its_loss_and_the_encoder_climbs_it(adversarial):
@@ -141,6 +141,8 @@ def test_reptile_keeps_a_part_of_the_way_on_one_domain(adversarial):
     reptile, plain = (kind(copy.deepcopy(model), task, settings, hardware) for kind in (make, Learner))
     steps = reptile.epoch(0)
     assert sorted(np.concatenate(steps)) == list(range(16)) and all(len(set(dataset[step])) == 1 for step in steps)
+    in_order = make(model, replace(task, in_order=True), settings, hardware).epoch(0)
+    assert [step.tolist() for step in in_order] == [[0, 2, 4, 6], [1, 3, 5, 7], [8, 10, 12, 14], [9, 11, 13, 15]]
     reptile.step(steps[0], 0, 0.01)
     plain.step(steps[0][:2], 0, 0.01)
     plain.step(steps[0][2:], 0, 0.01)
@@ -219,6 +221,26 @@ def test_a_typo_is_one_neighbouring_key_in_an_ordinary_word():
     assert mistype("Who is Ines?", Random(0)) == "Who is Ines?"
 
 
+def test_the_page_leads_from_a_blank_file_to_a_checked_csv(script, steps, deep_base, tmp_path, monkeypatch):
+    for path in sweeping.course_data(tmp_path / "datasets").glob("*/towns"):
+        path.rename(path.with_name("race"))
+    monkeypatch.chdir(tmp_path)
+    sweeping.in_process(script, monkeypatch)
+    Path("mine.py").write_text(blocks("python")[0])
+    model = ["--model", deep_base, "--max-steps", 1]
+    trial, quick, copying, run, check = (
+        shlex.split(line)[1:] for line in "".join(blocks("sh")[:4]).replace("\\\n", "").splitlines()
+    )
+    script(*trial, *model)
+    line = re.search(r"transform = .*", script(*quick, *model, "--datasets", "race", "--seeds", 1).stdout)[0]
+    assert f"`{line}`" in PAGE
+    profile = script(*copying[:-2]).stdout
+    Path(copying[-1]).write_text(profile.replace("[baseline.baseline]\n", f"[baseline.baseline]\n{line}\n"))
+    steps("", *run[1:], *model, "--datasets", "race")
+    script(*check, "--eval-datasets", "race")
+    assert Path("save/mine/baseline-01/code/mine.py").is_file() and Path("save/mine/final/uploads.json").is_file()
+
+
 def test_the_page_s_commands_run(script, tiny_qa, tmp_path, monkeypatch):
     data, save = sweeping.course_data(tmp_path / "data"), tmp_path / "save"
     train, val = data / "oodomain_train", data / "oodomain_val"
@@ -230,7 +252,7 @@ def test_the_page_s_commands_run(script, tiny_qa, tmp_path, monkeypatch):
     }
     monkeypatch.chdir(ROOT)
     sweeping.in_process(script, monkeypatch)
-    for line in "".join(blocks("sh")).replace("\\\n", "").splitlines():
+    for line in "".join(blocks("sh")[4:]).replace("\\\n", "").splitlines():
         _, name, *words = shlex.split(line)
         words = [re.sub("^save/", f"{save}/", re.sub("^datasets/", f"{data}/", word)) for word in words]
         script(name, *words, *small.get(words[0], ["--eval-datasets", "towns,goods"]))
