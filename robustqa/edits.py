@@ -213,14 +213,16 @@ class Code:
         """The files of the modules that have been imported since this moment, apart from installed ones."""
         new = sorted(sys.modules.keys() - self.earlier_modules)
         files = {name: getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in new}
-        return {name: Path(file).resolve() for name, file in files.items() if file and not _LIBRARY.search(file)}
+        found = {name: Path(file).resolve() for name, file in files.items() if file and not _LIBRARY.search(file)}
+        return {name: file for name, file in found.items() if file.suffix == ".py" and file.is_file()}
 
     def _imported_late(self) -> Iterator[tuple[str, Path]]:
-        """The modules beside a script or a plug-in that have been imported in any way, such as by `importlib`."""
+        """The user's modules that have been imported in any other way, such as by `importlib` or by a checkpoint."""
+        homes = {SCRIPTS, *(entry.parent for entry in self.entries)}
         for module, file in self.new_modules().items():
-            for home in {SCRIPTS, *(entry.parent for entry in self.entries)}:
-                if file.is_relative_to(home) and (name := name_of(file, home)) not in shipped():
-                    yield from [(name, file)] if file == _module_in(home, module) else []
+            home = file.parents[min(module.count(".") + (file.stem == "__init__"), len(file.parents) - 1)]
+            if (home in homes or file in self.sources) and (name := name_of(file, home)) not in shipped():
+                yield name, file
 
     def find_spec(self, module: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         """Python asks this at each import. A module that is imported late still runs as it was read."""
