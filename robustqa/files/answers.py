@@ -27,33 +27,32 @@ def gold_answers(fields: Record, context: str, marker: str | None, counts: Count
     """A row's answers, with true offsets. If its only answer is the `marker`, it is unanswerable."""
     if _is_true(fields.get("is_impossible")):
         return ()
-    detected = list(_mrqa_answers(fields.get("detected_answers"), context))
-    claimed = list(detected)
+    claims = list(_mrqa_claims(fields["detected_answers"], context)) if fields.get("detected_answers") else []
+    detected = {text for text, _ in claims}
     for value, start, end in _claims(context, *map(fields.get, ("answers", "answer_start", "answer_end"))):
         if value in (None, "", []):
-            claimed += _between(context, start, end, counts)
-        elif (text := _text_of(value, start, end, context)) not in (answer.text for answer in detected):
-            claimed.append(Answer(text, _offset(start)))
-    claimed = [claim for claim in claimed if claim.text.strip()]
+            claims += [(span.text, span.start) for span in _between(context, start, end, counts)]
+        elif (text := _text_of(value, start, end, context)) not in detected:
+            claims.append((text, _offset(start)))
     answers = []
-    for claim in claimed:
-        answer = _located(context, claim.text, claim.start)
-        # MRQA's other answers are other wordings, which its scorer takes as they are.
-        typed = _as_typed(context, claim.text, claim.start or 0) if answer.start is None and not detected else None
-        if typed or (claim.start is not None and answer.start not in (claim.start, None)):
-            counts["repaired"] += 1
-        answers.append(typed or answer)
-    if marker:
-        answers = [answer for answer in answers if answer.text.strip().casefold() != marker.strip().casefold()]
-    return tuple(answers) if claimed else None
+    for text, claimed in claims:
+        if text.strip():
+            answer = _located(context, text, claimed)
+            # MRQA's other answers are other wordings, which its scorer takes as they are.
+            typed = _as_typed(context, text, claimed or 0) if answer.start is None and not detected else None
+            if typed or (claimed is not None and answer.start not in (claimed, None)):
+                counts["repaired"] += 1
+            answers.append(typed or answer)
+    if answers and marker:
+        return tuple(answer for answer in answers if answer.text.strip().casefold() != marker.strip().casefold())
+    return tuple(answers) or None
 
 
 def _claims(context: str, value: Any, start: Any, end: Any) -> Iterator[tuple[Any, Any, Any]]:
     """The text, start and end of each answer in a value, which may be one answer, an object or a list."""
-    starts, ends = (chain(as_list(offsets), repeat(None)) for offsets in (start, end))
     if isinstance(value, dict):
         fields = named(value)
-        if value and not ({"text", "answers"} & set(fields) or {"answer_start", "answer_end"} <= set(fields)):
+        if value and not ("text" in fields or "answers" in fields or {"answer_start", "answer_end"} <= set(fields)):
             raise Malformed(
                 f"an answer has the keys {shown(list(value))}. Give it `text` and `answer_start`, "
                 "or name the key of its text with --fields answer=ANSWERS.KEY."
@@ -61,14 +60,19 @@ def _claims(context: str, value: Any, start: Any, end: Any) -> Iterator[tuple[An
         text = fields.get("text", fields.get("answers"))
         yield from _claims(context, text, fields.get("answer_start", start), fields.get("answer_end", end))
     elif value in (None, "", []):
-        yield from zip(repeat(None), as_list(start), ends, strict=False)
+        yield from zip(repeat(None), as_list(start), _padded(end), strict=False)
     elif not isinstance(value, list):
-        yield value, next(starts), next(ends)
+        yield value, next(_padded(start)), next(_padded(end))
     elif start is None and _has_offsets(value) and _are_no_answers(value, context):
         yield None, value[0], value[1]
     else:
-        for item, first, last in zip(value, starts, ends, strict=False):
+        for item, first, last in zip(value, _padded(start), _padded(end), strict=False):
             yield from [(None, item[0], item[1])] if _has_offsets(item) else _claims(context, item, first, last)
+
+
+def _padded(offsets: Any) -> Iterator[Any]:
+    """An offset for each answer, and blanks once there are no more."""
+    return chain(as_list(offsets), repeat(None))
 
 
 def _has_offsets(value: Any) -> bool:
@@ -87,8 +91,13 @@ def _text_of(value: Any, start: Any, end: Any, context: str) -> str:
         return next((text for text in value.spellings(context) if _as_typed(context, text, 0)), str(value))
     text = as_text(value, "answer")
     # Label Studio writes each line break of a marked text as a backslash and an n.
-    marked = context[_offset(start) : end] if type(end) is int and "\\n" in text else text
-    return marked if marked.replace("\r", "\\n").replace("\n", "\\n") == text else text
+    if (
+        type(end) is int
+        and "\\n" in text
+        and re.sub(r"[\r\n]", r"\\n", marked := context[_offset(start) : end]) == text
+    ):
+        return marked
+    return text
 
 
 def _between(context: str, start: Any, end: Any, counts: Counter[str]) -> list[Answer]:
@@ -112,19 +121,19 @@ def counted_span(context: str, start: int, end: int, counts: Counter[str]) -> An
     return Answer(context[start:end], start)
 
 
-def _mrqa_answers(detected: Any, context: str) -> Iterator[Answer]:
+def _mrqa_claims(detected: Any, context: str) -> Iterator[tuple[str, int | None]]:
     """MRQA's spans include their end, and may differ from their `text` in case, articles and punctuation."""
     try:
-        if isinstance(detected, dict) and detected:  # Hugging Face turns each list of objects into an object of lists
+        if isinstance(detected, dict):  # Hugging Face turns each list of objects into an object of lists
             pairs = zip(detected["text"], detected["char_spans"], strict=True)
             detected = [{"text": text, "char_spans": spans} for text, spans in pairs]
-        for answer in detected or ():
+        for answer in detected:
             text, spans = as_text(answer.get("text", ""), "answer"), answer["char_spans"]
             for span in zip(spans["start"], spans["end"], strict=True) if isinstance(spans, dict) else spans:
                 start, end = map(_offset, (span["start"], span["end"]) if isinstance(span, dict) else span)
                 found = "" if start is None or end is None else context[start : end + 1]
                 fits = found == text or not text or (found and _letters(found) == _letters(text))
-                yield Answer(found if fits else text, start)
+                yield found if fits else text, start
     except (AttributeError, KeyError, TypeError, ValueError):
         raise Malformed("detected_answers is not MRQA's. Give each a `text` and `char_spans`, as pairs.") from None
 

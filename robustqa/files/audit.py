@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from robustqa.data.layout import DEV, SPLITS, TARGET_SPLITS, TEST, TRAIN
 from robustqa.errors import UserError
-from robustqa.files.fields import USUAL, ReadSettings, shown
+from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import dataset_name, first_part, inspect_file, tell
 from robustqa.files.splitting import wording
 from robustqa.text_tables import aligned
@@ -77,14 +77,9 @@ def _audit(path: Path, root: Path, settings: ReadSettings, alone: bool = False) 
     if reading.unfit and not alone and path.parent.name in SPLITS:
         raise UserError(reading.unfit)
     tell(path, reading)
+    if reading.unfit:
+        log.warning(reading.unfit)
     examples, counts = reading.examples, reading.counts
-    lost = [(example.id, gold.text) for example in examples for gold in example.answers or () if gold.start is None]
-    if reading.unfit or lost:
-        log.warning(
-            reading.unfit
-            or f"{path}: {len(lost):,} answer(s) are not in their passage, so they are scored but not trained on. "
-            f"The first is {shown(lost[0][1])}, of the id {lost[0][0][:100]!r}: copy it from the passage."
-        )
     passages = {hash(context): len(context.split()) for context in {example.context for example in examples}}
     answers = [len(example.answers[0].text.split()) for example in examples if example.answers]
     figures = {

@@ -96,14 +96,16 @@ class Columns:
 
     def read(self, record: Record, sources: Sources, wanted: Wanted = ()) -> tuple[Record, Record]:
         """A record's fields, and the rest of it."""
-        fields = {name: _look_up(record, path) for name, path in sources.items()}
+        fields, rest = {}, dict(record)
+        for name, path in sources.items():
+            fields[name] = _look_up(record, path) if len(path) > 1 else record[path[0]]
+            rest.pop(path[0], None)
         for name, column in wanted:
             # A blank column is there, but a path that leads to nothing may be mistyped.
             path = _path(record, column) if name in self.missing else ()
             if len(path) == 1 or (path and any(item is not None for item in as_list(fields[name]))):
                 del self.missing[name]
-        used = {path[0] for path in sources.values()}
-        return fields, {key: value for key, value in record.items() if key not in used}
+        return fields, rest
 
     def leave_out(self, rest: Record, place: str) -> None:
         for key, value in rest.items():

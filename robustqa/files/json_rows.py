@@ -200,7 +200,8 @@ class _Level(NamedTuple):
         passage, as_named = _passage(level.fields), {sources[name][0]: value for name, value in parallel.items()}
         for at, fields, cells in _side_by_side(inner, parallel, as_named, place):
             item = {"question": inner[at]} if isinstance(inner[at], str) and "question" in sources else inner[at]
-            yield from level._replace(fields=passage | fields, cells=level.cells | cells).rows(item, f"{within}[{at}]")
+            its = _Level(self.columns, self.lists, level.wanted, passage | fields, level.cells | cells)
+            yield from its.rows(item, f"{within}[{at}]")
 
 
 def _side_by_side(questions: Any, fields: Record, columns: Record, place: str) -> Iterator[tuple[Any, Record, Record]]:
@@ -209,11 +210,6 @@ def _side_by_side(questions: Any, fields: Record, columns: Record, place: str) -
     def fits(column: Any) -> bool:
         return type(column) is type(questions) and len(column) == len(questions)
 
-    def entries(table: Record, at: Any) -> Record:
-        return {
-            name: part.get(at) if isinstance(part, dict) else part[at] for name, part in table.items() if fits(part)
-        }
-
     for name, column in fields.items():
         if column not in (None, []) and not fits(column):
             count = len(column) if isinstance(column, list | dict) else 1
@@ -221,8 +217,10 @@ def _side_by_side(questions: Any, fields: Record, columns: Record, place: str) -
                 f"{place}: the columns do not line up: {len(questions):,} questions, but {count:,} in `{name}`. "
                 "Give every column one entry for each question."
             )
+    ours, theirs = ([item for item in table.items() if fits(item[1])] for table in (fields, columns))
+    pick: Any = dict.get if isinstance(questions, dict) else list.__getitem__
     for at in questions if isinstance(questions, dict) else range(len(questions)):
-        yield at, entries(fields, at), entries(columns, at)
+        yield at, {name: pick(part, at) for name, part in ours}, {name: pick(part, at) for name, part in theirs}
 
 
 def _passage(fields: Record) -> Record:

@@ -85,9 +85,13 @@ def _read_ranges(reading: Reading) -> None:
 
 def judge(reading: Reading, columns: Columns, read_with: Callable[[Record], Reading]) -> Iterator[str]:
     """Give notes on the labels, and mark the reading if they are unfit. `read_with` tries more --fields on the file."""
-    absent, hint = _about_absent_answers(reading.answers), ""
-    if (absent or not reading.is_labelled) and (fields := _working_fields(columns, read_with)):
+    dropped, answers, hint = reading.counts["dropped"], reading.answers, ""
+    # A column of verdicts such as `accept` has few different texts, of which a passage has one now and then.
+    are_verdicts = dropped > max(10, len(answers) / 2) and len({answer.text.lower() for answer in answers}) <= 4
+    are_no_answers = are_verdicts or 0 < dropped == len(answers)
+    if (are_no_answers or not reading.is_labelled) and (fields := _working_fields(columns, read_with)):
         hint = f" With {_flag(columns, fields)} the answers are found in their passages."
+
     cut, whole = reading.counts["cut spans"], reading.counts["whole spans"]
     about_cuts = (
         f"its offsets: {cut:,} of {cut + whole:,} answers start or end inside a word. "
@@ -96,10 +100,14 @@ def judge(reading: Reading, columns: Columns, read_with: Callable[[Record], Read
     if marker := _undeclared_marker(reading):
         flag = _flag(columns, {"no_answer": " ".join(marker.split())[:100]})
         reading.unfit = f'its answers: {shown(marker)} is a marker for "no answer". Add {flag} to declare it.'
-    elif absent or cut > whole:
-        reading.unfit = absent + hint if absent else about_cuts
+    elif are_no_answers:
+        reading.unfit = _about_dropped(reading, "it cannot be trained on or scored") + hint
+    elif cut > whole:
+        reading.unfit = about_cuts
     elif cut:
         yield about_cuts
+    if dropped and not reading.unfit:
+        yield _about_dropped(reading, "they are scored but not trained on")
 
     spare = ("start_position", "end_position") if reading.is_labelled else ()  # beside answers that were read
     if unused := [key for key in columns.unused if spelling(key) not in spare]:
@@ -109,6 +117,14 @@ def judge(reading: Reading, columns: Columns, read_with: Callable[[Record], Read
         else:
             yield f"{place}: no question has an answer, and nothing is read from {which}.{hint}"
     yield from _about_blanks(reading, columns.settings)
+
+
+def _about_dropped(reading: Reading, outcome: str) -> str:
+    lost = [(gold.text, item.id) for item in reading.examples for gold in item.answers or () if gold.start is None]
+    return (
+        f"its answers: {len(lost):,} of {len(reading.answers):,} are not in their passage, so {outcome}. "
+        f"The first is {shown(lost[0][0])}, of the id {lost[0][1][:100]!r}. Copy each answer from its passage."
+    )
 
 
 def _about_blanks(reading: Reading, settings: ReadSettings) -> Iterator[str]:
@@ -144,18 +160,6 @@ def _undeclared_marker(reading: Reading) -> str | None:
             if 2 * after_stop > len(passages) and not text.endswith("."):
                 return text
     return None
-
-
-def _about_absent_answers(answers: Sequence[Answer]) -> str | None:
-    """Why the column that was read holds no answers. A verdict such as `accept` is in a passage now and then."""
-    absent = [answer for answer in answers if answer.start is None]
-    are_verdicts = len(absent) > max(10, len(answers) / 2) and len({answer.text.lower() for answer in answers}) <= 4
-    if not absent or (len(absent) < len(answers) and not are_verdicts):
-        return None
-    return (
-        f"its answers: {len(absent):,} of {len(answers):,} are not in their passage, such as {shown(absent[0].text)}, "
-        "so it cannot be trained on or scored. An answer must be copied from its passage."
-    )
 
 
 def _working_fields(columns: Columns, read_with: Callable[[Record], Reading]) -> Record:

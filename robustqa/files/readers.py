@@ -33,7 +33,6 @@ _JSON_START = re.compile(r'\{|\[\s*([\[\]{"]|$)')
 _TRIAL_ROWS = 100  # read again, to try a hint before it is given
 _FAULTS = {
     "repaired": "answers repaired, with the passage's spelling or with offsets moved to where the text stands",
-    "dropped": "answers not in their passage (scored, but not trained on)",
     "blank questions": "blank questions",
     "blank passages": "questions with a blank passage",
 }
@@ -89,13 +88,14 @@ def inspect_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False
         first = shown(reading.examples[0].context)
         raise UserError(f"{path} has names of files as passages, such as {first}. Give their folder as --documents.")
 
-    others = f" Its unused columns: {listed(columns.unused)}." if columns.unused else ""
     for column in columns.missing.values():
-        reading.notes.append(f"{path} has no column {shown(column)}, which --fields names. Check the spelling.{others}")
+        others = f" Its unused columns: {listed(columns.unused)}." if columns.unused else ""
+        note = f"{path} has no column {shown(column)}, which --fields names. Check the spelling.{others}"
         if alone:
-            raise UserError(reading.notes[0])
-    reading.notes += [f"{path}, {note}" for note in columns.notes]
-    reading.notes += [] if as_rows else [f"{path}, {note}" for note in judge(reading, columns, read_with)]
+            raise UserError(note)
+        reading.notes.append(note)
+    notes = columns.notes if as_rows else [*columns.notes, *judge(reading, columns, read_with)]
+    reading.notes += [f"{path}, {note}" for note in notes]
     reading.unfit = reading.unfit and f"{path}, {reading.unfit}"
     return reading
 
