@@ -67,7 +67,10 @@ def _claims(context: str, value: Any, start: Any, end: Any) -> Iterator[tuple[An
         yield None, value[0], value[1]
     else:
         for item, first, last in zip(value, _padded(start), _padded(end), strict=False):
-            yield from [(None, item[0], item[1])] if _has_offsets(item) else _claims(context, item, first, last)
+            if _has_offsets(item):
+                yield None, item[0], item[1]
+            else:
+                yield from _claims(context, item, first, last)
 
 
 def _padded(offsets: Any) -> Iterator[Any]:
@@ -117,7 +120,7 @@ def _between(context: str, start: Any, end: Any, counts: Counter[str]) -> list[A
 
 def counted_span(context: str, start: int, end: int, counts: Counter[str]) -> Answer:
     """An answer that has only offsets. If many cut a word, they were not counted as we count them."""
-    counts["cut spans" if cuts_word(context, start, end) else "whole spans"] += 1
+    counts["cut_spans" if cuts_word(context, start, end) else "whole_spans"] += 1
     return Answer(context[start:end], start)
 
 

@@ -69,7 +69,8 @@ def _files_under(folder: Path) -> list[Path]:
     found = [path for depth in (1, 2, 3) for path in folder.glob("/".join(["[!.]*"] * depth)) if path.is_file()]
     first_parts = {parent: first_part(parent) for parent in {path.parent for path in found}}
     found = [path for path in found if first_parts[path.parent] in (path, path.parent)]
-    return sorted(found, key=lambda path: ([*SPLITS, path.parent.name].index(path.parent.name), path))
+    stages = {split: number for number, split in enumerate(SPLITS)}
+    return sorted(found, key=lambda path: (stages.get(path.parent.name, len(SPLITS)), path))
 
 
 def _audit(path: Path, root: Path, settings: ReadSettings, alone: bool = False) -> Audit:
@@ -93,7 +94,7 @@ def _audit(path: Path, root: Path, settings: ReadSettings, alone: bool = False) 
         "repaired offsets": counts["repaired"],
         "dropped offsets": counts["dropped"],
         "repeated ids": len(examples) - len({example.id for example in examples}),
-        "blank texts": counts["blank questions"] + counts["blank passages"],
+        "blank texts": counts["blank_questions"] + counts["blank_passages"],
     }
     questions = Counter(hash((example.context, example.question)) for example in examples)
     wordings = [wording(example) for example in examples] if path.parent.name in TARGET_SPLITS else []

@@ -57,15 +57,13 @@ def settle(reading: Reading, settings: ReadSettings) -> None:
     """Give the labels their meaning, now that all of them are known, and count the faults."""
     _read_ranges(reading)
     examples = reading.examples
-    for index in reading.empty if reading.is_labelled and settings.empty_is_unanswerable else ():
-        examples[index] = replace(examples[index], answers=())
-    reading.counts += Counter(
-        {
-            "dropped": sum(answer.start is None for answer in reading.answers),
-            "blank questions": sum(not example.question or example.question.isspace() for example in examples),
-            "blank passages": sum(not example.context or example.context.isspace() for example in examples),
-        }
-    )
+    if reading.is_labelled and settings.empty_is_unanswerable:
+        for index in reading.empty:
+            examples[index] = replace(examples[index], answers=())
+    dropped = sum(answer.start is None for answer in reading.answers)
+    blank_questions = sum(not example.question or example.question.isspace() for example in examples)
+    blank_passages = sum(not example.context or example.context.isspace() for example in examples)
+    reading.counts += Counter(dropped=dropped, blank_questions=blank_questions, blank_passages=blank_passages)
 
 
 def _read_ranges(reading: Reading) -> None:
@@ -92,7 +90,7 @@ def judge(reading: Reading, columns: Columns, read_with: Callable[[Record], Read
     if (are_no_answers or not reading.is_labelled) and (fields := _working_fields(columns, read_with)):
         hint = f" With {_flag(columns, fields)} the answers are found in their passages."
 
-    cut, whole = reading.counts["cut spans"], reading.counts["whole spans"]
+    cut, whole = reading.counts["cut_spans"], reading.counts["whole_spans"]
     about_cuts = (
         f"its offsets: {cut:,} of {cut + whole:,} answers start or end inside a word. "
         "Count characters from 0, not words, and end one past the answer's last character."

@@ -33,8 +33,8 @@ _JSON_START = re.compile(r'\{|\[\s*([\[\]{"]|$)')
 _TRIAL_ROWS = 100  # read again, to try a hint before it is given
 _FAULTS = {
     "repaired": "answers repaired, with the passage's spelling or with offsets moved to where the text stands",
-    "blank questions": "blank questions",
-    "blank passages": "questions with a blank passage",
+    "blank_questions": "blank questions",
+    "blank_passages": "questions with a blank passage",
 }
 _digest = lru_cache(maxsize=1)(storage.digest)  # of a passage, which the next question mostly has too
 
@@ -62,7 +62,7 @@ def read_file(path: Path, settings: ReadSettings = USUAL, alone: bool = False) -
 def read_rows(path: str | Path, settings: ReadSettings = USUAL) -> list[tuple[Example, Record]]:
     """Every question of a file, in its order and repeats included, with its row's columns under the file's names."""
     reading = inspect_file(Path(path), settings, as_rows=True)
-    tell(Path(path), reading, ["blank questions", "blank passages"])
+    tell(Path(path), reading, ["blank_questions", "blank_passages"])
     return list(zip(reading.examples, reading.columns, strict=True))
 
 
@@ -106,10 +106,10 @@ def tell(path: Path, reading: Reading, faults: Iterable[str] = ()) -> None:
         log.warning(f"{path}: {'; '.join(counts)}.")
     for note in reading.notes:
         log.warning(note)
-    if not reading.columns and (reading.counts["whole spans"] or reading.counts["cut spans"]):
+    if not reading.columns and (reading.counts["whole_spans"] or reading.counts["cut_spans"]):
         golds = ((item.question[:100], gold.text[:300]) for item in reading.examples if (gold := item.training_answer))
-        for question, answer in islice(golds, 1):
-            log.info(f"{path} gives its answers as offsets. Check one: {question!r} has the answer {answer!r}.")
+        question, answer = next(golds, ("", ""))
+        log.info(f"{path} gives its answers as offsets. Check one: {question!r} has the answer {answer!r}.")
 
 
 def _open(path: Path) -> Callable[[Columns], Iterator[Row]]:

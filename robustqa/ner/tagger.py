@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +14,16 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch, pad
 from robustqa.data.readability import check_readable
-from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer, ranges
-from robustqa.data.windows import WindowSettings
 from robustqa.errors import UserError
 from robustqa.inference.evaluate import Evaluator
 from robustqa.inference.predict import Outputs, fill_outputs
 from robustqa.inference.task_kind import TaskKind, Work
 from robustqa.models.forward import apply_head, encode
-from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, load_model, save_model
 from robustqa.models.sources import ModelSource, find_model
 from robustqa.ner.conll import Sentence, bio, entities, kinds, read_conll, read_sentences
-from robustqa.ner.tagging import REMEDY, Tagging, check_tags, read_tagging, save_tagging
-from robustqa.results.decode import Decoding
+from robustqa.ner.tagging import Tagging, check_tags, read_tagging, save_tagging
 from robustqa.results.evaluations import System
 from robustqa.results.runs import CHECKPOINT
 from robustqa.training.board import score_tags
@@ -66,11 +61,6 @@ class WordRows:
                 batch.targets[name] = torch.from_numpy(spread)
         return batch
 
-    def store(self, outputs: np.ndarray, rows: np.ndarray, logits: np.ndarray) -> None:
-        """Copy each word's logits from a model's padded output into `outputs`."""
-        words, row = self.words_of(rows)
-        outputs[words] = logits[row, self.position[words]]
-
 
 def make_rows(sentences: Sequence[Sentence], tokenizer: Any, max_length: int) -> WordRows:
     check_readable(tokenizer, [sentence.example for sentence in sentences])
@@ -104,6 +94,11 @@ def tag_logits(model: PreTrainedModel, batch: Batch) -> Tensor:
     return apply_head(model, encode(model, batch)).logits.float()
 
 
+def tag_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
+    """The mean over the batch's words."""
+    return cross_entropy(tag_logits(model, batch).flatten(0, 1), batch.targets["tags"].flatten())
+
+
 def labels_of(model: PreTrainedModel) -> list[str]:
     names = model.config.id2label or {}
     return [str(name) for _, name in sorted(names.items())]
@@ -113,108 +108,78 @@ def load_tagger(source: ModelSource, sentences: Sequence[Sentence]) -> Loaded:
     if not source.has_tag_head:
         raise UserError(f"{source.name} has no trained tagging head. Train it first: train.py --do-train --task ner")
     loaded = load_model(source, head="ner")
-    check_tags(labels_of(loaded.model), sentences, source.name, REMEDY)
+    check_tags(labels_of(loaded.model), sentences, source.name)
     return loaded
 
 
-def word_outputs(model: PreTrainedModel, rows: WordRows) -> Outputs:
-    scores = np.zeros((len(rows.position), len(labels_of(model))), np.float32)
-    return Outputs(
-        rows.lengths, rows.batch, tag_logits, scores, lambda some: rows.words_of(some)[0], partial(rows.store, scores)
-    )
-
-
-def tag(model: PreTrainedModel, rows: WordRows, hardware: Hardware) -> np.ndarray:
-    """Each word's logits."""
-    return fill_outputs(model, word_outputs(model, rows), hardware, None)
-
-
-def tag_loss(model: PreTrainedModel, batch: Batch) -> Tensor:
-    """The mean over the batch's words."""
-    return cross_entropy(tag_logits(model, batch).flatten(0, 1), batch.targets["tags"].flatten())
-
-
-def load_for_tagging(parent: ModelSource, sentences: Sequence[Sentence], new_head: bool, seed: int) -> Loaded:
-    """The parent with its own tagging head, or else with a fresh one for these sentences' tags."""
-    if unlabelled := next((sentence.dataset for sentence in sentences if sentence.tags is None), None):
-        raise UserError(f"{unlabelled} has no tags, which training and validation need.")
-    if parent.has_tag_head and not new_head:
-        loaded = load_model(parent, head="ner")
-        check_tags(labels_of(loaded.model), sentences, parent.name, "Add --new-head to train one for these tags.")
-        return loaded
-    found = kinds(tag for sentence in sentences for tag in sentence.tags or ())
-    if not found:
+def _with_fresh_head(parent: ModelSource, sentences: Sequence[Sentence], seed: int) -> Loaded:
+    if not (found := kinds(tag for sentence in sentences for tag in sentence.tags or ())):
         raise UserError("Every tag is O, so there is nothing to learn.")
     loaded = load_model(parent, "ner", seed, ["O", *(f"{prefix}-{kind}" for kind in found for prefix in "BI")])
     return replace(loaded, fresh=loaded.fresh | {"classifier.weight", "classifier.bias"})  # even if the parent had one
 
 
-def ner_task(
-    sentences: Sequence[Sentence], dev: Sequence[Sentence], loaded: Loaded, max_length: int, hardware: Hardware
-) -> Task:
-    """A row is a sentence. Whatever the file's scheme, the model learns BIO."""
-    rows, dev_rows = (make_rows(part, loaded.tokenizer, max_length) for part in (sentences, dev))
+def _work(sentences: Sequence[Sentence], loaded: Loaded, rows: WordRows, decoding: object = None) -> Work:
+    """The rows, with room for each word's logits. A tagger has no decoder to choose."""
     labels = labels_of(loaded.model)
+    scores = np.zeros((len(rows.position), len(labels)), np.float32)
+
+    def store(some: np.ndarray, logits: np.ndarray) -> None:
+        words, row = rows.words_of(some)
+        scores[words] = logits[row, rows.position[words]]
+
+    outputs = Outputs(rows.lengths, rows.batch, tag_logits, scores, lambda some: rows.words_of(some)[0], store)
+    return Work(rows.sentence, outputs, lambda system, notes: Tagging(system, sentences, labels, scores, notes))
+
+
+def _targets(sentences: Sequence[Sentence], labels: Sequence[str]) -> np.ndarray:
+    """The number of each word's tag. Whatever the file's scheme, the model learns BIO."""
     # A model that has no B- tag for a type begins its entities with the I- tag.
     numbers = {f"B{label[1:]}": number for number, label in enumerate(labels) if label.startswith("I-")}
     numbers |= {label: number for number, label in enumerate(labels)}
     gold = [tag for item in sentences for tag in bio(entities(item.tags or ()), len(item.words))]
     if missing := sorted(set(gold) - numbers.keys()):
         raise UserError(f"The model has no tag {missing[0]}. Add --new-head to train one for these tags.")
-    targets = np.array([numbers[name] for name in gold])
+    return np.array([numbers[name] for name in gold])
 
-    def validate(model: PreTrainedModel) -> Validation:
-        tagging = Tagging(System("model", {}, []), dev, labels, tag(model, dev_rows, hardware))
+
+def ner_recipe(flags: Namespace, model: str, evaluator: Evaluator) -> Recipe:
+    """Train the parent's own tagging head, or else a fresh one for the tags of the data."""
+    parent, hardware = find_model(model), evaluator.hardware
+    train = read_sentences(flags.train_dir, flags.train_datasets)
+    dev = read_sentences(flags.val_dir, flags.val_datasets or flags.train_datasets)
+    if unlabelled := next((sentence.dataset for sentence in train + dev if sentence.tags is None), None):
+        raise UserError(f"{unlabelled} has no tags, which training and validation need.")
+    keeps_head = parent.has_tag_head and not flags.new_head
+    loaded = load_tagger(parent, train + dev) if keeps_head else _with_fresh_head(parent, train + dev, flags.seed)
+    windows = evaluator.window_settings(parent, loaded)
+    rows, dev_rows = (make_rows(part, loaded.tokenizer, windows.max_length) for part in (train, dev))
+    targets, every = _targets(train, labels_of(loaded.model)), np.arange(len(rows.ids))
+
+    def validate(trained: PreTrainedModel) -> Validation:
+        work = _work(dev, loaded, dev_rows)
+        fill_outputs(trained, work.outputs, hardware, None)
+        tagging = work.result(System("model", {}, []), {})
         tagging.log_scores()
-        assert tagging.scores is not None
 
         def keep(run: Path) -> None:
-            save_model(model, loaded.tokenizer, run / CHECKPOINT)
+            save_model(trained, loaded.tokenizer, run / CHECKPOINT)
 
         return Validation(tagging.scores.overall.f1, score_tags(tagging.scores), keep)
 
     def collate(some: np.ndarray, step: int) -> Batch:
         return rows.batch(some, targets)
 
-    every = np.arange(len(rows.ids))
-    return Task(lambda epoch: every, rows.lengths, collate, tag_loss, validate, np.diff(rows.bounds))
-
-
-def ner_recipe(flags: Namespace, model: str, evaluator: Evaluator) -> Recipe:
-    parent = find_model(model)
-    sentences = read_sentences(flags.train_dir, flags.train_datasets)
-    dev = read_sentences(flags.val_dir, flags.val_datasets or flags.train_datasets)
-    loaded = load_for_tagging(parent, [*sentences, *dev], flags.new_head, flags.seed)
-    windows = evaluator.window_settings(parent, loaded)
-    task = ner_task(sentences, dev, loaded, windows.max_length, evaluator.hardware)
-    data = {"train": sentences, "val": dev}
-    return Recipe(
-        "ner", parent, loaded, task, evaluator.hardware, data, {"windows": windows, "new_head": flags.new_head}
-    )
-
-
-def _examples(sentences: Sequence[Sentence]) -> list[Example]:
-    return [sentence.example for sentence in sentences]
-
-
-def _rows(sentences: Sequence[Sentence], loaded: Loaded, settings: WindowSettings, recompute: bool) -> WordRows:
-    return make_rows(sentences, loaded.tokenizer, settings.max_length)
-
-
-def _work(sentences: Sequence[Sentence], loaded: Loaded, rows: WordRows, decoding: Decoding) -> Work:
-    outputs = word_outputs(loaded.model, rows)
-
-    def result(system: System, notes: dict[str, Any]) -> Tagging:
-        return Tagging(system, sentences, labels_of(loaded.model), outputs.scores, notes)
-
-    return Work(rows.sentence, outputs, result)
+    task = Task(lambda epoch: every, rows.lengths, collate, tag_loss, validate, np.diff(rows.bounds))
+    settings = {"windows": windows, "new_head": flags.new_head}
+    return Recipe("ner", parent, loaded, task, hardware, {"train": train, "val": dev}, settings)
 
 
 TAGGING = TaskKind(
     read_file=read_conll,
-    examples=_examples,
+    examples=lambda sentences: [sentence.example for sentence in sentences],
     load=load_tagger,
-    rows=_rows,
+    rows=lambda sentences, loaded, windows, recompute: make_rows(sentences, loaded.tokenizer, windows.max_length),
     work=_work,
     read_result=read_tagging,
     save=save_tagging,

@@ -26,16 +26,15 @@ from robustqa.storage import read_arrays, read_versioned, write_arrays, write_te
 log = logging.getLogger(__name__)
 
 TAGGED = "tagged.txt"
-REMEDY = "Rename the tags, or train a model on them."
 Tags = Sequence[str]
 
 
-def check_tags(labels: Sequence[str], sentences: Sequence[Sentence], model: str, remedy: str) -> None:
+def check_tags(labels: Sequence[str], sentences: Sequence[Sentence], model: str) -> None:
     known, wanted = kinds(labels), kinds(tag for sentence in sentences for tag in sentence.tags or ())
     if foreign := [kind for kind in wanted if kind not in known]:
         raise UserError(
             f"The tag sets differ: the data has {', '.join(foreign)}, but {model} tags "
-            f"{', '.join(known) or ', '.join(labels)}. {remedy}"
+            f"{', '.join(known) or ', '.join(labels)}. Rename the tags, or train a head for them with --new-head."
         )
     if wanted and (unused := [kind for kind in known if kind not in wanted]):
         log.warning(f"{model} also tags {', '.join(unused)}, which the data lacks. Any that it finds count as errors.")
@@ -47,15 +46,11 @@ def tally(gold: Tags, predicted: Tags, kind: str | None = None) -> tuple[int, in
     return 2 * len(theirs & ours), len(theirs) + len(ours)
 
 
-def ratio(found: Any, total: Any) -> Any:
-    """In percent. With no entity on either side it is 0, as in seqeval."""
-    return 100 * found / np.maximum(total, 1)
-
-
 def entity_score(pairs: Sequence[tuple[Tags, Tags]], kind: str | None = None) -> Score:
     """Entity F1, and as exact match the share of the sentences whose entities are all right."""
     found, total = np.array([tally(gold, predicted, kind) for gold, predicted in pairs]).T
-    return Score(float(ratio(found.sum(), total.sum())), 100 * float((found == total).mean()), len(pairs))
+    f1 = 100 * found.sum() / max(total.sum(), 1)  # with no entity on either side it is 0, as in seqeval
+    return Score(float(f1), 100 * float((found == total).mean()), len(pairs))
 
 
 @dataclass(frozen=True)
@@ -75,7 +70,7 @@ class Tagging:
         """The same output with these sentences' tags, if they have its words in its order. A tagger has no decoder."""
         if [item.words for item in self.sentences] != [item.words for item in sentences]:
             return None
-        check_tags(self.labels, sentences, self.system.sources[0]["name"], REMEDY)
+        check_tags(self.labels, sentences, self.system.sources[0]["name"])
         return replace(self, sentences=sentences)
 
     @cached_property
