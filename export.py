@@ -1,9 +1,10 @@
-"""Write a model as an ordinary Hugging Face folder, with a model card made from its run's records.
+"""Write a model or a pipeline's final system as a folder to hand in or to share, with a model card.
 
-    python export.py --model save/eda-01 --out-dir my-model
+    python export.py --model save/small --out-dir hand-in
     python export.py --model save/eda-01 --out-dir my-model --onnx
 
-The folder needs nothing from the save folder. Reader and ask.py answer from it as they do from the run.
+The folder gets the weights, the leaderboard files, your own code as it was run, and a reproduce.sh with the commands
+that this system needs. It needs nothing from the save folder: Reader and ask.py answer from it as they do from there.
 """
 
 from argparse import Namespace
@@ -16,9 +17,10 @@ import util
 def parse_flags() -> Namespace:
     parser = args.Parser(__doc__)
     add = parser.group()
-    add("--model", required=True, help="a run, model folder or hub name")
+    add("--model", required=True, help="a pipeline's folder, an ensemble's, a run, a model folder or a hub name")
     add("--out-dir", type=args.path, required=True, help="a new or empty folder, or one that holds an earlier export")
-    add("--onnx", action="store_true", help="also write model.onnx, and check that it gives the same answers")
+    add("--onnx", action="store_true", help="also write model.onnx, and check that it gives the same logits")
+    args.add_trust_code(add)
     args.add_overwrite(parser)
     return parser.parse_args()
 

@@ -1,1 +1,1 @@
-"""Write a model as an ordinary Hugging Face folder, with a model card and, if it is asked for, ONNX."""
+"""Write a system as a folder that needs nothing else: its weights, its card and the commands that make it."""

@@ -1,36 +1,44 @@
-"""The model card. Whatever a user has named stays text, and a path is shown only by its last name."""
+"""What the catalogue has on an exported system, and the model card that shows it.
+
+Whatever a user has named stays text, and a path is shown only by its last name.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from transformers import PreTrainedModel
+from textwrap import indent
 
 import robustqa
+from robustqa import edits
+from robustqa.catalogue import scores
 from robustqa.catalogue.entries import Source, noting_damage, source_name
 from robustqa.catalogue.folder import Catalogue
-from robustqa.catalogue.formats import Number, Table, Value, markdown, markdown_text
-from robustqa.catalogue.paths import is_on_hub, without_folders
+from robustqa.catalogue.formats import Table, Value, markdown, markdown_text
+from robustqa.catalogue.lineage import Lineage
+from robustqa.catalogue.paths import is_on_hub
 from robustqa.catalogue.results import Result
-from robustqa.catalogue.rows import Row, estimate
-from robustqa.catalogue.scores import number
-from robustqa.data.records import Example
 from robustqa.data.windows import WindowSettings
-from robustqa.export.onnx_model import MODEL, OUTPUTS, Check
-from robustqa.models.sources import ModelSource
+from robustqa.export import onnx_model
+from robustqa.export.reproduce import SCRIPT, Replay
+from robustqa.inference.members import save_dir_of
+from robustqa.inference.systems import Saved
 from robustqa.results import course_rules
 from robustqa.results.answering_file import Answering
-from robustqa.results.evaluation_files import HEADER, Decoding
+from robustqa.results.evaluation_files import EVALUATIONS, read_answers
+from robustqa.results.leaderboard import answers_csv, is_for_leaderboard
 from robustqa.results.manifests import Training
-from robustqa.results.old_commands import last_part, value_of
 from robustqa.training.recipe import data_digest
 
 CARD = "README.md"
 _STAGES = {"qa": "Trained to answer questions", "tapt": "Masked language modelling", "soup": "An average of weights"}
-_UNREMARKABLE = ("eval_every", "epoch_eval")
+_KINDS = {
+    "model": "It is one model",
+    "vote": "It is a vote, in which the member that is surest of its answer wins",
+    "weighted": "It decodes a weighted mean of its members' logits",
+    "adapted": "It adapts its member while it answers, so only `adapt.py` can run it",
+}
 _USE = """\
 With robustqa, which cuts a passage of any length into windows and applies the settings below:
 
@@ -39,8 +47,8 @@ import robustqa as rq
 
 answer = rq.Reader("path/to/this/folder").answer("Who keeps the lighthouse?", "Ines keeps the lighthouse.")
 print(answer.text, answer.start, answer.end, answer.probability, answer.confidence)
-```
-
+```"""
+_USE_ALONE = """\
 With transformers alone, which gives the logits and leaves windows and decoding to you:
 
 ```python
@@ -53,100 +61,93 @@ print(output.start_logits, output.end_logits)
 ```"""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Records:
-    """What the catalogue has on one model."""
-
-    origin: Source  # the model that the oldest of the runs started from
-    runs: list[Training]  # the model's ancestors and its own run, oldest first
-    scores: list[Result]  # of exactly these weights, unadapted, oldest first
-    parent_scores: list[Result]
-
-    @property
-    def questions(self) -> list[Example]:
-        return self.scores[-1].questions.examples if self.scores else []
+    shown: list[tuple[Catalogue, Result]] = field(default_factory=list)  # a result for each labelled set of questions
+    runs: list[Training] = field(default_factory=list)  # all that it descends from, each after its parents
+    csvs: list[Path] = field(default_factory=list)  # the files of answers that it wrote
+    replay: Replay | None = None
+    edits: edits.Edits = field(default_factory=dict)  # to the package's code, under which it gave those answers
 
 
-def read_records(source: ModelSource, named: Path) -> Records:
-    """Scores are looked for in the folder that the user has `named`, and in and beside the model's run."""
-    named = named.expanduser()
-    catalogues = [Catalogue(named.parents[1] if (named / HEADER).exists() else named, 0)] if named.is_dir() else []
-    origin: Source = source.describe()
-    runs, parent_scores = [], []
-    if source.run:
-        catalogues.append(beside := Catalogue(source.run.resolve().parent, 1))
-        own = next((entry for entry in beside.entries if entry.folder.resolve() == source.run.resolve()), None)
-        if own and own.run:
-            origin, ancestors = beside.ancestors(own.sources[0], own)
-            runs = [entry.run for entry in (*ancestors, own) if entry.run]
-            parent_scores = _scored([beside], own.sources[0]["digest"])
-    return Records(origin, runs, _scored(catalogues, source.digest), parent_scores)
+def read_records(named: Saved, system: Saved) -> Records:
+    """`system` is the one that the user has `named`, or that one's only member."""
+    holder = (save_dir_of(named.folder) or named.folder).resolve()
+    if not ((named.found and named.found.run) or (holder / EVALUATIONS).is_dir()):
+        return Records()
+    # A pipeline's members may lie beside its folder, in save/.
+    for root in [holder.parent, *(above for above in holder.parents[1:2] if above.name == "save")]:
+        catalogue = Catalogue(root, 3 + (root != holder.parent))
+        own = [found for found in catalogue.results if found.holder.resolve() == holder and named.gave(found.system)]
+        csvs = _files_of(own, holder, catalogue)
+        newest = {} if named.found else {result.header.split: result for result in own}
+        wanted = [*(csvs or newest).values()]
+        lineage = Lineage(catalogue)
+        if named.found and (entry := catalogue.main_of(holder)):
+            lineage.add_run(entry)
+        for result in sorted(wanted, key=lambda result: result.header.created):
+            lineage.add_result(result)
+        if not lineage.lost:
+            break
+    scored = [result for result in catalogue.results if result.header.scores and system.gave(result.system)]
+    ranked = [*sorted(scored, key=lambda result: result.decoding == system.decoding), *wanted]
+    shown = {result.header.questions: (catalogue, result) for result in ranked if result.header.scores}
+    runs = [entry.run for entry in lineage.runs if entry.run]
+    # Answers quote their passages. So a run that is only passed on as a model takes none along but the course's.
+    is_private = named.found and runs and runs[-1].stage != "soup"
+    files = [file for file, result in csvs.items() if not is_private or is_for_leaderboard(result.questions.examples)]
+    edited = {name: code for result in wanted for name, code in result.header.edits.items() if name in edits.shipped()}
+    return Records([*shown.values()], runs, files, Replay(lineage) if lineage.steps else None, edited)
 
 
-def _scored(catalogues: Sequence[Catalogue], weights: str) -> list[Result]:
-    found = {}
-    for catalogue in catalogues:
-        for result in catalogue.owners:
-            if result.header.scores and result.system.kind == "model" and result.system.sources[0]["digest"] == weights:
-                with noting_damage(result.folder, catalogue.problems):
-                    found[result.folder.resolve()] = result if result.answers else None
-    return sorted(filter(None, found.values()), key=lambda result: result.header.created)
+def _files_of(results: list[Result], holder: Path, catalogue: Catalogue) -> dict[Path, Result]:
+    """The files in `holder` that hold exactly the answers of one of these results."""
+    written = {}
+    for result in results:
+        with noting_damage(result.folder, catalogue.problems):
+            examples, answers = read_answers(result.folder)
+            written[answers_csv(examples, [answer.text for answer in answers])] = result
+    files = [file for split in ("validation", "test") for file in sorted(holder.glob(f"{split}_*")) if file.is_file()]
+    return {file: written[content] for file in files if (content := file.read_bytes()) in written}
 
 
-def model_card(
-    source: ModelSource, model: PreTrainedModel, answering: Answering, records: Records, onnx: Check | None
-) -> str:
-    name = source.run.resolve().name if source.run else _name_of(source.describe())
-    scores = _one_for_each_set(records.scores, answering.decoding)
+def model_card(system: Saved, answering: Answering, records: Records, onnx: bool) -> str:
+    fields = {"library_name": "transformers", "pipeline_tag": "question-answering", "tags": ["robustqa"]}
+    if records.runs and is_on_hub(records.runs[0].sources[0]):
+        fields["base_model"] = records.runs[0].sources[0]["name"]
+    members = ", ".join(_name_of(system.system.sources[number]) for number in system.members)
     blocks = [
-        _front_matter(records),
-        f"# {markdown_text(name)}",
-        f"An extractive question-answering model: it answers with a span of the passage that it is given. It is a "
-        f"{markdown_text(model.config.model_type)} with {model.num_parameters():,} parameters, exported by robustqa "
-        f"{robustqa.__version__}.",
+        "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in fields.items()), "---"]),
+        f"# {markdown_text(_name_of(system.source.describe()) if system.is_model else system.folder.resolve().name)}",
+        f"An extractive question-answering system, which answers with a span of the passage that it is given. "
+        f"{_KINDS[system.system.kind]}. robustqa {robustqa.__version__} exported it.",
+        members and f"`members/` holds {markdown_text(members)}, and `ensemble.json` says how they are combined.",
         "## Use",
         _USE,
-        *_onnx(onnx),
+        _USE_ALONE if system.is_model and not system.source.architecture else "",
+        f"`{onnx_model.MODEL}` takes the tokenizer's output, and gives the logits, checked against torch's." * onnx,
         "## How it answers",
-        _bullets(_answering(answering)),
+        "\n".join(f"- {item}" for item in _answering(answering)),
         "## Data and lineage",
         *_lineage(records),
         "## Scores",
-        *(_scores(scored, records, answering.decoding) for scored in scores),
-        *([] if scores else ["No evaluation of these weights on labelled questions is on record."]),
+        *(block for catalogue, result in records.shown for block in _scores(catalogue, result, answering, records)),
+        "" if records.shown else "No evaluation on labelled questions is on record.",
         "## Limits",
-        _bullets(_limits(source, scores)),
+        "\n".join(f"- {item}" for item in _limits(system, records)),
     ]
-    return "\n\n".join(block.strip() for block in blocks) + "\n"
-
-
-def _bullets(items: Iterator[str]) -> str:
-    return "\n".join(f"- {item}" for item in items)
+    return "\n\n".join(block.strip("\n") for block in blocks if block) + "\n"
 
 
 def _name_of(source: Source) -> str:
     return source["name"] if is_on_hub(source) else source_name(source)
 
 
-def _front_matter(records: Records) -> str:
-    fields = {"library_name": "transformers", "pipeline_tag": "question-answering", "tags": ["robustqa"]}
-    if records.runs and is_on_hub(records.origin):
-        fields["base_model"] = records.origin["name"]
-    return "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in fields.items()), "---"])
-
-
-def _onnx(check: Check | None) -> Iterator[str]:
-    if check:
-        inputs, outputs = (", ".join(f"`{name}`" for name in names) for names in (check.inputs, OUTPUTS))
-        yield f"`{MODEL}` takes {inputs} as int64 and gives {outputs}, all shaped (batch, tokens). {check}"
-
-
 def _answering(answering: Answering) -> Iterator[str]:
     windows, decoding = WindowSettings(**answering.windows), answering.decoding
-    yield (
-        f"It reads a passage in windows of {windows.max_length} tokens that overlap by {windows.overlap}, and cuts a "
-        f"question after {windows.max_question_length} tokens."
-    )
+    if answering.windows:
+        yield f"It reads a passage in windows of {windows.max_length} tokens that overlap by {windows.overlap}."
+        yield f"It cuts a question after {windows.max_question_length} tokens."
     yield f"It picks the span with the highest start plus end logit, of at most {decoding.max_answer_length} tokens."
     if decoding.null_threshold is None:
         yield "It never abstains: it gives a span even if the passage holds no answer."
@@ -161,143 +162,47 @@ def _answering(answering: Answering) -> Iterator[str]:
 
 
 def _lineage(records: Records) -> Iterator[str]:
-    origin = markdown_text(_name_of(records.origin))
-    if not records.runs:
-        yield f"This is a copy of {origin}. robustqa has no record of its training."
-        return
-    yield f"It starts from {origin}, whose own training is not on record here, and went through these runs in order."
-    for at, run in enumerate(records.runs, 1):
-        rows: list[dict[str, Value]] = [{"What": what, "On record": value} for what, value in _facts(run)]
-        yield markdown(Table("", f"{at}. {run.folder.name}", rows))
-
-
-def _facts(run: Training) -> Iterator[tuple[str, str]]:
-    manifest, command = run.manifest, run.commands[-1]
-    results, sizes = manifest.get("results") or {}, manifest.get("data_sizes", {})
-    yield "Stage", f"{_STAGES.get(run.stage, run.stage)}, on {run.created[:10]}"
-    if run.stage == "soup":
-        yield "Members", ", ".join(map(_name_of, run.sources))
-    else:
-        named = value_of(command, "--train-datasets") or value_of(command, "--corpus")
-        data = ", ".join(map(last_part, run.data_files or named.split(","))) or "the script's default datasets"
-        counts = [
-            f"{sizes[part]:,} {unit}" for part, unit in (("train", "questions"), ("corpus", "lines")) if part in sizes
-        ]
-        yield "Training data", data + "".join(f" ({count})" for count in counts)
-    if made := [_made_by(command) for command in run.commands[:-1]]:
-        yield "That data was made by", "; ".join(made)
-    if run.teachers:
-        yield "Taught by", ", ".join(map(_name_of, run.teachers))
-    if folds := manifest["settings"].get("folds"):
-        yield "Steps", f"{results.get('step', 0):,} over {folds} folds, whose models' weights were averaged"
-    elif run.kept:
-        validated = f", as the best on {sizes['val']:,} validation questions" if "val" in sizes else ""
-        yield "Steps", f"{results['step']:,}; the checkpoint of {run.kept} was kept{validated}"
-    settings = {**manifest["settings"], **(manifest.get("xtune") or {})}
-    settings |= {flag: _own(value_of(command, f"--{flag}")) for flag in ("loss", "learner", "transform")}
-    shown = {name: value for name, value in settings.items() if (value and name not in _UNREMARKABLE) or name == "seed"}
-    yield "Settings", ", ".join(f"{name.replace('_', '-')} {_plain(value)}" for name, value in shown.items())
-    yield "Libraries", ", ".join(f"{name} {version}" for name, version in run.versions.items())
-
-
-def _own(value: str) -> str:
-    """A user's function with its options, but without its file or any folders."""
-    return without_folders(value).rpartition(".py:")[2]
-
-
-def _plain(value: Any) -> str:
-    if isinstance(value, dict):
-        return "/".join(f"{without_folders(name)}={_plain(item)}" for name, item in value.items())
-    if isinstance(value, list):
-        return "/".join(map(_plain, value))
-    return f"{value:.4g}" if isinstance(value, float) else "yes" if value is True else without_folders(str(value))
-
-
-def _made_by(command: Sequence[str]) -> str:
-    method, datasets = value_of(command, "--method"), value_of(command, "--train-datasets")
-    names = ", ".join(map(last_part, datasets.split(",")))
-    return command[0] + (f", with {_own(method)}" if method else "") + (f", from {names}" if names else "")
-
-
-def _one_for_each_set(scores: Sequence[Result], decoding: Decoding) -> list[Result]:
-    """For each set of questions, the newest evaluation that was decoded as the export decodes, or else the newest."""
-    ranked = sorted(scores, key=lambda result: result.decoding == decoding)
-    return list({result.header.questions: result for result in ranked}.values())
-
-
-def _scores(result: Result, records: Records, decoding: Decoding) -> str:
-    questions, marks = result.questions, Row("", [result]).points
-    examples, datasets = questions.examples, questions.datasets
-    parts = {"All": marks}
-    for name in datasets if len(datasets) > 1 else ():
-        parts[f"In {name}"] = marks.only(np.array([example.dataset == name for example in examples]))
-    has_answer = np.array([bool(example.answers) for example in examples])
-    if not has_answer.all():
-        parts |= {"With an answer": marks.only(has_answer), "Without an answer": marks.only(~has_answer)}
-    parts = {name: part for name, part in parts.items() if part.counted.any()}
     rows: list[dict[str, Value]] = [
         {
-            "Questions": name,
-            "Count": Number(part.counted.sum(), 0),
-            "F1": number(f1.overall),
-            "Exact match": number(em.overall),
+            "Run": run.folder.name,
+            "Stage": f"{_STAGES.get(run.stage, run.stage)}, on {run.created[:10]}",
+            "Starts from": ", ".join(map(_name_of, run.sources)),
+            "Data": ", ".join(f"{size:,} {part}" for part, size in run.manifest.get("data_sizes", {}).items()),
+            "Kept": run.kept,
         }
-        for (name, part), (f1, em) in zip(parts.items(), estimate(questions, [*parts.values()]), strict=True)
+        for run in records.runs
     ]
-    title = f"{len(examples):,} questions of {', '.join(datasets)}"
-    return markdown(Table("", title, rows, " ".join(_notes(result, records, decoding))))
+    versions = ", ".join(f"{name} {version}" for run in records.runs[-1:] for name, version in run.versions.items())
+    yield markdown(Table("", "Runs", rows, f"With {versions}.")) if rows else "robustqa has no record of its training."
+    if records.replay:
+        yield f"`sh {SCRIPT} DATA_FOLDER` runs these commands again, each under the code that it ran:"
+        yield indent("\n".join(shlex.join(command) for _, *command in records.replay.commands), "    ")
 
 
-def _notes(result: Result, records: Records, decoding: Decoding) -> Iterator[str]:
-    header, content = result.header, data_digest(result.questions.examples)
-    validated, trained = ({run.recipe.get("data", {}).get(part) for run in records.runs} for part in ("val", "train"))
-    yield "Brackets hold 95% intervals, by a bootstrap over passages. A score without one has too few passages."
-    if result.rules:
-        yield f"They are scored by {result.rules}."
-    if header.held_out:
-        yield f"The scores are {header.caveat}."
-    if not Row("", [result]).is_fair or content in trained:
-        yield "The model was trained on these questions, so the scores say nothing about new ones."
-    elif content in validated or any(o.in_training and o.header.questions == header.questions for o in records.scores):
+def _scores(catalogue: Catalogue, result: Result, answering: Answering, records: Records) -> Iterator[str]:
+    comparison, content = scores.alone(catalogue, result), data_digest(result.questions.examples)
+    tables = scores.score_table(comparison), scores.dataset_table(comparison), scores.abstention_table(comparison)
+    yield from map(markdown, filter(None, tables))
+    if any(run.recipe.get("data", {}).get("train") == content for run in records.runs):
+        yield "It was trained on these questions, so the scores say nothing about new ones."
+    elif result.in_training or any(run.recipe.get("data", {}).get("val") == content for run in records.runs):
         yield "These questions picked the checkpoint, so the scores are optimistic."
-    if header.shown and header.shown.never_answering:
-        yield f"Never answering scores {header.shown.never_answering.f1:.2f}."
-    if result.decoding != decoding:
-        yield f"These answers were not decoded as above, but with {_decoded(result.decoding)}."
-    # The parent's best way of decoding counts, so that the gain is not one that a flag would give too.
-    if alike := [other for other in records.parent_scores if other.questions is result.questions]:
-        before = max(alike, key=lambda other: (other.score.f1, other.decoding == result.decoding))
-        how = "" if before.decoding == result.decoding else f", with {_decoded(before.decoding)}"
-        gain = Row("", [result]).gain_over(Row("", [before]))
-        yield (
-            f"The model that the last run started from scores {before.score.f1:.2f} F1 on them{how}"
-            + (f", so the gain is {gain} {gain.bounds}".rstrip() if gain else "")
-            + "."
-        )
+    if result.decoding != answering.decoding:
+        yield f"These answers were not decoded as above, but with {markdown_text(str(result.decoding.record()))}."
 
 
-def _decoded(decoding: Decoding) -> str:
-    threshold = decoding.null_threshold
-    abstention = "no abstention" if threshold is None else f"abstention at a threshold of {threshold:.4g}"
-    return f"the {decoding.decoder} decoder, answers of at most {decoding.max_answer_length} tokens and {abstention}"
-
-
-def _limits(source: ModelSource, scores: Sequence[Result]) -> Iterator[str]:
-    if source.manifest.get("status") == "unfinished":
+def _limits(system: Saved, records: Records) -> Iterator[str]:
+    if any(source.manifest.get("status") == "unfinished" for source in system.sources):
         yield "Its training had not finished. These are the weights of the best checkpoint up to then."
     yield "It only copies one span from the passage. It cannot count, answer yes or no, or join several places."
-    if scores:
-        yield "Its scores hold for questions and passages like those above. Other domains and languages are untested."
-        yield (
-            "The intervals cover the choice of passages, but not the training's seed. If this model was chosen from "
-            "several by these scores, they are optimistic."
-        )
+    yield "Any scores hold only for questions like those above, and are optimistic if they helped to choose the system."
     yield "It can be wrong while it is confident, and it inherits the biases of its data. Check answers that matter."
-    if source.public_checkpoint:
-        yield f"It descends from {markdown_text(source.public_checkpoint)}, whose training data may overlap yours."
+    public = ", ".join(dict.fromkeys(filter(None, (source.public_checkpoint for source in system.sources))))
+    if public:
+        yield f"It descends from {markdown_text(public)}, whose training data may overlap yours."
     yield "No licence is on record. The terms of the model that it starts from, and of its data, still apply."
-    touched = source.describe()["rules"] | ({"checkpoint": ""} if source.public_checkpoint else {})
-    keys = (example.key for scored in scores for example in scored.questions.examples)
-    if touched and course_rules.is_course_data(keys):
-        uses = "; ".join(words for rule, words in course_rules.RULES.items() if rule in touched)
+    touched = {*course_rules.of_sources([source.describe() for source in system.sources]), public and "checkpoint"}
+    uses = "; ".join(words for rule, words in course_rules.RULES.items() if rule in touched)
+    keys = (example.key for _, result in records.shown for example in result.questions.examples)
+    if uses and course_rules.is_course_data(keys):
         yield f"Its lineage uses {uses}. A course may not allow that: ask its staff."

@@ -1,4 +1,4 @@
-"""Which model is meant, and how its files get into the folder without harming anything that is there."""
+"""Write a system's files, and move them into the folder without harming anything that is there."""
 
 import logging
 import re
@@ -8,138 +8,131 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from robustqa import outputs
+from robustqa.catalogue.entries import source_name
+from robustqa.catalogue.paths import unique
 from robustqa.errors import UserError
 from robustqa.export import card, onnx_model
-from robustqa.inference.members import evaluations_of_system, holds_answers_only
-from robustqa.inference.reader import Reader
-from robustqa.inference.systems import Model, named_system
+from robustqa.export.reproduce import SCRIPT
+from robustqa.inference.systems import EDITS, ENSEMBLE, EXPORT_VERSION, MEMBERS, Saved, open_system
 from robustqa.models.loading import load_trained, save_model
-from robustqa.models.sources import HAS_ANSWERING, TOKENIZER_FILES, WEIGHT_FILES, ModelSource, find_again, find_model
+from robustqa.models.sources import HAS_ANSWERING, TOKENIZER_FILES, WEIGHT_FILES, answering_of
 from robustqa.results.answering_file import ANSWERING, Answering
-from robustqa.results.trained_on import TRAINED, read_trained, write_trained
-from robustqa.storage import SCRATCH_SUFFIX, commit, digest, write_text
+from robustqa.results.evaluation_files import System
+from robustqa.results.trained_on import TRAINED, write_trained
+from robustqa.storage import SCRATCH_SUFFIX, atomic_path, commit, digest, write_versioned
 
 log = logging.getLogger(__name__)
 
 WRITER = "export.py"
-# Whichever of these an earlier export has must go, or the folder would hold parts of two models.
-_FILES = (
-    *WEIGHT_FILES,
-    *TOKENIZER_FILES,
-    "config.json",
-    "tokenizer_config.json",
-    ANSWERING,
-    TRAINED,
-    card.CARD,
-    onnx_model.MODEL,
-    f"{onnx_model.MODEL}.data",
-)
+# Whichever of these an earlier export has must go, or the folder would hold parts of two systems. A folder opens only
+# if it has one of the first kind.
+_OPENERS = (*WEIGHT_FILES, ENSEMBLE)
+_FILES = (*_OPENERS, *TOKENIZER_FILES, "config.json", "tokenizer_config.json", ANSWERING, TRAINED, EDITS, card.CARD)
+_FILES += (SCRIPT, onnx_model.MODEL, f"{onnx_model.MODEL}.data")
+_PATTERNS = ("architecture_*.py", "validation_*.csv", "test_*.csv", f"{MEMBERS}/**/[!.]*", "code/**/*.py")
+_HOW_IT_COMBINES = ("weights", "weights_by_dataset", "decodings")
 _SEAL = re.compile(r"<!-- robustqa export (\w+) -->\n\Z")
 
 
 def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> None:
-    """Write the weights, the tokenizer, the settings for answering and a model card. With `onnx`, model.onnx too."""
+    """Write a model or an ensemble with its card, its CSVs, the user's code and reproduce.sh, as far as it has them."""
     out_dir = Path(out_dir)
     if onnx and (missing := [name for name in onnx_model.PACKAGES if not find_spec(name)]):
-        raise UserError(
-            f"--onnx needs the optional extra `onnx`, and {missing[0]} is not installed. "
-            f"Run: pip install {' '.join(onnx_model.PACKAGES)}"
-        )
-    model = named_system(model)
-    source = _find(model)
-    _check_ordinary(source)
-    _check_destination(out_dir, source)
-    answering, loaded, records = _how_it_answers(model), load_trained(source), card.read_records(source, Path(model))
+        raise UserError(f"{missing[0]} is not installed. For --onnx, run: pip install {' '.join(onnx_model.PACKAGES)}")
+    named, answering = open_system(model)
+    system = named.simplified()
+    if system.is_model and system.source.has_tag_head:
+        raise UserError(f"{model} tags entities. Its checkpoint is an ordinary Hugging Face folder already.")
+    _check_destination(out_dir, system)
+    records = card.read_records(named, system)
 
     scratch = out_dir / f".export{SCRATCH_SUFFIX}"  # nothing reaches the folder until all is written and checked
+    is_new = not out_dir.exists()
     shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir(parents=True)
     try:
-        # Offline, nothing else would tell that a copy from the hub has lost its answering.json.
-        setattr(loaded.model.config, HAS_ANSWERING, True)
-        save_model(loaded.model, loaded.tokenizer, scratch)
-        answering.save(scratch)
-        write_trained(scratch, read_trained([source.run or source.folder]))
-        check = onnx_model.write_checked(loaded, answering, records.questions, scratch) if onnx else None
-        if check:
-            log.info(check)
-        write_text(scratch / card.CARD, card.model_card(source, loaded.model, answering, records, check))
+        answering = _write_system(system, answering, scratch, onnx)
+        files = records.replay.files(records.csvs) if records.replay else {}
+        files |= {csv.name: csv.read_bytes() for csv in records.csvs}
+        files[card.CARD] = card.model_card(system, answering, records, onnx).encode("utf-8", "replace")
+        for name, content in files.items():
+            with atomic_path(scratch / name) as draft:
+                draft.write_bytes(content)
+        if records.edits:
+            write_versioned(scratch / EDITS, EXPORT_VERSION, {"edits": records.edits})
         _move_in(scratch, out_dir)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+        if is_new and not any(out_dir.glob("*")):
+            shutil.rmtree(out_dir, ignore_errors=True)
+    if records.replay:
+        (out_dir / SCRIPT).chmod((out_dir / SCRIPT).stat().st_mode | 0o111)
+        log.info(f"{SCRIPT} needs a data folder that holds {', '.join(records.replay.needs.values()) or 'the data'}.")
+    if records.csvs:
+        log.info(f"The export has {' and '.join(csv.name for csv in records.csvs)}, whose answers quote the passages.")
 
 
-def _find(model: str | Path) -> ModelSource:
-    """A folder of answers stands for its latest system, as it does for a Reader."""
-    path = Path(model).expanduser()
-    if not holds_answers_only(path):
-        return find_model(model)
-    system = next(iter(evaluations_of_system(path).values()))["system"]
-    names = ", ".join(member["name"] for member in system["sources"])
-    if system["kind"] == "adapted":
-        raise UserError(f"{path} is an adaptation, which keeps no weights. Export the model it adapted: {names}.")
-    if system["kind"] != "model":
-        raise UserError(f"{path} is an ensemble, and not one model. Export one of its members: {names}.")
-    return find_again(system["sources"][0], path, "Name the model itself in --model.")
+def _write_system(saved: Saved, answering: Answering, folder: Path, onnx: bool) -> Answering:
+    """A model is an ordinary Hugging Face folder. Any other system has a folder for each of its members."""
+    folder.mkdir(parents=True)
+    decoding = replace(saved.decoding, decoder="exact") if saved.is_model else saved.decoding
+    answering = replace(answering if answering.decoding == decoding else Answering(decoding), system=None)
+    if saved.is_model:
+        loaded, windows, own = load_trained(saved.source), saved.windows({}, decoding), answering_of(saved.source)
+        # Offline, nothing else would tell that a copy from the hub has lost its answering.json.
+        setattr(loaded.model.config, HAS_ANSWERING, True)
+        save_model(loaded.model, loaded.tokenizer, folder)
+        write_trained(folder, saved.trained())
+        if onnx:
+            onnx_model.write_checked(loaded, windows, folder / onnx_model.MODEL)
+        fit = answering.threshold_fit or (own.threshold_fit if own.decoding == decoding else None)
+        answering = replace(answering, windows=asdict(windows), threshold_fit=fit)
+    else:
+        names: list[str] = []
+        for number, source in enumerate(saved.system.sources):
+            names.append(unique(source_name(source), names))
+            if member := saved.members.get(number):
+                own = answering_of(member.source) if member.is_model else Answering()
+                _write_system(member, own, folder / MEMBERS / names[-1], onnx)
+        settings = {key: value for key, value in saved.system.settings.items() if key in _HOW_IT_COMBINES}
+        system = System(saved.system.kind, settings, [{"name": name} for name in names])
+        write_versioned(folder / ENSEMBLE, EXPORT_VERSION, {"system": asdict(system), "decoding": decoding.record()})
+    answering.save(folder)
+    return answering
 
 
-def _how_it_answers(model: str | Path) -> Answering:
-    """What a Reader of this model applies. A fit holds only for the decoding that it was made with."""
-    reader = Reader(model, device="cpu", precision="fp32")
-    assert isinstance(reader._system, Model)
-    decoding, windows = replace(reader._system.decoding, decoder="exact"), asdict(reader._system.windows)
-    kept = reader._answering if reader._answering.decoding == decoding else Answering(decoding)
-    return replace(kept, windows=windows, system=None)
-
-
-def _check_ordinary(source: ModelSource) -> None:
-    if source.architecture is not None:
-        raise UserError(
-            f"{source.name} has a changed architecture, so it is no ordinary Hugging Face model and cannot be "
-            "exported. Copy the run's folder instead, which Reader and ask.py load."
-        )
-    if source.has_tag_head:
-        raise UserError(
-            f"{source.name} tags entities, and export.py is for models that answer questions. "
-            f"{source.folder or 'It'} is an ordinary Hugging Face model already."
-        )
-
-
-def _check_destination(out_dir: Path, source: ModelSource) -> None:
+def _check_destination(out_dir: Path, saved: Saved) -> None:
     if out_dir.exists() and not out_dir.is_dir():
         raise UserError(f"{out_dir} is a file. Set --out-dir to a new folder.")
-    if source.folder and out_dir.resolve() == source.folder.resolve():
+    folders = [source.folder.resolve() for source in saved.sources if source.folder]
+    if out_dir.resolve() in (saved.folder.resolve(), *folders):
         raise UserError(f"{out_dir} is the model's own folder. Set --out-dir to a new one.")
-    if source.folder:
-        _adopt_export_without_records(out_dir, source.folder)
-    outputs.check([out_dir / name for name in _FILES], WRITER)
-    is_export = any(outputs.is_ours(out_dir / name, WRITER) for name in _FILES)
-    if any(out_dir.glob("[!.]*")) and not is_export and not outputs.may_overwrite():
+    # An earlier release kept no record, but ended the card with its hash. Copies of the model's files are safe to lose.
+    text = (out_dir / card.CARD).read_text("utf-8", "replace") if (out_dir / card.CARD).is_file() else ""
+    if (seal := _SEAL.search(text)) and seal[1] == digest(text[: seal.start()]):
+        for name in _FILES:
+            if name == card.CARD or any(outputs.is_copy(out_dir / name, folder / name) for folder in folders):
+                outputs.adopt(out_dir / name, WRITER)
+    if not (_earlier_files(out_dir) or outputs.may_overwrite()) and any(out_dir.glob("[!.]*")):
         raise UserError(f"{out_dir} holds other files, and no earlier export. Set --out-dir to a new folder.")
 
 
-def _adopt_export_without_records(out_dir: Path, model_folder: Path) -> None:
-    """An earlier release ended the card with its hash. Of the other files, copies of the model's are safe to lose."""
-    file = out_dir / card.CARD
-    text = file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
-    seal = _SEAL.search(text)
-    if seal and seal[1] == digest(text[: seal.start()]):
-        for path in [
-            file,
-            *(out_dir / name for name in _FILES if outputs.is_copy(out_dir / name, model_folder / name)),
-        ]:
-            outputs.adopt(path, WRITER)
+def _earlier_files(out_dir: Path) -> list[Path]:
+    """What a new export replaces. If the user has changed any of that, it is refused."""
+    known = [out_dir / name for name in _FILES if (out_dir / name).exists()]
+    others = [path for pattern in _PATTERNS for path in out_dir.glob(pattern) if path.is_file()]
+    outputs.check(known + others, WRITER)
+    return known + [path for path in others if outputs.is_ours(path, WRITER)]
 
 
 def _move_in(scratch: Path, out_dir: Path) -> None:
-    """The old weights go first and the new ones come last, so that the folder never loads as a mix of two models."""
-    drafts = {
-        out_dir / file.name: file for file in sorted(scratch.iterdir(), key=lambda file: file.name in WEIGHT_FILES)
-    }
-    earlier = [out_dir / name for name in _FILES]
-    outputs.check(earlier, WRITER)  # once more, since the export took time
+    """The old weights go first and the new ones come last, so that the folder never opens as a mix of two systems."""
+    files = sorted(filter(Path.is_file, scratch.rglob("*")), key=lambda file: (file.name in _OPENERS, -len(file.parts)))
+    drafts, earlier = {out_dir / file.relative_to(scratch): file for file in files}, _earlier_files(out_dir)
     outputs.claim(drafts, WRITER)
     for path in earlier:
-        path.unlink(missing_ok=True)
+        path.unlink()
     for path, draft in drafts.items():
         commit(draft, path)
+    for folder in sorted({out_dir / part for path in earlier for part in path.relative_to(out_dir).parents})[:0:-1]:
+        if {path.name for path in folder.iterdir()} <= {outputs.RECORD}:  # an earlier member's, which is empty now
+            shutil.rmtree(folder)

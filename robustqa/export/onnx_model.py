@@ -1,12 +1,8 @@
-"""model.onnx, and the check that ONNX Runtime answers with it as torch does."""
+"""model.onnx, and the check that ONNX Runtime gives torch's logits with it."""
 
 import logging
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,75 +11,37 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import window_batch
 from robustqa.data.layout import DEV, SAMPLE
-from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.errors import UserError, first_line
-from robustqa.files.readers import inspect_file
-from robustqa.inference.predict import predict
-from robustqa.models.hardware import choose_hardware
+from robustqa.files.readers import read_datasets
 from robustqa.models.loading import Loaded
-from robustqa.results.answering_file import Answering
-from robustqa.results.decode import decode
 
 PACKAGES = ("onnx", "onnxruntime", "onnxscript")
 MODEL = "model.onnx"
 OUTPUTS = ("start_logits", "end_logits")
-QUESTIONS = 32  # that the check asks
 TOLERANCE = 1e-2  # for a logit; rounding alone moves one by about 1e-5
 
 
-@dataclass(frozen=True)
-class Check:
-    inputs: list[str]
-    questions: int
-    difference: float  # the largest, over all logits
+def write_checked(loaded: Loaded, settings: WindowSettings, path: Path) -> None:
+    """The check takes windows of the built-in sample, in batches of several shapes."""
+    import onnxruntime  # here, as it is optional
 
-    def __str__(self) -> str:
-        return (
-            f"ONNX Runtime gave the same answers as torch to all {self.questions} questions of a check, "
-            f"and their logits differed by at most {self.difference:.1e}."
-        )
+    questions = read_datasets(SAMPLE / DEV, sorted(file.name for file in (SAMPLE / DEV).iterdir()))
+    windows = make_windows(questions, PairTokenizer(loaded.tokenizer), settings, cache=False)
+    rows = np.linspace(0, len(windows) - 1, 32, dtype=int)
+    batches = [window_batch(windows, part) for part in np.split(rows, [2, 3, 8, 16, 24])]
+    _write(loaded.model, batches[0].inputs, path)
 
-
-class _Session(torch.nn.Module):
-    """ONNX Runtime in the shape of a model, so that both answer through the same code."""
-
-    def __init__(self, path: Path, config: Any) -> None:
-        import onnxruntime  # here, as it is optional
-
-        super().__init__()
-        onnxruntime.disable_telemetry_events()
-        self.base_model = torch.nn.Identity()  # our forward pass finds no blocks in it, and so calls `forward`
-        self.config, self.session = config, onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-
-    def forward(self, **inputs: Tensor) -> SimpleNamespace:
-        logits = self.session.run(OUTPUTS, {name: values.numpy() for name, values in inputs.items()})
-        return SimpleNamespace(**dict(zip(OUTPUTS, map(torch.from_numpy, logits), strict=True)))
-
-
-def write_checked(loaded: Loaded, answering: Answering, questions: Sequence[Example], folder: Path) -> Check:
-    """The check asks some of these `questions`, or without any those of the built-in sample."""
-    files = [] if questions else sorted((SAMPLE / DEV).iterdir())
-    questions = [*questions, *(example for file in files for example in inspect_file(file).examples)]
-    count = min(QUESTIONS, len(questions))
-    asked = [questions[number * len(questions) // count] for number in range(count)]
-    windows = make_windows(asked, PairTokenizer(loaded.tokenizer), WindowSettings(**answering.windows), cache=False)
-    inputs = window_batch(windows, np.array([0, len(windows) - 1])).inputs
-    _write(loaded.model, inputs, folder / MODEL)
-
-    hardware = choose_hardware("cpu", "fp32")
-    models: list[Any] = [loaded.model, _Session(folder / MODEL, loaded.model.config)]
-    ours, theirs = (predict(model, windows, hardware) for model in models)
-    answers = [decode(logits, count, answering.decoding).answers(q.context for q in asked) for logits in (ours, theirs)]
-    differing = sum((a.start, a.end) != (b.start, b.end) for a, b in zip(*answers, strict=True))
-    difference = float(np.abs(ours.scores - theirs.scores).max())
-    if differing or difference > TOLERANCE:
-        raise UserError(
-            f"The ONNX model is not the same: {differing} of {count} answers differ, and logits by up to "
-            f"{difference:.1e}. Nothing was written. Leave out --onnx."
-        )
-    return Check(list(inputs), count, difference)
+    onnxruntime.disable_telemetry_events()
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    for batch in batches:
+        with torch.inference_mode():
+            ours = loaded.model(**batch.inputs)
+        theirs = session.run(OUTPUTS, {name: values.numpy() for name, values in batch.inputs.items()})
+        difference = np.abs(np.stack([ours[name] for name in OUTPUTS]) - theirs)[:, batch.mask.numpy()].max()
+        if not difference <= TOLERANCE:
+            raise UserError(f"The ONNX model is not the same: a logit differs by {difference:.1e}. Leave out --onnx.")
 
 
 def _write(model: PreTrainedModel, inputs: dict[str, Tensor], path: Path) -> None:

@@ -10,15 +10,12 @@ from robustqa.data.readability import check_readable
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.inference import bulk
-from robustqa.inference.members import evaluations_of_system, holds_answers_only
-from robustqa.inference.systems import Ensemble, Loader, Model, named_system
+from robustqa.inference.systems import Ensemble, Loader, Model, open_system
 from robustqa.models.hardware import choose_hardware
-from robustqa.models.sources import answering_of, find_model
 from robustqa.results import calibration
-from robustqa.results.answering_file import ANSWERING, Answering, ConfidenceFit, read_answering
+from robustqa.results.answering_file import ANSWERING, ConfidenceFit
 from robustqa.results.decode import N_BEST, Prediction, decode
-from robustqa.results.evaluation_files import parse_header, read_answers
-from robustqa.results.trained_on import read_trained, unseen
+from robustqa.results.trained_on import unseen
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)
@@ -29,9 +26,9 @@ CHARS_PER_PIECE_TOKEN = 64  # a part of a file then takes about 16 forward passe
 class Reader:
     """A trained system that answers questions over passages of any length.
 
-    `model` is a run folder, a model folder, a hub name, or the folder of an ensemble or a pipeline. The lengths count
-    tokens. They, and whether it gives empty answers, are by default the system's own. `dataset` chooses the members
-    of an ensemble that has other ones for each dataset.
+    `model` is a run folder, a model folder, a hub name, an export, or the folder of an ensemble or a pipeline. The
+    lengths count tokens. They, and whether it gives empty answers, are by default the system's own. `dataset` chooses
+    the members of an ensemble that has other ones for each dataset.
     """
 
     def __init__(
@@ -56,40 +53,9 @@ class Reader:
         changes = _given(max_answer_length=max_answer_length, abstain=abstain, null_threshold=null_threshold)
         self._hardware, self._threshold_is_given = choose_hardware(device, precision), null_threshold is not None
         self._must_answer = abstain is False
-        loader = Loader(self._hardware, windows, changes, dataset)
-
-        self._system: Model | Ensemble
-        self._home: Path | None  # where a fit is kept
-        model = named_system(model)
-        if holds_answers_only(folder := Path(model).expanduser()):
-            self._home, self._answering = folder, self._load_saved(folder, loader)
-        else:
-            source = find_model(model)
-            self._home, self._answering = source.folder, answering_of(source)
-            self._system = loader.model(source, replace(self._answering.decoding, decoder="exact"), {})
+        self._saved, self._answering = open_system(model)
+        self._system = Loader(self._hardware, windows, changes, dataset).load(self._saved)
         self.model = self._system.model if isinstance(self._system, Model) else None
-
-    def _load_saved(self, folder: Path, loader: Loader) -> Answering:
-        """The system that wrote its evaluations there. Without a kept fit, the first with labels gives one."""
-        headers = {place: parse_header(place) for place in evaluations_of_system(folder)}
-        newest = next(iter(headers.values()))
-        key, file = digest(newest.system.digest, newest.decoding.record()), folder / ANSWERING
-        kept = read_answering(file) if file.exists() else Answering()
-        if kept.system != key:
-            kept = Answering(newest.decoding, system=key)
-        decoding = kept.decoding if newest.system.kind == "model" else newest.decoding  # members keep their own
-        self._system = loader.system(newest.system, decoding, folder)
-        for place, header in reversed(headers.items()):
-            if not kept.confidence and header.split == "validation" and header.decoding == kept.decoding:
-                examples, answers = read_answers(place)
-                usable = self._unseen(examples)
-                fit = calibration.fit_confidence([examples[at] for at in usable], [answers[at] for at in usable])
-                kept = replace(kept, confidence=fit)
-        return kept
-
-    def _unseen(self, examples: Sequence[Example]) -> list[int]:
-        sources = [model.source for model in self._system.models]
-        return unseen(examples, read_trained(source.run or source.folder for source in sources)).tolist()
 
     def _check_readable(self, examples: Sequence[Example]) -> None:
         for model in self._system.models:
@@ -157,7 +123,7 @@ class Reader:
         Unanswerable questions make it abstain. Both fits are kept in its folder, with the settings that they hold for.
         """
         self._check_readable(examples)
-        usable = [examples[at] for at in self._unseen(examples)]
+        usable = [examples[at] for at in unseen(examples, self._saved.trained())]
         if not calibration.are_enough(usable):
             raise UserError(
                 f"Only {len(usable):,} of the {len(examples):,} questions have a label and were not trained on. A fit "
@@ -188,9 +154,9 @@ class Reader:
         self._answering = replace(
             self._answering, decoding=self._system.decoding, threshold_fit=threshold_fit, confidence=confidence
         )
-        if self._home:
-            self._answering.save(self._home)
-            log.info(f"The fit is kept in {self._home / ANSWERING}.")
+        if home := self._saved.found.folder if self._saved.found else self._saved.folder:
+            self._answering.save(home)
+            log.info(f"The fit is kept in {home / ANSWERING}.")
         else:
             log.warning("A model on the hub cannot keep its fit. export.py makes a folder of it that can.")
 

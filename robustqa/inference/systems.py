@@ -1,8 +1,9 @@
-"""Load any system that keeps its weights, ready to answer: one model, or an ensemble from the folder that it wrote."""
+"""Find any system, be it a model, an ensemble's folder or an export, and load it so that it is ready to answer."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +17,163 @@ from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.errors import UserError
 from robustqa.inference.combine import mean_logits, surest
 from robustqa.inference.evaluate import predicting_edits, window_settings
-from robustqa.inference.members import holds_model, save_dir_of
+from robustqa.inference.members import evaluations_of_system, holds_answers_only, holds_model, save_dir_of
 from robustqa.inference.predict import fill_outputs, window_outputs
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import check_length, load_trained
 from robustqa.models.soup import on_threshold
-from robustqa.models.sources import ModelSource, find_again
+from robustqa.models.sources import ModelSource, answering_of, find_again, find_model
+from robustqa.results.answering_file import ANSWERING, Answering, read_answering
+from robustqa.results.calibration import fit_confidence
 from robustqa.results.decode import Decoding, Spans, decode
+from robustqa.results.evaluation_files import parse_header, read_answers, read_typed
 from robustqa.results.evaluations import System, answering_code, saved_evaluations
 from robustqa.results.logits import Logits, blank_logits
+from robustqa.results.trained_on import read_trained, unseen
+from robustqa.storage import digest
 
 log = logging.getLogger(__name__)
 
 FINAL = "final"  # the folder in which a pipeline's last system answers
+ENSEMBLE, MEMBERS = "ensemble.json", "members"  # in the export of any system that is not one model
+EDITS = "edits.json"  # in the export of a system that answered under edits to this package
+EXPORT_VERSION = 1  # of both files
 
 
-def named_system(name: str | Path) -> str | Path:
-    """A pipeline's folder stands for its final system, and any other name for itself."""
-    path = Path(name).expanduser()
-    return path / FINAL if (path / FINAL).is_dir() and not holds_model(path) else name
+@dataclass(frozen=True)
+class _Exported:
+    system: System  # whose sources have only a name, which is that of their folder in `members/`
+    decoding: Decoding
+
+
+@dataclass(frozen=True)
+class _Edits:
+    edits: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A system as it is on record. No weights are loaded yet."""
+
+    system: System
+    decoding: Decoding
+    folder: Path  # that holds its evaluations, its export or its run
+    found: ModelSource | None = None  # the model, if that was named itself
+
+    @property
+    def is_model(self) -> bool:
+        return self.system.kind == "model"
+
+    @cached_property
+    def source(self) -> ModelSource:
+        remedy = "Put it back, or run the command that wrote that folder."
+        return self.found or find_again(self.system.sources[0], self.folder, remedy)
+
+    @cached_property
+    def members(self) -> dict[int, "Saved"]:
+        """By their numbers, without those that have no weight. An adaptation's is the model that it starts from."""
+        settings, found = self.system.settings, {}
+        teams = settings.get("weights_by_dataset", {"": settings.get("weights")}).values()
+        for number, source in enumerate([] if self.is_model else self.system.sources):
+            decoding = Decoding(**settings["decodings"][number]) if "decodings" in settings else self.decoding
+            if not any(weights is None or weights[number] for weights in teams):
+                continue
+            if (self.folder / ENSEMBLE).exists():
+                found[number] = _exported(self.folder / MEMBERS / Path(source["name"]).name, decoding)
+            elif self.system.kind == "adapted":
+                found[number] = replace(self, system=replace(self.system, kind="model"))
+            else:
+                found[number] = _find_member(source, decoding, self.folder)
+        return found
+
+    @property
+    def sources(self) -> list[ModelSource]:
+        """All its models."""
+        return [self.source] if self.is_model else [one for member in self.members.values() for one in member.sources]
+
+    def simplified(self) -> "Saved":
+        """An ensemble of one is that member."""
+        is_one = self.system.kind in ("vote", "weighted") and len(self.members) == 1
+        return next(iter(self.members.values())).simplified() if is_one else self
+
+    def gave(self, system: System) -> bool:
+        """Whether an evaluation of that `system` is one of this. A model's may have any windows."""
+        if self.is_model:
+            return system.kind == "model" and system.sources[0]["digest"] == self.source.digest
+        return self.system.stands_for(system)
+
+    def trained(self) -> np.ndarray:
+        """The hashes of the questions that any of its models has trained on."""
+        return read_trained(source.run or source.folder for source in self.sources)
+
+    def windows(self, changes: Mapping[str, int], decoding: Decoding) -> WindowSettings:
+        """A system that has answered has the windows that it needs, unless its answers are to be longer now."""
+        saved = self.system.settings.get("windows", {})
+        settings = window_settings(self.source, {**saved, **changes})
+        is_settled = saved and decoding.max_answer_length == self.decoding.max_answer_length
+        return settings if is_settled else settings.holding(decoding.max_answer_length)
+
+
+def open_system(name: str | Path) -> tuple[Saved, Answering]:
+    """The system behind any name, with its fits. A pipeline's folder stands for its final system."""
+    folder = Path(name).expanduser()
+    if (folder / FINAL).is_dir() and not holds_model(folder):
+        name = folder = folder / FINAL
+    _warn_of_other_code(folder)
+    if (folder / ENSEMBLE).exists():
+        return _exported(folder), read_answering(folder / ANSWERING)
+    if not holds_answers_only(folder):
+        answering = answering_of(source := find_model(name))
+        decoding = replace(answering.decoding, decoder="exact")
+        return Saved(System("model", {}, []), decoding, source.run or folder, source), answering
+
+    headers = {place: parse_header(place) for place in evaluations_of_system(folder)}
+    newest = next(iter(headers.values()))
+    key = digest(newest.system.digest, newest.decoding.record())
+    kept = read_answering(folder / ANSWERING) if (folder / ANSWERING).exists() else Answering()
+    if kept.system != key:
+        kept = Answering(newest.decoding, system=key)
+    # Only one model's threshold can have been fitted since. Members keep their own.
+    saved = Saved(newest.system, kept.decoding if newest.system.kind == "model" else newest.decoding, folder)
+    for place, header in reversed(headers.items()):  # without a kept fit, the first evaluation with labels gives one
+        if not kept.confidence and header.split == "validation" and header.decoding == kept.decoding:
+            examples, answers = read_answers(place)
+            usable = unseen(examples, saved.trained())
+            fit = fit_confidence([examples[at] for at in usable], [answers[at] for at in usable])
+            kept = replace(kept, confidence=fit)
+    return saved, kept
+
+
+def _exported(folder: Path, decoding: Decoding | None = None) -> Saved:
+    if (folder / ENSEMBLE).exists():
+        stored = read_typed(folder / ENSEMBLE, EXPORT_VERSION, _Exported)
+        return Saved(stored.system, decoding or stored.decoding, folder)
+    source, answering = find_model(folder), read_answering(folder / ANSWERING)
+    return Saved(System("model", {"windows": answering.windows}, []), decoding or answering.decoding, folder, source)
+
+
+def _find_member(source: Mapping[str, Any], decoding: Decoding, folder: Path) -> Saved:
+    """A member's own evaluation says what it is. If the project has moved, that may still be beside the ensemble's."""
+    home = (save_dir_of(folder) or folder).resolve()
+    named = [Path(place).expanduser() for place in (source["run"], source["name"]) if place]
+    for place in [*named, *home.glob("members/*"), *sorted(home.parent.glob("*/"))]:
+        for header in saved_evaluations(place).values():
+            if (system := System(**header["system"])).digest == source["digest"]:
+                return Saved(system, decoding, place)
+    raise UserError(
+        f"The evaluations of {source['name']}, a member of {folder}, have moved or changed. Put them back, or run the "
+        "ensemble's command again."
+    )
+
+
+def _warn_of_other_code(folder: Path) -> None:
+    """An export's code is never run unasked, since it may be a stranger's."""
+    theirs = read_typed(folder / EDITS, EXPORT_VERSION, _Edits).edits if (folder / EDITS).exists() else {}
+    if lacking := [name for name, code in theirs.items() if edits.running().edited.get(name) != code]:
+        log.warning(
+            f"{folder} gave its answers with an edited {' and '.join(lacking)}, so they may differ here. "
+            f"To get the same ones, copy its version from {folder / 'code'} into your checkout."
+        )
 
 
 @dataclass(frozen=True)
@@ -103,58 +242,25 @@ class Loader:
     decoding_changes: Mapping[str, Any]
     dataset: str | None
 
-    def model(self, source: ModelSource, decoding: Decoding, windows: Mapping[str, int]) -> Model:
-        loaded = load_trained(source)
-        model, decoding = self.hardware.prepare(loaded.model), decoding.changed(**self.decoding_changes)
-        settings = window_settings(source, {**windows, **self.window_changes})
-        if not windows or "max_answer_length" in self.decoding_changes:  # a saved system has the windows that it needs
-            settings = settings.holding(decoding.max_answer_length)
-        check_length(loaded, settings.max_length)
-        return Model(source, model, PairTokenizer(loaded.tokenizer), settings, self.hardware, decoding)
-
-    def system(self, system: System, decoding: Decoding, folder: Path) -> Model | Ensemble:
-        """The system that wrote an evaluation in `folder`, with this decoding."""
-        if system.kind == "model":
-            source = find_again(system.sources[0], folder, "Put it back, or run the command that wrote that folder.")
-            return self.model(source, decoding, system.settings["windows"])
-        if system.kind == "adapted":
+    def load(self, saved: Saved) -> Model | Ensemble:
+        decoding, settings = saved.decoding.changed(**self.decoding_changes), saved.system.settings
+        if saved.is_model:
+            loaded, windows = load_trained(saved.source), saved.windows(self.window_changes, decoding)
+            check_length(loaded, windows.max_length)
+            model = self.hardware.prepare(loaded.model)
+            return Model(saved.source, model, PairTokenizer(loaded.tokenizer), windows, self.hardware, decoding)
+        if saved.system.kind == "adapted":
             raise UserError(
-                f"The system in {folder} adapts while it answers, and keeps no weights. Give the questions to "
-                f"adapt.py, or name the model that it starts from, {system.sources[0]['name']}."
+                f"The system in {saved.folder} adapts while it answers, and keeps no weights. Give the questions to "
+                f"adapt.py, or name the model that it starts from, {saved.sources[0].name}."
             )
-        shares, members = self._shares(system, folder), []
-        own = [Decoding(**saved) for saved in system.settings.get("decodings", ())]
-        for number, described in enumerate(system.sources):
-            if shares is None or shares[number]:
-                member, place = _find_member(described, folder)
-                members.append(self.system(member, own[number] if own else decoding, place))
-        has_teams = "weights_by_dataset" in system.settings
-        shares = shares and [share for share in shares if share]
-        return Ensemble(members, shares, decoding.changed(**self.decoding_changes), has_teams)
-
-    def _shares(self, system: System, folder: Path) -> list[float] | None:
-        teams = system.settings.get("weights_by_dataset")
-        if teams is None:
-            return system.settings.get("weights")
-        if self.dataset in teams:
-            return teams[self.dataset]
-        if len(teams) > 1:
+        shares, teams = settings.get("weights"), settings.get("weights_by_dataset")
+        if teams:
+            shares = teams.get(self.dataset) or np.mean(list(teams.values()), axis=0).tolist()
+        if teams and len(teams) > 1 and self.dataset not in teams:
             log.warning(
-                f"{folder} has other members for each of {', '.join(teams)}, so all of them answer, with their mean "
-                "weights. To choose, give one of these names to --dataset."
+                f"{saved.folder} has other members for each of {', '.join(teams)}, so all of them answer, with their "
+                "mean weights. To choose, give one of these names to --dataset."
             )
-        return np.mean(list(teams.values()), axis=0).tolist()
-
-
-def _find_member(source: Mapping[str, Any], folder: Path) -> tuple[System, Path]:
-    """A member's own evaluation says what it is. If the project has moved, that may still be beside the ensemble's."""
-    home = (save_dir_of(folder) or folder).resolve()
-    named = [Path(place).expanduser() for place in (source["run"], source["name"]) if place]
-    for place in [*named, *home.glob("members/*"), *sorted(home.parent.glob("*/"))]:
-        for header in saved_evaluations(place).values():
-            if (system := System(**header["system"])).digest == source["digest"]:
-                return system, place
-    raise UserError(
-        f"The evaluations of {source['name']}, a member of {folder}, have moved or changed. Put them back, or run the "
-        "ensemble's command again."
-    )
+        members = [self.load(member) for number, member in saved.members.items() if not shares or shares[number]]
+        return Ensemble(members, shares and [share for share in shares if share], decoding, bool(teams))

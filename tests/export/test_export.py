@@ -43,7 +43,8 @@ def card_of(folder):
 
 
 def has_no_local_path(folder, *places):
-    return not any(str(place).encode() in file.read_bytes() for file in folder.iterdir() for place in places)
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    return not any(str(place).encode() in file.read_bytes() for file in files for place in places)
 
 
 def test_the_folder_answers_as_the_run_does_and_the_cards_code_runs(script, run, tmp_path):
@@ -59,8 +60,8 @@ def test_the_folder_answers_as_the_run_does_and_the_cards_code_runs(script, run,
 def test_the_card_has_the_runs_own_records(script, run, tiny_qa, tmp_path):
     script("export.py", "--model", run / "checkpoint", "--out-dir", tmp_path)
     card, answering = card_of(tmp_path), json.loads((tmp_path / "answering.json").read_bytes())
-    assert card.index(f"starts from {tiny_qa.name}") < card.index("**1. first-01**") < card.index("**2. run-01**")
-    assert "(36 questions)" in card and "lr 0.003" in card and "windows of 32 tokens that overlap by 8" in card
+    assert card.index("| first-01") < card.index(f"| {tiny_qa.name}") < card.index("| run-01")
+    assert "36 train" in card and "--lr 3e-3" in card and "windows of 32 tokens that overlap by 8" in card
     assert "at most 2 tokens" in card and f"threshold of {answering['decoding']['null_threshold']:.4g}" in card
     assert f"calibration error is {answering['confidence']['error']:.1%}" in card and "F1 cross-validated" in card
 
@@ -68,10 +69,11 @@ def test_the_card_has_the_runs_own_records(script, run, tiny_qa, tmp_path):
     examples, answers = read_answers(newest.parent)
     f1s = [100 * marks(example, answer.text)[0] for example, answer in zip(examples, answers, strict=True)]
     f1 = interval(f1s, [example.context for example in examples])
-    assert re.search(rf"\| All +\| +36 \| +{f1.mean:.2f} \[{f1.low:.1f}, {f1.high:.1f}\]", card)
-    assert "picked the checkpoint" in card and "Never answering scores 33.33" in card and "so the gain is" in card
+    assert f"{f1.mean:.2f} [{f1.low:.1f}, {f1.high:.1f}]" in card
+    assert "picked the checkpoint" in card and re.search(r"never answering +\| +33.33", card)
 
-    assert ODD not in card and r"&lt;b&gt;my\_\[set\](x)\|\*" in card
+    prose = "\n".join(line for line in card.splitlines() if not line.startswith("    "))
+    assert ODD not in prose and r"&lt;b&gt;my\_\[set\](x)\|\*" in prose
     assert not re.search("course|leaderboard", card, re.IGNORECASE) and has_no_local_path(tmp_path, run.parents[2])
 
 
@@ -80,21 +82,33 @@ def test_a_released_run_a_soup_and_a_pipelines_baseline_export(script, released)
         script("export.py", "--model", f"save/{name}", "--out-dir", f"out/{name}")
         assert has_no_local_path(Path("out", name), released, "/tmp/project")
     card = card_of(Path("out/demo/tapt-eda-01"))
-    assert "Masked language modelling" in card and "aug.py, with eda, from towns, goods" in card
+    assert "Masked language modelling" in card and "aug.py --method eda" in card
     assert f"{manifest(Path('save/demo/tapt-eda-01'))['results']['best_score']:.2f}" in card
     assert "It never abstains" in card and "raw probability" in card
     assert "first-01, second-01" in card_of(Path("out/runs/soup"))
     assert "no record of its training" in (card := card_of(Path("out/demo/baseline"))) and "12 questions" in card
 
 
-def test_what_is_no_ordinary_model_is_refused(refusal, released):
-    config = Path("save/runs/second-01/checkpoint/config.json")
-    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"robustqa_architecture": {"name": "wide"}}))
+def test_a_released_ensemble_exports(script, released):
+    pair = "Where does Ines live?", "Ines lives in Oslo and sells tea."
+    for name in ("demo", "demo/weighted"):
+        script("export.py", "--model", f"save/{name}", "--out-dir", "out")
+        assert rq.Reader("out").answer(*pair) == rq.Reader(f"save/{name}").answer(*pair)
+        assert has_no_local_path(Path("out"), released, "/tmp/project")
+    assert Path("out/validation_answers.csv").read_bytes() == Path(f"save/{name}/validation_answers.csv").read_bytes()
+
+
+def test_a_changed_architecture_exports_with_its_code(script, data, tiny_qa, tmp_path):
+    lora = f"{Path(__file__).parents[2] / 'examples' / 'lora.py'}:lora(rank=2)"
+    script("train.py", *training(data, tiny_qa, tmp_path / "save", "--architecture", lora, "--max-steps", 2))
+    script("export.py", "--model", tmp_path / "save/run-01", "--out-dir", tmp_path / "out")
+    pair = "Where does Ines live?", "Ines lives in Oslo and sells tea."
+    assert rq.Reader(tmp_path / "out").answer(*pair) == rq.Reader(tmp_path / "save/run-01").answer(*pair)
+    assert "'code/edit-1/examples/lora.py:lora(rank=2)'" in (tmp_path / "out/reproduce.sh").read_text()
+
+
+def test_what_cannot_answer_is_refused(refusal, released):
     for name, cause in {
-        "demo/final": "is an ensemble",
-        "demo/weighted": "is an ensemble",
-        "demo/pcl": "keeps no weights",
-        "runs/second-01": "changed architecture",
         "ner/tagger-01": "tags entities",
         "full/tapt-encoder-01": "no trained QA head",
         "interrupted-training/first-01": "no checkpoint yet",
@@ -161,10 +175,10 @@ def test_a_distilbert_with_the_hubs_tokenizer_files_exports_to_onnx(script, tmp_
 
 def test_onnx_is_written_only_if_it_answers_alike(script, refusal, run, tmp_path, monkeypatch):
     out = tmp_path / "out"
-    assert "same answers" in script("export.py", "--model", run, "--out-dir", out, "--onnx").stdout
-    assert "all 32 questions" in card_of(out) and has_no_local_path(out, run.parents[2], "site-packages")
+    script("export.py", "--model", run, "--out-dir", out, "--onnx")
+    assert (out / "model.onnx").exists() and has_no_local_path(out, run.parents[2], "site-packages")
 
     monkeypatch.setattr(onnx_model, "_write", lambda model, inputs, path: shutil.copy(out / "model.onnx", path))
     other = tmp_path / "other"
     assert "not the same" in refusal("export.py", "--model", run.with_name("first-01"), "--out-dir", other, "--onnx")
-    assert not list(other.iterdir())
+    assert not other.exists()

@@ -1,0 +1,213 @@
+"""Handing in: an exported system answers as it did, and its reproduce.sh makes the same files again."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+from checkouts import ROOT, Checkout
+from runs import questions, training
+
+import robustqa as rq
+from robustqa.export import reproduce
+
+PAIRS = [(item.question, item.context * 4) for item in tiny.examples(6, skip=90)]
+CSVS = ("validation_answers.csv", "test_answers.csv")
+PROFILE = """
+model = "unused"
+[augment.reworded]
+script = "aug"
+method = "{ideas}/words.py:reword"
+[baseline.baseline]
+script = "evaluate"
+[finetune.unused]
+script = "train"
+model = "@baseline"
+[finetune.mine]
+script = "train"
+model = "@baseline"
+train-dir = "@reworded"
+loss = "{ideas}/loss.py:loss"
+lr = 0.02
+[submit.final]
+script = "ensemble"
+runs = ["@mine"]
+"""
+LOSS = """
+import robustqa as rq
+
+
+def loss(model, batch):
+    starts, ends = rq.span_logits(model, batch)
+    return (starts.softmax(1)[:, {place}] + ends.softmax(1)[:, {place}]).mean()
+"""
+
+
+def commands(export):
+    """The script's commands, each after the name of its code."""
+    lines = (export / "reproduce.sh").read_text().splitlines()
+    return [shlex.split(line)[2:] for line in lines if line.startswith("run ")]
+
+
+def replay(script, export, data, monkeypatch):
+    """What the script does for unedited code, but in this process."""
+    (export / "empty").mkdir()
+    monkeypatch.chdir(export / "empty")
+    Path("datasets").symlink_to(data)
+    for _, *command in commands(export):
+        script(*command)
+
+
+def mentions(folder, *words):
+    files = [file for file in folder.rglob("*") if file.is_file()]
+    return [file for file in files for word in words if str(word).encode() in file.read_bytes()]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs sh")
+def test_reproduce_sh_runs_each_command_under_its_own_code(pipeline, script, course, tiny_qa, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (ideas := tmp_path / "my ideas").mkdir()
+    (ideas / "words.py").write_text("from polite import WORD\n\ndef reword(text, rng):\n    return f'{WORD} {text}'\n")
+    (ideas / "polite.py").write_text("WORD = 'Please'\n")
+    Path("mine.toml").write_text(PROFILE.format(ideas=ideas))
+    flags = ["--profile", "mine.toml", "--model", shutil.copytree(tiny_qa, course / "start")]
+    for place, steps in ((3, "235"), (12, "5")):  # the second version of the loss trains mine-02
+        (ideas / "loss.py").write_text(LOSS.format(place=place))
+        pipeline(*flags, only=steps)
+    checkout = Checkout(tmp_path / "checkout", script)
+    own = training(course, course / "start", "save", "--train-dir", course / "oodomain_train")
+    with checkout.edited("train.py", "learner.update(lr)", "learner.update(lr * 9)"):
+        checkout.run("train.py", *own, "--val-dir", course / "oodomain_val", "--run-name", "bold")
+        edited = (checkout.folder / "train.py").read_bytes()
+    pipeline(*flags, "--add-runs", "save/bold-01", only="8")
+    expected = rq.Reader("save").answer_all(PAIRS, 3)
+    shutil.rmtree(ideas)
+
+    script("export.py", "--model", "save", "--out-dir", export := tmp_path / "hand in")
+    assert not mentions(export, tmp_path, tiny_qa, ROOT)
+    assert {folder.name for folder in (export / "members").iterdir()} == {"mine-02", "bold-01"}
+    files = {name: (tmp_path / "save" / "final" / name).read_bytes() for name in CSVS}
+    assert files == {name: (export / name).read_bytes() for name in CSVS}
+    assert [command[:2] for command in commands(export)] == [
+        *(["edit-1", "aug.py"], ["edit-2", "train.py"], ["edit-3", "train.py"]),
+        *(["shipped", "ensemble.py"], ["shipped", "ensemble.py"]),
+    ]
+    assert (export / "code/edit-2/loss.py").read_text() == LOSS.format(place=12)
+    assert (export / "code/edit-3/train.py").read_bytes() == edited
+
+    # Another machine has the export, the data and a cache of its own.
+    shutil.rmtree("save")
+    (empty := tmp_path / "empty").mkdir()
+    export, data = export.rename(tmp_path / "copied"), course.rename(tmp_path / "their data")
+    assert rq.Reader(export).answer_all(PAIRS, 3) == expected
+    assert expected[0][0].text in script("ask.py", PAIRS[0][0], "--context", PAIRS[0][1], "--model", export).stdout
+    environment = os.environ | {"PYTHON": sys.executable, "ROBUSTQA_CACHE": str(tmp_path / "their cache")}
+
+    def run(data):
+        command = ["sh", export / "reproduce.sh", data]
+        return subprocess.run(command, cwd=empty, env=environment, capture_output=True, text=True)
+
+    refused = run(tmp_path)
+    assert refused.returncode == refused.stderr.count("\n") == 1 and not any(empty.iterdir())
+    done, made = run(data), empty / "reproduced" / "save"
+    assert done.returncode == 0, done.stderr
+    assert files == {name: (made / "final" / name).read_bytes() for name in CSVS}
+    for new, member in (("mine-01", "mine-02"), ("bold-01", "bold-01")):
+        weights = made / new / "checkpoint/model.safetensors", export / "members" / member / "model.safetensors"
+        assert weights[0].read_bytes() == weights[1].read_bytes()
+    assert run(data).stdout.count("is the same as") == 2 and not (made / "mine-02").exists()
+
+
+@pytest.fixture(scope="module")
+def save(script, data, tiny_qa, tmp_path_factory):
+    """Two runs with other windows than the usual, and the answers of the model that they start from."""
+    save = tmp_path_factory.mktemp("project") / "save"
+    shutil.copytree(data, save.parent / "data")
+    start = shutil.copytree(tiny_qa, save.parent / "data" / "start")
+    for name, rate in (("slow", 0.003), ("fast", 0.03)):
+        flags = ["--run-name", name, "--lr", rate, "--max-length", 32, "--overlap", 8]
+        script("train.py", *training(save.parent / "data", start, save, *flags))
+    for split in ("val", "test"):
+        flags = [*questions(save.parent / "data", split), "--model", start, "--save-dir", save / "baseline"]
+        script("train.py", "--do-eval", *flags)
+    return save
+
+
+@pytest.mark.parametrize(
+    ("command", "members"),
+    [
+        ("ensemble.py --runs slow-01 baseline", {"slow-01", "baseline"}),
+        ("ensemble.py --runs fast-01 fast-01/checkpoint", None),
+        ("ensemble_weighted.py --runs slow-01 fast-01", {"slow-01", "fast-01"}),
+        ("ensemble_weighted.py --runs slow-01 fast-01 --soup", None),
+        ("ensemble_weighted.py --runs slow-01 fast-01 --per-dataset", "any"),
+        ("adapt.py --model fast-01", {"fast-01"}),
+    ],
+)
+def test_each_kind_of_system_is_handed_in(script, refusal, save, tmp_path, monkeypatch, command, members):
+    name, *words = command.split()
+    data, system, export = save.parent / "data", save / tmp_path.name, tmp_path / "export"
+    flags = [word if word.startswith("--") else save / word for word in words]
+    flags += ["--val-dir", data / "val"] if "weighted" in name else []
+    for split in ("val", "test"):
+        script(name, *flags, *questions(data, split), "--save-dir", system, "--sub-file", "answers.csv")
+    script("export.py", "--model", system, "--out-dir", export)
+
+    assert not mentions(export, save.parent)
+    assert members == "any" or {folder.name for folder in export.glob("members/*")} == (members or set())
+    if name == "adapt.py":
+        assert "members" in refusal("ask.py", "Who?", "--context", "Ines", "--model", export)
+    for dataset in ("towns", "goods", None) * (name != "adapt.py"):
+        ours, theirs = (rq.Reader(folder, dataset=dataset).answer_all(PAIRS, 3) for folder in (export, system))
+        assert ours == theirs
+    replay(script, export, data, monkeypatch)
+    for csv in CSVS:
+        assert Path("save", system.name, csv).read_bytes() == (export / csv).read_bytes() == (system / csv).read_bytes()
+
+
+def test_an_export_replaces_an_earlier_one_whole_unless_that_was_changed(script, refusal, save, tmp_path):
+    vote, flags = save / "replaced", ["--out-dir", tmp_path]
+    runs = ["--runs", save / "slow-01", save / "fast-01", "--sub-file", "a.csv"]
+    script("ensemble.py", *runs, *questions(save.parent / "data"), "--save-dir", vote)
+    script("export.py", "--model", save / "slow-01", *flags)
+    alone = set(tmp_path.rglob("*"))
+    script("export.py", "--model", vote, *flags)
+    assert not (tmp_path / "model.safetensors").exists()
+    settings = tmp_path / "members" / "fast-01" / "answering.json"
+    settings.write_bytes((content := settings.read_bytes()) + b" ")
+    assert str(settings) in refusal("export.py", "--model", save / "slow-01", *flags)
+    settings.write_bytes(content)
+    script("export.py", "--model", save / "slow-01", *flags)
+    assert set(tmp_path.rglob("*")) == alone
+
+
+def test_a_run_takes_no_answers_to_private_passages_along(script, save, tmp_path):
+    run = shutil.copytree(save / "slow-01", tmp_path / "save" / "slow-01")
+    script("train.py", "--do-eval", *questions(save.parent / "data"), "--save-dir", run, "--sub-file", "a.csv")
+    script("export.py", "--model", run, "--out-dir", tmp_path / "export")
+    assert not list(tmp_path.glob("export/*.csv")) and len(commands(tmp_path / "export")) == 1
+
+
+def test_an_edited_decoder_is_kept_and_a_reader_without_it_says_so(script, save, tmp_path):
+    checkout, decoder = Checkout(tmp_path / "checkout", script), "robustqa/results/decode.py"
+    asking = ["ask.py", "Who?", "--context", "Ines", "--model", tmp_path / "export"]
+    with checkout.edited(decoder, "", "CHANGED = True"):
+        flags = [*questions(save.parent / "data"), "--model", save / "slow-01", "--save-dir", save / "decoded"]
+        checkout.run("train.py", "--do-eval", *flags)
+        script("export.py", "--model", save / "decoded", "--out-dir", tmp_path / "export")
+        assert decoder not in checkout.run(*asking).stderr
+    assert decoder in script(*asking).stderr
+    assert [command[0] for command in commands(tmp_path / "export")] == ["shipped", "edit-1"]
+    reproduce.lay_out(tmp_path / "export/code/edit-1", tmp_path / "laid out")
+    assert "CHANGED" in (tmp_path / "laid out" / decoder).read_text()
+
+
+def test_an_edit_that_a_command_did_not_run_never_reaches_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("robustqa.edits.Code.__init__", lambda code: setattr(code, "edited", {"train.py": "0"}))
+    with pytest.raises(SystemExit, match=r"train\.py"):
+        reproduce.lay_out(tmp_path / "shipped", tmp_path / "laid out")
+    assert not any(tmp_path.iterdir())
