@@ -42,8 +42,7 @@ import robustqa as rq
 
 
 def loss(model, batch):
-    starts, ends = rq.span_logits(model, batch)
-    return (starts.softmax(1)[:, {place}] + ends.softmax(1)[:, {place}]).mean()
+    return -rq.span_logits(model, batch).softmax(1)[:, {place}].mean()
 """
 
 
@@ -75,7 +74,7 @@ def test_reproduce_sh_runs_each_command_under_its_own_code(pipeline, script, cou
     (ideas / "polite.py").write_text("WORD = 'Please'\n")
     Path("mine.toml").write_text(PROFILE.format(ideas=ideas))
     flags = ["--profile", "mine.toml", "--model", shutil.copytree(tiny_qa, course / "start")]
-    for place, steps in ((3, "235"), (12, "5")):  # the second version of the loss trains mine-02
+    for place, steps in ((3, "235"), (9, "5")):  # the second version of the loss trains mine-02
         (ideas / "loss.py").write_text(LOSS.format(place=place))
         pipeline(*flags, only=steps)
     checkout = Checkout(tmp_path / "checkout", script)
@@ -96,7 +95,7 @@ def test_reproduce_sh_runs_each_command_under_its_own_code(pipeline, script, cou
         *(["edit-1", "aug.py"], ["edit-2", "train.py"], ["edit-3", "train.py"]),
         *(["shipped", "ensemble.py"], ["shipped", "ensemble.py"]),
     ]
-    assert (export / "code/edit-2/loss.py").read_text() == LOSS.format(place=12)
+    assert (export / "code/edit-2/loss.py").read_text() == LOSS.format(place=9)
     assert (export / "code/edit-3/train.py").read_bytes() == edited
 
     # Another machine has the export, the data and a cache of its own.

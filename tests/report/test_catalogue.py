@@ -88,7 +88,7 @@ def test_the_card_gives_the_held_out_score(script, run, tmp_path):
     script("train.py", "--do-eval", "--save-dir", run, "--eval-dir", tmp_path / "half", "--eval-datasets", "towns")
     (held_out,) = filter(None, (parse_header(folder).held_out for folder in run.glob("evaluations/*")))
     rq.export_model(run, tmp_path / "out")
-    assert re.search(rf"\| All +\| +5 \| +{held_out.overall.f1:.2f} ", text_in(tmp_path / "out"))
+    assert re.search(rf"\| +{held_out.overall.f1:.2f} .*without 6 trained-on", text_in(tmp_path / "out"))
 
 
 def test_a_score_belongs_to_the_weights_that_made_it(script, page, data, run, tiny_qa, tmp_path):
