@@ -67,7 +67,7 @@ class Records:
     runs: list[Training] = field(default_factory=list)  # all that it descends from, each after its parents
     csvs: list[Path] = field(default_factory=list)  # the files of answers that it wrote
     replay: Replay | None = None
-    edits: edits.Edits = field(default_factory=dict)  # to the package's code, under which it gave those answers
+    edits: dict[str, str] = field(default_factory=dict)  # to the package's code, under which it gave those answers
 
 
 def read_records(named: Saved, system: Saved) -> Records:

@@ -42,7 +42,7 @@ import robustqa as rq
 
 
 def loss(model, batch):
-    return -rq.span_logits(model, batch).softmax(1)[:, {place}].mean()
+    return -rq.span_logits(model, batch).softmax(2)[:, :, {place}].mean()
 """
 
 
