@@ -66,7 +66,7 @@ def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> 
             shutil.rmtree(out_dir, ignore_errors=True)
     if records.replay:
         (out_dir / SCRIPT).chmod((out_dir / SCRIPT).stat().st_mode | 0o111)
-        log.info(f"{SCRIPT} needs a data folder that holds {', '.join(records.replay.needs.values()) or 'the data'}.")
+        log.info(f"{SCRIPT} needs a data folder that holds {', '.join(records.replay.needs) or 'the data'}.")
     if records.csvs:
         log.info(f"The export has {' and '.join(csv.name for csv in records.csvs)}, whose answers quote the passages.")
 

@@ -47,7 +47,7 @@ for code in {codes}; do "$python" -m robustqa.export.reproduce "$here/code/$code
 # run NUMBER CODE SCRIPT FLAGS runs one command under that version of the code, unless it has finished before.
 run() {{
     finished=.finished-$1 code=code/$2 script=$3 && shift 3
-    [ -e "$finished" ] || {{ PYTHONPATH=$code "$python" "$code/$script" "$@"; touch "$finished"; }}
+    [ -e "$finished" ] || {{ PYTHONPATH=$code "$python" "$code/$script" "$@" || exit; touch "$finished"; }}
 }}
 compare() {{
     if cmp -s "$1" "$here/${{1##*/}}"; then verdict="is the same as"; else verdict="differs from"; fi
@@ -64,7 +64,7 @@ class Replay:
     def __init__(self, lineage: Lineage) -> None:
         self.paths, self.results = Paths(lineage.catalogue), lineage.catalogue.results
         self.codes: dict[str, dict[str, bytes]] = {}  # each version of the user's code, by the name of its folder
-        self.needs: dict[object, str] = {}  # what the data folder must hold, by its place on record
+        self.needs: dict[str, Path] = {}  # each name that the data folder must hold, with its place on record
         self.made: dict[tuple[str, ...], str] = {}  # the new place of each output, by its place on record
         self.saved_in: dict[Path, str] = {}  # the same for each run or --save-dir, by its folder today
         self._trained: Counter[str] = Counter()
@@ -75,7 +75,7 @@ class Replay:
         files = {f"code/{code}/{name}": text for code, found in self.codes.items() for name, text in found.items()}
         lines = [f"run {number} {shlex.join(words)}" for number, words in enumerate(self.commands, 1)]
         lines += [shlex.join(["compare", f"{self.saved_in.get(csv.parent, 'save')}/{csv.name}"]) for csv in csvs]
-        words = {"needs": shlex.join(self.needs.values()), "codes": " ".join(self.codes), "commands": "\n".join(lines)}
+        words = {"needs": shlex.join(self.needs), "codes": " ".join(self.codes), "commands": "\n".join(lines)}
         script = _TEMPLATE.format(version=robustqa.__version__, key=digest(lines, files), **words)
         return files | {SCRIPT: script.encode("utf-8", "surrogateescape")}
 
@@ -113,7 +113,7 @@ class Replay:
     def _key(self, path: str) -> tuple[str, ...]:
         """The save folder may have had another path for each command."""
         shown = self.paths.shown(path)
-        return parts_of(shown if shown.startswith(self.paths.save_dir) else path)
+        return parts_of(shown if shown.startswith(self.paths.save_dir) else Path(path).absolute())
 
     def _place(self, path: str) -> str | None:
         """Where an earlier command has made this, if one has."""
@@ -125,8 +125,13 @@ class Replay:
         return self.made.setdefault(self._key(path), unique(f"save/{last_part(path)}", self.made.values()))
 
     def _input(self, path: str) -> str:
-        name = unique(without_folders(path) if last_part(path) not in ("", "..") else "data", self.needs.values())
-        return self._place(path) or f"datasets/{self.needs.setdefault(self._key(path), name)}"
+        """The data may have moved between two commands. So a name means one thing, unless two exist and differ."""
+        if place := self._place(path):
+            return place
+        ours = Path(path).resolve()
+        taken = [name for name, other in self.needs.items() if ours != other and ours.exists() and other.exists()]
+        self.needs[name := unique(without_folders(path if Path(path).stem.strip(".") else str(ours)), taken)] = ours
+        return f"datasets/{name}"
 
     def _value(self, flag: str, word: str, code: str) -> str:
         def in_plugin(text: str) -> str:

@@ -78,7 +78,7 @@ def test_reproduce_sh_runs_each_command_under_its_own_code(pipeline, script, cou
         (ideas / "loss.py").write_text(LOSS.format(place=place))
         pipeline(*flags, only=steps)
     checkout = Checkout(tmp_path / "checkout", script)
-    own = training(course, course / "start", "save", "--train-dir", course / "oodomain_train")
+    own = training(course, course / "start", "save", "--train-dir", Path(course.name, "oodomain_train"))
     with checkout.edited("train.py", "learner.update(lr)", "learner.update(lr * 9)"):
         checkout.run("train.py", *own, "--val-dir", course / "oodomain_val", "--run-name", "bold")
         edited = (checkout.folder / "train.py").read_bytes()
@@ -188,7 +188,20 @@ def test_a_run_takes_no_answers_to_private_passages_along(script, save, tmp_path
     run = shutil.copytree(save / "slow-01", tmp_path / "save" / "slow-01")
     script("train.py", "--do-eval", *questions(save.parent / "data"), "--save-dir", run, "--sub-file", "a.csv")
     script("export.py", "--model", run, "--out-dir", tmp_path / "export")
-    assert not list(tmp_path.glob("export/*.csv")) and len(commands(tmp_path / "export")) == 1
+    assert not list(tmp_path.glob("export/*.csv")) and (run / "validation_a.csv").exists()
+
+
+def test_data_is_known_by_its_last_name_unless_two_folders_share_that(script, data, tiny_qa, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for copy in ("first", "second"):
+        shutil.copytree(data, copy)
+    script("train.py", *training(Path("first"), tiny_qa, "save", "--max-steps", 1))
+    more = ["--train-dir", "second/train", "--max-steps", 1]
+    script("train.py", *training(tmp_path / "first", "save/run-01", tmp_path / "save", *more))
+    script("export.py", "--model", "save/run-02", "--out-dir", "export")
+    first, second = ({word for word in command if "/" in word} for command in commands(Path("export")))
+    assert first == {"datasets/train", "datasets/val", f"datasets/{tiny_qa.name}"}
+    assert second == {"datasets/train", "datasets/train-2", "datasets/val", "save/run-01"}
 
 
 def test_an_edited_decoder_is_kept_and_a_reader_without_it_says_so(script, save, tmp_path):
