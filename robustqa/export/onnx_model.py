@@ -10,11 +10,10 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import window_batch
-from robustqa.data.layout import DEV, SAMPLE
+from robustqa.data.records import Example
 from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.errors import UserError, first_line
-from robustqa.files.readers import read_datasets
 from robustqa.models.loading import Loaded
 
 PACKAGES = ("onnx", "onnxruntime", "onnxscript")
@@ -24,10 +23,10 @@ TOLERANCE = 1e-2  # for a logit; rounding alone moves one by about 1e-5
 
 
 def write_checked(loaded: Loaded, settings: WindowSettings, path: Path) -> None:
-    """The check takes windows of the built-in sample, in batches of several shapes."""
+    """The check takes passages of many lengths, in batches of several shapes."""
     import onnxruntime  # here, as it is optional
 
-    questions = read_datasets(SAMPLE / DEV, sorted(file.name for file in (SAMPLE / DEV).iterdir()))
+    questions = [Example(str(size), "Who?", "Ines keeps the lighthouse. " * size**2) for size in range(1, 13)]
     windows = make_windows(questions, PairTokenizer(loaded.tokenizer), settings, cache=False)
     rows = np.linspace(0, len(windows) - 1, 32, dtype=int)
     batches = [window_batch(windows, part) for part in np.split(rows, [2, 3, 8, 16, 24])]

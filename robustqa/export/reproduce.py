@@ -16,7 +16,7 @@ from robustqa.catalogue.entries import Entry
 from robustqa.catalogue.lineage import Lineage, Step, code_of
 from robustqa.catalogue.paths import Paths, unique, without_folders
 from robustqa.plugins import is_plugin
-from robustqa.results.old_commands import last_part, parts_of
+from robustqa.results.old_commands import flags_of, last_part, parts_of
 from robustqa.storage import digest
 
 SCRIPT = "reproduce.sh"
@@ -90,11 +90,13 @@ class Replay:
         members = [source["name"] for source in result.system.sources] if result and is_ensemble else None
 
         words, flag, save_dir = [code, _own_file(step.command[0], files) or step.command[0]], "", "save"
-        for word in step.command[1:]:
+        for at, word in enumerate(step.command[1:], 2):
             start = ""
             if word.startswith("--"):
                 flag, equals, word = word.partition("=")
                 start = flag + equals
+            if (flag.endswith("-dir") or flag in _MODELS) and flag in flags_of(step.command[at:]):
+                continue  # the command gives this flag again, and the last one counts
             if word and flag in _OUTPUTS:
                 save_dir, word = word, "save" if run else self._output(word)
             elif word and flag == "--runs" and members and word not in members:
