@@ -1,9 +1,10 @@
-"""Time robustqa beside the course's way, the stock Trainer and any peers that are installed, and print a table.
+"""Time robustqa beside other tools and beside its last release, and print one table of ratios.
 
-    python benchmarks/compare.py --data-dir datasets
+    python benchmarks/compare.py --data-dir datasets --release ../robustqa-release --pipeline ../transformers-4
 
 Each measurement has a process of its own, and they run one after another. Leave the machine otherwise idle.
-The ways take turns, because a shared or throttled processor changes its speed from minute to minute.
+The two sides of a row take turns, because a shared or throttled processor changes its speed from minute to minute.
+A row whose other side is not installed, or not given, is marked as unmeasured.
 """
 
 import argparse
@@ -11,31 +12,60 @@ import contextlib
 import importlib
 import multiprocessing
 import os
-import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from robustqa.cli import scripts_folder
+import commands
+
 from robustqa.errors import UserError
 
 PUBLIC_MODEL = "distilbert/distilbert-base-uncased-distilled-squad"
-
-# Each row's title, the contenders' function, batches to time, and passes through the linear layers per token.
-ROWS = {
-    "squad": ("Training on SQuAD", "train", 6, 3),
-    "ood": ("Training on the out-of-domain sets", "train", 6, 3),
-    "predict": ("Predicting the test set", "predict", 6, 1),
-    "pcl": ("Adapting to the test set", "predict", 16, 1),
-    "tapt": ("TAPT", "tapt", 24, 3),
-    "features": ("Features for SQuAD dev", "features", 0, 0),
-    "decode": ("Decoding the test set", "decode", 0, 0),
+RIVALS = {
+    "course": "The course's way",
+    "stock": "The stock `Trainer`",
+    "peers.openvino": "OpenVINO",
+    "peers.onnxruntime": "ONNX Runtime",
+    "workloads.at_matmul_rate": "The matmul rate",
+    "ours.predict": "Plain prediction",
+    "pipeline": "The QA pipeline",
+    "release": "The last release",
 }
-WAYS = {"course": "the course's way", "stock": "stock Trainer", "ours": "robustqa"}
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    function: str  # of ours.py, or with no batches of commands.py
+    rivals: list[str]  # keys of RIVALS; without --all, only the first
+    target: str = ""  # without --all, only the rows that have one are timed
+    batches: int | None = None  # to time
+    data: str = "oodomain_test"
+    precision: str | None = None  # in the place of --precision
+    in_time: bool = False  # whether the ratio is of the times, and not of the speeds
+
+
+ROWS = {
+    "predict": Row("Predicting the test set", "predict", ["peers.openvino", "stock", "course"], "1.0", 8),
+    "fp32": Row("Training on SQuAD", "train", ["stock"], "1.3", 4, "indomain_train", "fp32"),
+    "tapt": Row("TAPT", "tapt", ["workloads.at_matmul_rate", "stock", "course"], "0.70", 24, "corpus"),
+    "pcl": Row("PCL", "pcl", ["ours.predict"], "2.15", 16, in_time=True),
+    "short": Row("`Reader`, a short question", "short_question", ["pipeline"], "2.5"),
+    "long": Row("`Reader`, a long document", "long_document", ["pipeline"], "3.8"),
+    "cold": Row("`ask.py` from a cold start", "cold_start", ["pipeline"], "1.0"),
+    "demo": Row("The demo, outside training and prediction", "demo", ["release"], "0.5", in_time=True),
+    "windows": Row("Windows for {questions:,} questions", "windows", ["release"], "0.5", in_time=True),
+    "onnx": Row("Predicting the test set", "predict", ["peers.onnxruntime"], batches=6, precision="fp32"),
+    "squad": Row("Training on SQuAD", "train", ["course", "stock"], batches=6, data="indomain_train"),
+    "ood": Row("Training on the target domains", "train", ["course", "stock"], batches=6, data="oodomain_train"),
+    "features": Row("Windows for SQuAD dev", "features", ["course"], batches=0, data="indomain_val"),
+    "decode": Row("Decoding the test set", "decode", ["course"], batches=0),
+}
 
 
 def call(name: str, *arguments: Any) -> Any:
@@ -51,114 +81,105 @@ def apart(name: str, *arguments: Any) -> Any:
         return process.submit(call, name, *arguments).result()
 
 
-def seconds_to_run(script: str, *arguments: object) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, scripts_folder() / script, *map(str, arguments)], check=True, capture_output=True)
-    return time.perf_counter() - start
+def time_commands(row: Row, flags: argparse.Namespace) -> Iterator[list[str]]:
+    """The cells of a row whose sides are whole programs, each with libraries of its own."""
+    (rival,), measure = row.rivals, getattr(commands, row.function)
+    title = row.title.format(questions=commands.question_count(flags))
+    if not getattr(flags, rival):
+        yield [title, RIVALS[rival], f"Unmeasured: give --{rival}", row.target, "", ""]
+        return
+    rounds = 1 if rival == "release" else flags.rounds  # these take minutes, so their noise is small
+    turns = [[measure(flags, folder) for folder in (None, getattr(flags, rival))] for _ in range(rounds)]
+    ours, theirs = map(min, zip(*turns, strict=True))
+    yield [title, RIVALS[rival], ratio(row, ours, theirs), row.target, f"{ours:.3g} s", f"{theirs:.3g} s"]
 
 
-def contenders(key: str, device: str, precision: str) -> list[tuple[str, str, str, int]]:
-    """Each way of doing a row's work: its label, function, precision and passes through the linear layers."""
-    import peers
-
-    _, function, _, passes = ROWS[key]
-    if key == "pcl":
-        return [("robustqa, plain", "ours.predict", precision, 1), ("robustqa, PCL", "ours.pcl", precision, 2)]
-    ways = [(WAYS["course"], f"course.{function}", "fp32", passes)]
-    for kind in dict.fromkeys(["fp32", precision] if key == "predict" else [precision]):
-        if passes:
-            ways.append((WAYS["stock"], f"stock.{function}", kind, passes))
-        if key == "predict" and device == "cpu":
-            ways += [(label, f"peers.{name}", kind, passes) for label, name in peers.installed(kind).items()]
-        ways.append((WAYS["ours"], f"ours.{function}", kind, passes))
-    return ways
-
-
-def compare(flags: argparse.Namespace, folder: str) -> None:
-    from transformers import AutoConfig
+def time_functions(row: Row, flags: argparse.Namespace) -> Iterator[list[str]]:
+    """The cells for each rival of a row whose sides get the same batches, after a warm-up."""
     from workloads import TARGETS, Workload
+
+    assert row.batches is not None
+    batches = max(1, round(row.batches * flags.scale * (1 if flags.device == "cpu" else 8)))
+    folder, names = flags.data_dir / row.data, ["squad"] if row.data.startswith("indomain") else TARGETS
+    if row.data == "corpus":
+        folder, names = Path.cwd(), ["corpus.txt"]
+        commands.run("aug_context.py", "--train-dir", flags.data_dir / "oodomain_train", "--out-file", "corpus.txt")
+    work = Workload(flags.model, flags.device, batches, folder, names, flags.test_run, row.precision or flags.precision)
+    title = f"{row.title} in {work.precision}" if row.batches else row.title
+
+    sides = {"ours": (f"ours.{row.function}", work)}
+    for rival in row.rivals if flags.all else row.rivals[:1]:
+        if rival.startswith("peers."):
+            if flags.device != "cpu" or not (find_spec(rival.removeprefix("peers.")) and find_spec("onnxscript")):
+                yield [title, RIVALS[rival], "Unmeasured: it needs a CPU and the extra `peers`", row.target, "", ""]
+                continue
+            apart("peers.export", work)
+        name = rival if "." in rival else f"{rival}.{row.function}"
+        sides[rival] = name, replace(work, precision="fp32") if rival == "course" else work
+    if len(sides) == 1:
+        return
+    turns = [[apart(*side) for side in sides.values()] for _ in range(flags.rounds)]
+    ours, *others = (max(tries, key=lambda result: result.speed) for tries in zip(*turns, strict=True))
+    for rival, theirs in zip(list(sides)[1:], others, strict=True):
+        figures = [
+            f"{one.speed:,.0f} tokens/s" + f", {one.peak_mb:,.0f} MB" * bool(one.peak_mb) for one in (ours, theirs)
+        ]
+        if ours.answers and theirs.answers:
+            same = sum(one == other for one, other in zip(ours.answers, theirs.answers, strict=True))
+            figures[1] += f", the same best positions in {same} of {len(ours.answers)}"
+        target = row.target if rival == row.rivals[0] else ""
+        yield [title, RIVALS[rival], ratio(row, 1 / ours.speed, 1 / theirs.speed), target, *figures]
+
+
+def ratio(row: Row, our_time: float, their_time: float) -> str:
+    return f"{our_time / their_time:.2f} of its time" if row.in_time else f"{their_time / our_time:.2f} of its speed"
+
+
+def compare(flags: argparse.Namespace) -> None:
+    import torch
 
     from robustqa.models.hardware import choose_hardware
     from robustqa.results.evaluations import saved_evaluations
 
-    hardware, data = choose_hardware(flags.device, flags.precision), flags.data_dir
-    device, config = hardware.device.type, AutoConfig.from_pretrained(flags.model)
-    squad_dev = data / "mrqa" / "SQuAD.jsonl.gz"
-    sources = {
-        "squad": (data / "indomain_train", ["squad"]),
-        "ood": (data / "oodomain_train", TARGETS),
-        "tapt": (Path(folder), ["corpus.txt"]),
-        "features": (squad_dev.parent, [squad_dev.name]) if squad_dev.exists() else (data / "indomain_val", ["squad"]),
-    }
-    saved = saved_evaluations(flags.test_run) if flags.test_run else {}
-    evaluation = next((place for place, header in saved.items() if header["split"] == "test"), None)
-    if flags.test_run and not evaluation:
-        raise UserError(f"{flags.test_run} has not answered the test set.")
-    if "tapt" in flags.rows:
-        seconds_to_run("aug_context.py", "--train-dir", data / "oodomain_train", "--out-file", f"{folder}/corpus.txt")
-    flops = 2 * 12 * config.hidden_size**2 * config.num_hidden_layers  # of a token's pass through the linear layers
-    blank = Workload(flags.model, device, 0, data, [])
-    rates = {kind: apart("workloads.matmul_rate", blank, kind) for kind in dict.fromkeys(["fp32", hardware.precision])}
-    in_words = " and ".join(f"{rate / 1e9:,.0f} in {kind}" for kind, rate in rates.items())
-    print(f"{hardware}, {os.cpu_count()} cores. GFLOP/s in matmul: {in_words}\n")
-    print("| Work | Way | Speed | Tokens a second | Peak MB | Share of the matmul rate | Same best positions |")
-    print("|---|---|--:|--:|--:|--:|--:|")
-
-    for key in flags.rows:
-        title, _, batches, _ = ROWS[key]
-        batches = max(1, round(batches * flags.scale * (1 if device == "cpu" else 8)))
-        place, names = sources.get(key, (data / "oodomain_test", TARGETS))
-        work = Workload(flags.model, device, batches, place, names, evaluation)
-        ways = contenders(key, device, hardware.precision)
-        if any(name.startswith("peers.") for _, name, _, _ in ways):
-            apart("peers.export", work)
-        turn = [(name, replace(work, precision=kind)) for _, name, kind, _ in ways]
-        rounds = [[apart(name, its_work) for name, its_work in turn] for _ in range(flags.rounds)]
-        results = [min(tries, key=lambda result: result.seconds) for tries in zip(*rounds, strict=True)]
-        for (label, name, kind, passes), result in zip(ways, results, strict=True):
-            first, speed = results[0], result.tokens / result.seconds
-            ratio = f"{first.seconds / result.seconds:.2f}x"
-            if name == "ours.pcl":
-                ratio = f"{result.seconds / first.seconds:.2f} times as long"
-            share = f"{passes * flops * speed / rates[kind]:.0%}" if passes else ""
-            label += f", {kind}" if passes else ""
-            pairs = list(zip(first.answers, result.answers, strict=True)) if result.answers else []
-            same = f"{sum(theirs == ours for theirs, ours in pairs)} of {len(pairs)}" if pairs else ""
-            cells = [title * (result is first), label, ratio, f"{speed:,.0f}", f"{result.peak_mb:,.0f}", share, same]
+    hardware = choose_hardware(flags.device, flags.precision)
+    flags.device, flags.precision = hardware.device.type, hardware.precision
+    if run := flags.test_run:
+        tests = [place for place, header in saved_evaluations(run).items() if header["split"] == "test"]
+        if not tests:
+            raise UserError(f"{run} has not answered the test set.")
+        flags.test_run = tests[0]
+    print(f"{hardware}, {torch.get_num_threads()} threads\n")
+    print("| Work | Against | Ratio | Target | Ours | Theirs |\n|---|---|--:|--:|--:|--:|")
+    for key in flags.rows or [key for key, row in ROWS.items() if row.target or flags.all]:
+        for cells in (time_commands if ROWS[key].batches is None else time_functions)(ROWS[key], flags):
             print(f"| {' | '.join(cells)} |", flush=True)
 
-    print(f"\ntrain.py --help: {seconds_to_run('train.py', '--help'):.2f} s")
-    print(f"submit.py on the test set: {time_submit(data / 'oodomain_test', TARGETS, Path(folder, 'a.csv')):.2f} s")
 
-
-def time_submit(test: Path, names: list[str], csv: Path) -> float:
-    from robustqa.files.readers import read_datasets
-    from robustqa.results.leaderboard import write_submission
-
-    write_submission(csv, {example.id: example.context[:20] for example in read_datasets(test, names)})
-    return seconds_to_run("submit.py", csv, "--eval-dir", test)
-
-
-def absolute(text: str) -> Path:
+def existing(text: str) -> Path:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
     return Path(text).resolve()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data-dir", type=absolute, default="datasets", help="data in the course's layout")
+    parser.add_argument("--data-dir", type=existing, default="datasets", help="data in the course's layout")
     parser.add_argument("--model", default=PUBLIC_MODEL, help="a hub name, or a model folder's absolute path")
-    parser.add_argument("--test-run", type=absolute, help="a run whose test logits to decode, instead of random ones")
+    parser.add_argument("--release", type=existing, help="a checkout of the last release")
+    parser.add_argument("--pipeline", type=existing, help="a folder with transformers 4.57, from pip install --target")
+    parser.add_argument("--test-run", type=existing, help="a run whose test logits to decode, instead of random ones")
     parser.add_argument("--device", choices=["auto", "cuda", "mps", "cpu"], default="auto", help="where to compute")
     parser.add_argument("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto", help="of the products")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="the work to time")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the number of batches timed")
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each way, of which its fastest counts")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, help="the work to time (default: all that has a target)")
+    parser.add_argument("--all", action="store_true", help="add the course's way, and all other rivals and rows")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the amount of work that is timed")
+    parser.add_argument("--rounds", type=int, default=2, help="turns for each side, of which its fastest counts")
     flags = parser.parse_args()
     # The stock Trainer crashes if the working directory holds a folder named datasets.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ.update(ROBUSTQA_CACHE=folder, TRANSFORMERS_VERBOSITY="error", USE_HUB_KERNELS="NO")
         try:
-            compare(flags, folder)
+            compare(flags)
         except UserError as error:
             sys.exit(f"error: {error}")
 

@@ -1,6 +1,8 @@
 """robustqa's way, through the code and the defaults that the scripts use."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from course import logits_to_decode
@@ -17,11 +19,12 @@ from robustqa.models.loading import load_model, load_tokenizer
 from robustqa.models.sources import find_model
 from robustqa.results import decode as decoding
 from robustqa.results.logits import blank_logits
-from robustqa.settings import StreamSettings, TrainSettings
+from robustqa.settings import SAVE_SECONDS, StreamSettings, TrainSettings
 from robustqa.training import mlm
 from robustqa.training.learner import Learner, Task
 from robustqa.training.qa import qa_recipe
-from robustqa.tta.stream import Samples, Stream
+from robustqa.tta.pcl import PCL
+from robustqa.tta.stream import Stream
 
 
 def _train(model: PreTrainedModel, task: Task, work: Workload, hardware: Hardware) -> Result:
@@ -77,9 +80,10 @@ def pcl(work: Workload) -> Result:
     """With the guard on, over one stream, so that it probes about as often as on a real dataset."""
     hardware = choose_hardware(work.device, work.precision)
     model, windows = _warmed_up(work, hardware)
-    samples = Samples(np.zeros_like(windows.example), window_outputs(windows, blank_logits(windows)))
+    outputs, folder = window_outputs(windows, blank_logits(windows)), Path(tempfile.mkdtemp(dir=Path.cwd()))
+    stream = Stream(model, outputs, np.zeros_like(windows.example), PCL, StreamSettings(), hardware)
     with timed(windows.lengths.sum()) as result:
-        Stream(model, samples, StreamSettings(online=True), hardware).run()
+        stream.run(folder, folder, SAVE_SECONDS)
     return result
 
 

@@ -5,7 +5,6 @@ Both get the model as ONNX and one unpadded window at a time, so that they do no
 
 import os
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +18,9 @@ Answers = list[tuple[int, int]]
 os.environ["CI"] = "true"  # turns OpenVINO's telemetry off
 
 
-def installed(precision: str) -> dict[str, str]:
-    """The title and the function of each peer that is here and has this precision on a CPU."""
-    peers = {"ONNX Runtime": "onnxruntime"} if precision == "fp32" else {}
-    peers |= {"OpenVINO": "openvino"} if precision in ("fp32", "bf16") else {}
-    return {title: name for title, name in peers.items() if find_spec(name) and find_spec("onnxscript")}
-
-
 def export(work: Workload) -> None:
+    if ONNX_FILE.exists():
+        return
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(work.model).eval()
     length = {1: torch.export.Dim.DYNAMIC}
     torch.onnx.export(model, (torch.ones(1, 16, dtype=torch.long),), ONNX_FILE, dynamic_shapes=(length,), verbose=False)

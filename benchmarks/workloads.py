@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from transformers import AutoConfig
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from robustqa.data.records import Example
@@ -69,6 +70,10 @@ class Result:
     peak_mb: float = 0.0
     answers: list[tuple[int, int]] | None = None  # to check that the contenders agree
 
+    @property
+    def speed(self) -> float:
+        return self.tokens / self.seconds
+
 
 def clock() -> float:
     if torch.accelerator.is_available():
@@ -94,16 +99,22 @@ def best_positions(start: np.ndarray, end: np.ndarray) -> tuple[int, int]:
     return int(start.argmax()), int(end.argmax())
 
 
-def matmul_rate(work: Workload, precision: str) -> float:
+def at_matmul_rate(work: Workload) -> Result:
+    """A second of training, if it took only the encoder's linear layers, three times, at the best rate there is."""
+    config = AutoConfig.from_pretrained(work.model)
+    return Result(round(matmul_rate(work) / (3 * 2 * 12 * config.hidden_size**2 * config.num_hidden_layers)), 1.0)
+
+
+def matmul_rate(work: Workload) -> float:
     """FLOP/s on a feed-forward layer's product, at the best of several sizes, tries and kernels."""
-    best, kind = 0.0, {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)
+    best, kind = 0.0, {"bf16": torch.bfloat16, "fp16": torch.float16}.get(work.precision, torch.float32)
     for rows in (512, 2048) if work.device == "cpu" else (8192, 65536):
         inputs, weight = (torch.randn(size, 768, device=work.device, dtype=kind) for size in (rows, 3072))
         products = [partial(torch.mm, inputs, weight.T, out=inputs @ weight.T)]
         if work.device == "cpu" and predicts_with_onednn(kind):
             products.append(partial(onednn_linear, inputs, pack(weight), None))
         for product in products * 10:
-            with timed(0) as result:
-                product()
-            best = max(best, 2 * rows * 768 * 3072 / result.seconds)
+            start = clock()
+            product()
+            best = max(best, 2 * rows * 768 * 3072 / (clock() - start))
     return best
