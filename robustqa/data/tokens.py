@@ -113,8 +113,8 @@ class PairTokenizer:
         """Most of a large text repeats a few words, so each distinct word is tokenised only once."""
         numbers: dict[str, int] = defaultdict(count().__next__)
         numbered = [np.fromiter(map(numbers.__getitem__, " ".join(texts).split(" ")), np.int32) for texts in chunks]
-        known = _joined(map(self._tokenize_chunk, _in_chunks(list(numbers))))
-        counts, widths = known.counts, np.fromiter(map(len, numbers), np.int64) + 1
+        known, widths = self._tokenize_words(list(numbers)), np.fromiter(map(len, numbers), np.int64) + 1
+        counts = known.counts
 
         def spell_out(texts: Sequence[str], words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             per_text = np.array([text.count(" ") + 1 for text in texts])
@@ -125,6 +125,16 @@ class PairTokenizer:
             return known.ids[tokens], chars, np.add.reduceat(counts[words], first_word)
 
         return _joined(map(spell_out, chunks, numbered))
+
+    def _tokenize_words(self, words: list[str]) -> Tokens:
+        """Each call of the tokenizer has a cost of its own, so the words go through it in lines."""
+        lines = [" ".join(words[low : low + 64]) for low in range(0, len(words), 64)]
+        tokens = _joined(map(self._tokenize_chunk, _in_chunks(lines)))
+        line_starts, word_starts = (np.cumsum([0, *(len(text) + 1 for text in texts)]) for texts in (lines, words))
+        chars = tokens.chars + np.repeat(line_starts[:-1], tokens.counts)[:, None]
+        bounds = np.searchsorted(chars[:, 0], word_starts)
+        chars -= np.repeat(word_starts[:-1], np.diff(bounds))[:, None]
+        return Tokens(tokens.ids, chars.astype(np.int32), bounds)
 
     def _tokenize_chunk(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         texts = [without_surrogates(text) for text in texts]
