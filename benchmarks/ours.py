@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from robustqa.models.loading import load_model, load_tokenizer
 from robustqa.models.sources import find_model
 from robustqa.results import decode as decoding
 from robustqa.results.logits import blank_logits
-from robustqa.settings import SAVE_SECONDS, StreamSettings, TrainSettings
+from robustqa.settings import StreamSettings, TrainSettings
 from robustqa.training import mlm
 from robustqa.training.learner import Learner, Task
 from robustqa.training.qa import qa_recipe
@@ -80,10 +81,12 @@ def pcl(work: Workload) -> Result:
     """With the guard on, over one stream, so that it probes about as often as on a real dataset."""
     hardware = choose_hardware(work.device, work.precision)
     model, windows = _warmed_up(work, hardware)
-    outputs, folder = window_outputs(windows, blank_logits(windows)), Path(tempfile.mkdtemp(dir=Path.cwd()))
-    stream = Stream(model, outputs, np.zeros_like(windows.example), PCL, StreamSettings(), hardware)
-    with timed(windows.lengths.sum()) as result:
-        stream.run(folder, folder, SAVE_SECONDS)
+    for some in (_only(windows, np.arange(BATCH)), windows):  # the first stream is the warm-up
+        outputs, folder = window_outputs(some, blank_logits(some)), Path(tempfile.mkdtemp(dir=Path.cwd()))
+        with timed(some.lengths.sum()) as result:
+            Stream(model, outputs, np.zeros_like(some.example), PCL, StreamSettings(), hardware).run(
+                folder, folder, inf
+            )
     return result
 
 

@@ -3,7 +3,9 @@
 Both get the model as ONNX and one unpadded window at a time, so that they do no work on padding or on a mask.
 """
 
+import logging
 import os
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,6 +23,8 @@ os.environ["CI"] = "true"  # turns OpenVINO's telemetry off
 def export(work: Workload) -> None:
     if ONNX_FILE.exists():
         return
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore", FutureWarning)
     model = transformers.AutoModelForQuestionAnswering.from_pretrained(work.model).eval()
     length = {1: torch.export.Dim.DYNAMIC}
     torch.onnx.export(model, (torch.ones(1, 16, dtype=torch.long),), ONNX_FILE, dynamic_shapes=(length,), verbose=False)
