@@ -105,8 +105,7 @@ def json_rows(path: Path, values: Iterable[tuple[str, Any]], columns: Columns) -
             if isinstance(value, dict) and type(value.get("format_version")) is int:
                 storage.check_version(path, value.pop("format_version"), SQUAD_VERSION)
                 columns.missing.clear()  # we wrote this file, perhaps from the one that --fields describes
-            if not (isinstance(value, dict) and list(value) == ["header"]):  # MRQA's first line has no question
-                yield from top.rows(value, place)
+            yield from top.rows(value, place)
     except RecursionError:  # Python's parser gives up at some greater depth
         raise Malformed("its JSON: nested more than 200 levels deep, the limit. Write it as SQuAD JSON.") from None
 
@@ -166,7 +165,8 @@ class _Level(NamedTuple):
             for key in [key for key, value in rest.items() if isinstance(value, dict)]:
                 yield from level.rows(rest.pop(key), _within(place, key))
             self.columns.leave_out(rest, place)
-        elif rest or list(own) != ["context"] or "paragraphs[" not in place:  # SQuAD may ask nothing about a passage
+        elif list(record) != ["header"] and not (list(own) == ["context"] and not rest and "paragraphs[" in place):
+            # It is neither MRQA's first line, nor a SQuAD paragraph that nobody asked about.
             remedy = "Write a record for each question, with the keys `question`, `context` and `answer`."
             if _has_text(rest):
                 remedy = "If one holds the questions, name it with --fields question=KEY,context=KEY,answer=KEY."

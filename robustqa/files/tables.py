@@ -19,7 +19,7 @@ MAX_TITLE_LINES = 50  # above a table's header
 _HEADER_CHARS = 10_000
 _LITERAL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d+(?:\.\d*)?"""
 # What NumPy adds to Python's way of printing: `array(`, `np.int64(`, a dtype, and spaces in place of commas.
-_NUMPY = re.compile(rf"(?:array|np\.\w+)(?=\()|,\s*dtype=[^)]*|({_LITERAL})(\s+(?=['\"\d-]))?", re.DOTALL)
+_NUMPY = re.compile(rf"(?:array|np\.\w+)(?=\()|,\s*dtype=[^()]*(?:\(\))?|({_LITERAL})(\s+(?=['\"\d-]))?", re.DOTALL)
 _PRINTED_VALUE = re.compile(r"""\{\s*['"]|\[\s*([-\d'"{\]]|[\[(]\d|np\.)|array\(\[|np\.\w+\(""")
 _WORD_LIST = re.compile(r"""\[(['"]\S+['"],?\s+)++['"]\S+['"]\]""")
 

@@ -59,7 +59,9 @@ def read_bytes(path: Path) -> bytes:
     is_input = str(path) == "-"
     if not is_input:
         if path.is_dir() or not path.exists():
-            raise UserError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. Give the path of a file.")
+            raise UserError(
+                f"{path} {'is a folder, not a file' if path.is_dir() else 'does not exist'}. Check the path."
+            )
         check_size(path, path.stat().st_size)
     with nullcontext(sys.stdin.buffer) if is_input else path.open("rb") as file:
         data = _within_limit(path, file)

@@ -142,6 +142,7 @@ def test_label_studios_line_breaks_are_the_passages(tmp_path, line_end):
         "{{'text': array([{text!r}], dtype='<U8'), 'answer_start': array([{start}], dtype=int32)}}",
         "[{{'text': {text!r}, 'answer_start': np.float64({start}.0)}}]",
         "[np.str_({text!r})]",
+        "array([{text!r}], dtype=StringDType())",
         "{{'text': array([{text!r}], dtype=object),\n 'answer_start': array([{start}])}}",
     ],
 )

@@ -192,6 +192,7 @@ def test_the_content_decides_and_a_name_needs_no_extension(saved, name):
     [
         squad().replace("\n", "\r\n"),
         mrqa().replace("\n", "\r\n\r\n"),
+        json.dumps([json.loads(line) for line in mrqa().splitlines()]),
         squad([ROWS[0], ROWS[1] | {"id": 7}, ROWS[2]]),
         squad([row | {"answer_start": str(row["answer_start"])} for row in ROWS]),
         squad(extra=[{"context": "No questions.", "qas": []}, {"context": "None here either."}]),
