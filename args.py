@@ -431,8 +431,14 @@ def add_members(parser: Parser) -> None:
     add_evaluation(parser)
 
 
-def pipeline(description: str | None) -> argparse.Namespace:
-    parser = Parser(description)
+def add_edits(parser: Parser) -> None:
+    add = parser.group("after an edit to the code")
+    add("--rerun", nargs="+", default=[], metavar="JOB", help="also repeat these jobs, which would be kept as they are")
+    add("--keep", action="store_true", help="repeat no other job because of an edit")
+
+
+def pipeline(description: str | None, argv: Sequence[str] | None = None) -> argparse.Namespace:
+    parser = Parser(description, argv)
     add = parser.group()
     add(
         "--profile",
@@ -453,6 +459,7 @@ def pipeline(description: str | None) -> argparse.Namespace:
     add("--verbose", action="store_true", help="show all that the scripts print, which otherwise goes to SAVE_DIR/logs")
     add("--forget", nargs="+", default=[], metavar="FLAG", help="what --save-dir is to forget: a flag, or its `recipe`")
     add("--all-steps", action="store_true", help=argparse.SUPPRESS)  # from run.py: the earlier steps had these flags
+    add_edits(parser)
     add = parser.group("for step 3, 4 or 5, which trains each combination (robustqa run gives them to step 5)")
     add("--reinit-layers", type=count, nargs="+", metavar="N", help="top blocks to re-initialise")
     add("--num-epochs", type=positive, nargs="+", metavar="N", help="passes over the data")

@@ -11,17 +11,24 @@
 
 A finished step is skipped and an interrupted one resumes, so it is always right to run the same command again.
 The save folder holds the flags and the profile, so `robustqa run --save-dir FOLDER` is enough for that.
+After an edit to the code, the jobs that ran it run again. In-domain trainings are kept unless --rerun names them.
 """
 
 import sys
+from argparse import Namespace
+from collections.abc import Sequence
 
 import args
 import robustqa as rq
 import util
 
 
+def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
+    return args.pipeline(__doc__, argv)
+
+
 def main() -> None:
-    flags = args.pipeline(__doc__)
+    flags = parse_flags()
     if flags.print_profile:
         return print(rq.profile_text(flags.profile, flags.save_dir if "profile" not in flags.typed else None), end="")
     flags.all_steps = True

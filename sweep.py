@@ -2,6 +2,7 @@
 
     python sweep.py quick --idea loss=mine.py:loss --idea lr=1e-4 warmup=0.1    # two ideas, each against no change
     python sweep.py experiments/laptop.toml --dry-run                # the commands, and an estimate of the time
+    python sweep.py table1 --from save/small                         # on that pipeline's baseline and TAPT runs
     python sweep.py experiments/table2.toml --seeds 1 2 3            # on every GPU that is visible
     python sweep.py my_grid.toml --cluster slurm --cluster-options slurm_partition=gpu
 
@@ -43,8 +44,15 @@ def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
     parser = args.Parser(__doc__, argv)
     add = parser.group()
     add("grid", type=args.path, help="a TOML file, or the name of one in experiments/, such as laptop")
-    add("--data-dir", type=args.path, default="datasets", help="the folder that the grid's data paths start from")
-    add("--save-dir", type=args.path, default="save/experiments", help="where everything goes; grids can share one")
+    add("--data-dir", type=args.path, help="the folder that the grid's data paths start from (default: datasets)")
+    add("--save-dir", type=args.path, help="where everything goes; grids can share one (default: save/experiments)")
+    add(
+        "--from",
+        type=args.path,
+        dest="pipeline",
+        metavar="FOLDER",
+        help="build on the baseline and TAPT runs of the pipeline there, with its data, settings and save folder",
+    )
     add("--dry-run", action="store_true", help="print the commands and an estimate of the time, and run nothing")
     add = parser.group("for quick")
     add(
@@ -76,8 +84,11 @@ def parse_flags(argv: Sequence[str] | None = None) -> Namespace:
     add("--cluster", choices=["slurm", "local"], help="submit the jobs through submitit; local rehearses that here")
     add("--cluster-jobs", type=args.positive, default=8, help="the most jobs that are submitted at a time")
     add("--cluster-options", nargs="+", default=[], metavar="KEY=VALUE", help="submitit's, such as slurm_partition=gpu")
+    args.add_edits(parser)
     args.add_overwrite(parser)
     flags = parser.parse_args()
+    flags.save_dir = flags.save_dir or flags.pipeline or args.path("save/experiments")
+    flags.data_dir = flags.data_dir or (None if flags.pipeline else args.path("datasets"))
     if flags.cluster and flags.gpus:
         parser.error("--gpus is for this machine; ask a cluster with --cluster-options gpus_per_node=1")
     if flags.cluster_options and not flags.cluster:
@@ -111,6 +122,8 @@ def main() -> None:
     is_quick = rq.Quick.runs(flags.grid)
     if not is_quick and (flags.idea or flags.indomain_questions or flags.profile):
         raise rq.UserError(f"--idea, --indomain-questions and --profile are for `quick`, and not for {flags.grid}.")
+    if is_quick and flags.pipeline:
+        raise rq.UserError(f"{flags.grid} trains its own runs, so it takes no --from. --profile names its recipe.")
     sweep = (rq.Quick if is_quick else rq.Sweep)(flags, args.parse)
     if flags.dry_run:
         return sweep.log_plan()

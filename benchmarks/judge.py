@@ -17,7 +17,7 @@ import numpy as np
 
 from robustqa.jobs.quick import ON_TRAIN, PLAIN
 from robustqa.results.intervals import Interval
-from robustqa.results.sweeps import SWEEP, read_sweep_file
+from robustqa.results.job_records import SWEEP, read_sweep_file
 from robustqa.results.verdicts import F1s, gain_over_seeds, unseen_f1s, verdict
 from robustqa.text_tables import aligned
 

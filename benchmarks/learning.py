@@ -21,7 +21,7 @@ import torch
 
 import robustqa as rq
 from robustqa.data.layout import COURSE_TARGETS, DEV, INDOMAIN_TRAIN, INDOMAIN_VAL, TRAIN
-from robustqa.jobs.flags import words
+from robustqa.jobs.job import words
 from robustqa.results import metrics
 from robustqa.results.intervals import paired_gain
 from robustqa.results.runs import manifest_if_readable

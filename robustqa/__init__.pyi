@@ -37,9 +37,9 @@ from .inference.reader import Reader as Reader
 from .jobs.commands import launch as launch
 from .jobs.commands import quoted as quoted
 from .jobs.commands import spell as spell
+from .jobs.memory import profile_text as profile_text
 from .jobs.pipeline import Pipeline as Pipeline
 from .jobs.preflight import check_machine as check_machine
-from .jobs.profile import profile_text as profile_text
 from .jobs.quick import Quick as Quick
 from .jobs.steps import alone_in as alone_in
 from .jobs.steps import plan_steps as plan_steps

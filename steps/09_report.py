@@ -15,10 +15,7 @@ def gather(pipeline: rq.Pipeline) -> None:
     pipeline.run(["report.py", "--save-dir", save_dir], lines=0)
     if pipeline.flags.dry_run:
         return
-    table = pipeline.score_table()
-    log.info(f"\n{table}")
-    if "*" in table:
-        log.info("* The weights or the models were chosen on dev.")
+    log.info(f"\n{pipeline.score_table()}")
     if pipeline.replaces_translation:
         log.info("WordNet stands in for back translation.")
     pipeline.check_up_to_date(pipeline.jobs)

@@ -1,14 +1,16 @@
 """Fixtures for the numbered steps. The scripts that they launch run in this process."""
 
 import logging
+import os
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import tiny
 
 import robustqa
-from robustqa.jobs import commands, workers
+from robustqa.jobs import commands
 
 ROOT = Path(__file__).parent.parent
 CHECKS = ("prepare.py", "submit.py", "report.py")
@@ -39,14 +41,15 @@ def steps(script, monkeypatch):
     def run(numbers, *flags, ok=True, instead=None, draws_page=False):
         launched, printed = [], []
 
-        def launch(command, stdout=None):
+        def launch(command, env=(), stdout=None):
             if command[0] == "report.py" and not draws_page:  # its figures take longer than all the rest
                 return
             log = logging.getLogger("robustqa")
             handlers, log.handlers = log.handlers, []
             try:
                 is_step = str(command[0]).startswith("steps/")
-                result = script(*command) if is_step or not instead else instead(command)
+                with patch.dict(os.environ, env):
+                    result = script(*command) if is_step or not instead else instead(command)
             finally:
                 log.handlers, log.propagate = handlers, False
             if stdout and result:
@@ -56,7 +59,7 @@ def steps(script, monkeypatch):
             else:
                 launched.append(Path(command[0]).name)
 
-        for module in (robustqa, commands, workers):
+        for module in (robustqa, commands):
             monkeypatch.setattr(module, "launch", launch)
         files = [step if isinstance(step, Path) else next(ROOT.glob(f"steps/0{step}_*.py")) for step in numbers] or [
             "run.py"

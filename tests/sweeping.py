@@ -2,12 +2,14 @@
 
 import json
 import logging
+import os
 import sys
+from unittest import mock
 
 import tiny
 
 import robustqa
-from robustqa.jobs import commands, workers
+from robustqa.jobs import commands
 
 
 def course_data(folder):
@@ -24,17 +26,18 @@ def in_process(script, patch, fails=lambda command: False):
     """Make steps and sweeps launch their scripts in this process. Gives the list in which their commands gather."""
     launched, log = [], logging.getLogger("robustqa")
 
-    def launch(command, stop=None, **process):
+    def launch(command, stop=None, env=(), **process):
         launched.append([str(word) for word in command])
         if fails(launched[-1]):
             sys.exit(1)
         handlers, log.handlers = log.handlers, []
         try:
-            script(*command)
+            with mock.patch.dict(os.environ, env):
+                script(*command)
         finally:  # the script has taken its caller's logging apart
             log.handlers, log.propagate = handlers, False
 
-    for module in (robustqa, commands, workers):
+    for module in (robustqa, commands):
         patch.setattr(module, "launch", launch)
     patch.setenv("CUDA_VISIBLE_DEVICES", "")
     return launched

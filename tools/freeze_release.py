@@ -185,7 +185,7 @@ def run_script(command, interruption, output):
     """Run one of the release's scripts. Those that it launches in turn are forked too, which saves many minutes."""
     import torch
 
-    from robustqa.jobs import commands, workers
+    from robustqa.jobs import commands
 
     def launch(child, *_, stdout=None, **__):
         if code := forked(run_script, child, interruption, stdout):
@@ -198,7 +198,7 @@ def run_script(command, interruption, output):
 
     if output:
         os.dup2(output.fileno(), 1)
-    commands.launch = workers.launch = sys.modules["robustqa"].launch = launch
+    commands.launch = sys.modules["robustqa"].launch = launch
     sys.argv = [str(CODE / command[0]), *map(str, command[1:])]
     if interruption:
         passes = itertools.count(1)

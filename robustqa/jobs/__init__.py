@@ -1,1 +1,1 @@
-"""Jobs: the commands that a profile or a grid stands for, with their ledger, runner and score table."""
+"""Jobs: the commands that a profile or a grid stands for, with their ledger and their runner."""

@@ -1,57 +1,165 @@
-"""What step 8 says about the system that it has chosen: its weights, and any other system that scored higher."""
+"""Step 8's choice: what --members and --add-runs may name, and what the step says about the system it takes."""
+
+from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from robustqa.jobs.job import Cell, Job
-from robustqa.jobs.runner import Progress
-from robustqa.jobs.summary import paired_f1s
+from robustqa.catalogue.rows import grouped
+from robustqa.catalogue.scores import tables_of
+from robustqa.errors import UserError
+from robustqa.jobs.commands import quoted
+from robustqa.jobs.job import Job, flat
+from robustqa.models.sources import find_model
 from robustqa.results.evaluation_files import parse_header
-from robustqa.results.intervals import Ratios, bootstrap, paired_gain
+from robustqa.results.evaluations import saved_evaluations
+from robustqa.results.job_records import SWEEP, RowRecord, read_sweep_file
+from robustqa.results.runs import manifest_if_readable
+
+if TYPE_CHECKING:
+    from robustqa.jobs.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
 
-def log_weights(evaluation: Path) -> None:
-    system = parse_header(evaluation).system
-    names, settings = [Path(source["name"]).name for source in system.sources], system.settings
+def bring_in(pipeline: Pipeline, runs: Sequence[str]) -> list[str]:
+    def row_of(folders: Sequence[Path]) -> str | None:
+        rows = {name: [pipeline.ledger.path(job)] for name, job in pipeline.scored.items()} | pipeline.brought_in
+        wanted = {folder.resolve() for folder in folders}
+        return next((name for name, theirs in rows.items() if {path.resolve() for path in theirs} == wanted), None)
+
+    def find(run: str) -> Sequence[str | Path]:
+        """The row of this name, or else the folders that it stands for."""
+        folder = Path(run).expanduser()
+        if run in pipeline.scored or (
+            run in pipeline.names and (run := pipeline.meant(f"@{run}")[1:]) in pipeline.scored
+        ):
+            return [run]
+        if row := row_of([folder]) or row_of([pipeline.save_dir / run]):
+            return [row]
+        if folders := [folder] if folder.is_dir() else _folders_of_cell(run, pipeline.save_dir):
+            return folders
+        known = ", ".join(pipeline.scored)
+        raise UserError(f"{run} is neither a folder nor one of this pipeline's {known}, nor a sweep's cell.")
+
+    named, rows = [item for run in runs for item in find(run)], dict[Path, str]()
+    for label, seeds in _by_system({item.resolve(): item for item in named if isinstance(item, Path)}.values()):
+        rows |= dict.fromkeys((seed.resolve() for seed in seeds), row_of(seeds) or _add_row(pipeline, label, seeds))
+    return list(dict.fromkeys(rows[item.resolve()] if isinstance(item, Path) else item for item in named))
+
+
+def _add_row(pipeline: Pipeline, label: str, seeds: list[Path]) -> str:
+    for folder in seeds:
+        if not saved_evaluations(folder):
+            find_model(folder)
+    name = "added-" + re.sub(r"[^\w.-]+", "-", label)
+    name += f"-{len(pipeline.brought_in) + 1}" if name in pipeline.scored else ""
+    title = name if len(seeds) == 1 else f"{name}, a vote of {len(seeds)} seeds"
+    # An ensemble of one gives its member's answers, be that a model or an adaptation.
+    pipeline.add(name, {"script": "ensemble", "runs": [*map(str, seeds)]}, title)
+    pipeline.brought_in[name] = seeds
+    return name
+
+
+def _folders_of_cell(name: str, save_dir: Path) -> list[Path]:
+    """A folder for each seed of the cell LABEL or GRID/LABEL, in this save folder or else in one beside it."""
+    for places in ([save_dir], sorted(save_dir.resolve().parent.glob("*/"))):
+        found: dict[str, list[RowRecord]] = {}
+        for grid, cell in _cells_in(places):
+            if name in (cell.label, f"{grid.name}/{cell.label}"):
+                found.setdefault(str(grid), []).append(cell)
+        if len({tuple(cell.folder for cell in cells) for cells in found.values()}) > 1:
+            example = f"{Path(next(iter(found))).name}/{name}"
+            raise UserError(f"`{name}` is a cell of {' and of '.join(found)}. Name one, as `{example}` or by folder.")
+        for grid_folder, cells in found.items():
+            if any(cell.status != "finished" for cell in cells):
+                raise UserError(f"The cell `{name}` of {grid_folder} is not finished. Run its sweep again.")
+            return [cell.folder for cell in cells if cell.folder]
+    return []
+
+
+def _by_system(folders: Iterable[Path]) -> list[tuple[str, list[Path]]]:
+    """Each system's name and its folders. The seeds of one recipe are one system, or the luckiest would stand out."""
+    systems: dict[object, tuple[str, list[Path]]] = {}
+    seen: list[object] = []
+    for folder in folders:
+        place, manifest = folder.resolve(), manifest_if_readable(folder)
+        cells = ((grid, cell.label) for grid, cell in _cells_in([place.parent]) if cell.folder == place)
+        if cell := next(cells, None):
+            key, name = tuple[object, ...](cell), cell[1]
+        elif "seed" in manifest.get("settings", {}):
+            pairs = pairwise(["", *manifest["command"]])
+            recipe = tuple(word for flag, word in pairs if not {flag, word} & {"--seed", "--run-name"})
+            # One command at one seed makes another system the second time, as its code or its data has changed.
+            seen.append(run := (recipe, manifest["settings"]["seed"]))
+            key, name = (recipe, seen.count(run)), place.name
+        else:
+            key, name = (place,), place.name
+        systems.setdefault(key, (name, []))[1].append(folder)
+    return list(systems.values())
+
+
+def _cells_in(save_dirs: Iterable[Path]) -> Iterator[tuple[Path, RowRecord]]:
+    for save_dir in save_dirs:
+        for file in sorted(save_dir.glob(f"sweeps/*/{SWEEP}")):
+            yield from ((file.parent, cell) for cell in read_sweep_file(file.parent).cells if not cell.earlier)
+
+
+def log_choice(pipeline: Pipeline, name: str) -> None:
+    flags, save_dir = pipeline.flags, pipeline.save_dir
+    if flags.max_steps and "max_steps" not in flags.typed:
+        whole = quoted(["robustqa", "run", "--save-dir", save_dir, "--forget", "max-steps"])
+        log.warning(
+            f"This is a trial, as {save_dir} remembers --max-steps {flags.max_steps}. For whole trainings: {whole}"
+        )
+    if name in pipeline.reasons:
+        log.info(pipeline.reasons[name])
+    system = parse_header(pipeline.ledger.outputs(pipeline.scored[name])[0].parent).system
+    members, settings = [Path(source["name"]).name for source in system.sources], system.settings
     for dataset, shares in settings.get("weights_by_dataset", {"weights": settings.get("weights")}).items():
         if shares:
-            team = (f"{share:.2f} {name}" for name, share in zip(names, shares, strict=True) if share)
+            team = (f"{share:.2f} {member}" for member, share in zip(members, shares, strict=True) if share)
             log.info(f"  {dataset}: {' + '.join(team)}")
+    if rival := _log_rival(pipeline, name):
+        job, everyone = pipeline.scored[rival[0]], [pipeline.scored[candidate] for candidate in pipeline.candidates]
+        is_plain = not {"weights", "per-dataset", "soup"} & {*job.flags} and not flags.add_runs
+        is_weighted = job.script == "ensemble_weighted" and job.flags["runs"] == everyone and is_plain
+        # A row that was brought in is there only for as long as its folders are named.
+        typed = flat(pipeline.brought_in.get(row, row) for row in rival)
+        remedy = ["--ensemble", "weighted"] if is_weighted else ["--members", *typed]
+        log.info(f"To take it instead: {quoted(['robustqa', '08_submit', '--save-dir', save_dir, *remedy])}")
 
 
-def log_rival(chosen: str, cells: Mapping[str, Cell], progress: Progress) -> list[str]:
+def _log_rival(pipeline: Pipeline, chosen: str) -> list[str]:
     """Name the best system that is ahead beyond noise, or else the best that is ahead at all. Give its rows."""
-    folders = {name: folder for name, cell in cells.items() if (folder := progress.evaluation_of(cell))}
-    headers = {name: parse_header(folder) for name, folder in folders.items()}
-    ours = headers[chosen]
-    if not ours.shown:
-        return []
-    if lacking := [name for name in cells if name not in folders]:
+    records = {record.name: record for record in pipeline.records(pipeline.scored)}  # the current ones come last
+    if lacking := [name for name, record in records.items() if not record.evaluation]:
         log.info(f"Not compared, because they are out of date or have not run: {', '.join(lacking)}.")
-    systems: dict[object, list[str]] = {}
-    for name, header in headers.items():
-        is_alike = (header.questions, header.decoding.decoder) == (ours.questions, ours.decoding.decoder)
-        if is_alike and header.shown and (header.held_out or not header.trained_on):
-            systems.setdefault(_apart_from_seed(cells[name].job), []).append(name)
-
-    ahead = []
-    for names in systems.values():
-        after, before, examples = paired_f1s([folders[name] for name in names], [folders[chosen]])
-        if after.mean() > before.mean() + 1e-9:
-            passages = [(item.dataset, item.context) for item in examples]
-            (gain,) = bootstrap([Ratios.mean_of(after - before)], passages)
-            ahead.append((gain.overall.low > 0, after.mean(), names, paired_gain(after, before, examples)))
+    others = [name for name in records if name not in (chosen, *lacking)]
+    systems = {
+        names[0]: names for names in grouped(others, lambda name: _apart_from_seed(pipeline.scored[name])).values()
+    }
+    table = [
+        replace(records[name], label=first) for first, names in (systems | {chosen: [chosen]}).items() for name in names
+    ]
+    rows = [row for comparison in tables_of(pipeline.save_dir, pipeline.table(table)) for row in comparison.rows]
+    if not (ours := next((row for row in rows if row.cell == chosen and row.first.questions.labelled), None)):
+        return []
+    ahead = [(gain, row) for row in rows if (gain := row.gain_over(ours)) and gain.value > 1e-9]
     if not ahead:
         log.info("No other system has a higher F1 on dev.")
         return []
-    is_clear, f1, names, lead = max(ahead, key=lambda rival: rival[:2])
+    gain, row = max(ahead, key=lambda rival: (rival[0].noise is False, rival[1].f1))
+    names = systems[row.cell]
     who = f"`{names[0]}`" if len(names) == 1 else f"The mean of the seeds {', '.join(names)}"
-    verdict = "scored clearly higher on dev" if is_clear else "is ahead on dev, but that may be noise"
-    caveat = " It is transductive." if headers[names[0]].system.transductive else ""
-    log.info(f"{who} {verdict}: F1 {f1:.2f}, a gain of {lead}.{caveat}")
+    verdict = "scored clearly higher on dev" if gain.noise is False else "is ahead on dev, but that may be noise"
+    caveat = " It is transductive." if row.first.system.transductive else ""
+    log.info(f"{who} {verdict}: F1 {row.f1:.2f}, a gain of {gain.in_words}.{caveat}")
     return names
 
 

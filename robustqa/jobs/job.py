@@ -1,50 +1,108 @@
-"""A job is one command, known by what it does. Equal ones are one job, in whichever profile or grid they stand.
+"""A job is one command. Equal ones are one job, in whichever profile or grid they stand.
 
-A table of a profile or a grid becomes a command in three moves:
+A table of a profile or a grid becomes its command in three moves:
 
-    settings.completed    adds the flags that hold for the whole pipeline or sweep
-    Plan.job              checks them, turns each "@NAME" into that job, and works out the key
+    Settings.completed    adds the flags that hold for the whole pipeline or sweep
+    Plan.add_job          checks them with the script's own parser, and turns each "@NAME" into that job
     Job.command           spells them out, with the paths that the ledger knows
 """
 
+from __future__ import annotations
+
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from robustqa.errors import UserError
 from robustqa.files.fields import ReadSettings, settings_in
 from robustqa.files.readers import find_dataset
+from robustqa.models.sources import find_model
+from robustqa.plugins import is_plugin, parse_reference
+from robustqa.results.runs import CHECKPOINT
+from robustqa.storage import digest, file_digest
+
+if TYPE_CHECKING:
+    from robustqa.jobs.settings import Settings
 
 TRAINING, AUGMENTING = ("train", "tapt"), ("aug", "aug_context")
 SCORING = ("evaluate", "adapt", "ensemble", "ensemble_weighted")  # each leaves an evaluation
-ANSWERING = ("train", *SCORING)  # those that can be a cell
+ANSWERING = ("train", *SCORING)  # those that can be a grid's cell
 SCRIPTS = (*AUGMENTING, "tapt", *ANSWERING)
 SPACED = ("runs", "weights", "translation-models")  # every other list is joined by commas
-RETIRED = "choose-on"  # no script of ours takes this flag any more, but stored jobs have it in their keys
-_MODES = {"train": ["--do-train"], "evaluate": ["--do-eval"]}
-# A command starts with these flags, for its reader's sake. Its key has them all in alphabetical order.
+MODES = {"train": ["--do-train"], "evaluate": ["--do-eval"]}
+# A command starts with these flags, for its reader's sake.
 _FIRST = ("method", "model", "runs", "corpus", "train-dir", "train-datasets", "val-dir", "val-datasets", "eval-dir")
-Locate = Callable[[str, Any], Any]  # from a flag and its value to the path that the value stands for
+Table = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
-    key: str
-    label: str = field(compare=False)
-    script: str = field(compare=False)  # one of SCRIPTS, or the file of a user's own
-    flags: dict[str, Any] = field(compare=False)  # a Job among the values stands for what that job makes
-    inputs: Sequence[Path | str] = field(compare=False)  # those that no job makes
-    home: "Job | None" = field(compare=False)  # the job whose folder it writes in, if it has none of its own
-    hardware: Sequence[str] = field(default=(), compare=False)  # flags that are no reason to repeat it
-    name: str = field(default="", compare=False)  # of its folder, if it is not to be made from the label and the key
-    is_final: bool = field(default=False, compare=False)  # its folder holds the files to hand in, and changes whole
-    is_kept: bool = field(default=False, compare=False)  # it has finished, and stays so though a parent runs again
+    name: str
+    script: str  # one of SCRIPTS, or the file of a user's own
+    table: Table  # the flags that are written down for it
+    settings: Settings
+    place: str  # where it is written down, for messages
+    source: Path  # the folder of that file
+    axes: Table = field(default_factory=dict)
+    seed: int | None = None
+    folder: str = ""  # the name of its folder, if that is not to be made from its label and its key
+    is_final: bool = False  # its folder holds the files to hand in, and changes as a whole
+
+    # The plan fills in the rest. A Job among the values stands for what that job makes.
+    flags: Table = field(default_factory=dict)  # those of its command
+    known_by: Table = field(default_factory=dict)  # the flags that decide its result
+    inputs: Sequence[Path | str] = ()  # those that no job makes
+    home: Job | None = None  # the job whose folder it writes in, if it has none of its own
+    outlasts_parents: bool = False  # it has finished, and stays so though a parent runs again
 
     @cached_property
-    def parents(self) -> list["Job"]:
-        values = flat([*self.flags.values(), self.home])
-        return list(dict.fromkeys(item for item in values if isinstance(item, Job)))
+    def key(self) -> str:
+        """Files count by what they hold, so that a save folder can move. Code is no part of it: see ledger.py."""
+
+        def stand_in(item: Any) -> Any:
+            return f"@{item.key}" if isinstance(item, Job) else None if isinstance(item, Path) else item
+
+        recipe = {flag: [*map(stand_in, flat([value]))] for flag, value in self.known_by.items()}
+        folder = self.folder if self.folder and self.script in SCORING else None  # `final` is never `vote`
+        script, contents = "own" if self.is_own else self.script, [*map(content_of, self.inputs)]
+        return digest(script, recipe, contents, self.home.key if self.home else folder)[:8]
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self.key == other.key
+
+    def __repr__(self) -> str:
+        return f"@{self.name}"
+
+    @property
+    def label(self) -> str:
+        if self.home:
+            return f"{self.home.label} on {self.flags['eval-dir'].name}"
+        return readable(self.name, self.axes) + (f", seed {self.flags['seed']}" if "seed" in self.flags else "")
+
+    @property
+    def is_own(self) -> bool:
+        return self.script.endswith(".py")
+
+    @property
+    def makes_model(self) -> bool:
+        return self.script in TRAINING or self.is_own
+
+    @property
+    def program(self) -> str | Path:
+        """One of our scripts by its file's name, or the user's by its absolute path."""
+        if self.is_own:
+            return Path(find_file(self.script, self.source)).resolve()
+        return "train.py" if self.script == "evaluate" else f"{self.script}.py"
+
+    @cached_property
+    def parents(self) -> list[Job]:
+        return list(dict.fromkeys(item for item in flat([*self.flags.values(), self.home]) if isinstance(item, Job)))
 
     @property
     def origin(self) -> Path | str | None:
@@ -52,26 +110,19 @@ class Job:
         model = self.flags.get("model") or next(flat([self.flags.get("runs")]), None)
         return model.origin if isinstance(model, Job) else model
 
-    def command(self, locate: Locate, where: Mapping[str, object], for_key: bool = False) -> list[object]:
-        """The script with its arguments. `where` has the flags that say where it is to write."""
-        if for_key:
-            order = [*self.flags]
-        else:
-            order = [flag for flag in (*_FIRST, *self.flags) if flag in self.flags and flag != RETIRED]
-        script = Path(self.script).resolve() if is_own(self.script) else f"{program(self.script)}.py"
-        arguments = words({flag: locate(flag, self.flags[flag]) for flag in order})
-        return [script, *_MODES.get(self.script, []), *arguments, *words(where)]
+    def command(self, path_of: Callable[[str, Job], Path], where: Table, for_key: bool = False) -> list[object]:
+        """`path_of` locates what a flag's job has made, and `where` has the flags that say where this one writes."""
 
+        def located(flag: str, value: Any) -> Any:
+            if isinstance(value, list):
+                return [located(flag, item) for item in value]
+            return path_of(flag, value) if isinstance(value, Job) else value
 
-@dataclass(frozen=True)
-class Cell:
-    """A row of the score table, at one seed."""
-
-    label: str
-    axes: dict[str, Any]
-    seed: int | None
-    job: Job  # the one that makes its dev evaluation
-    test: Job | None
+        flags = {flag: self.flags[flag] for flag in _FIRST if flag in self.flags} | self.flags
+        flags = {
+            flag: located(flag, value) for flag, value in (sorted(self.known_by.items()) if for_key else flags.items())
+        }
+        return [self.program, *MODES.get(self.script, []), *words(flags), *words(where)]
 
 
 def with_parents(jobs: Iterable[Job]) -> list[Job]:
@@ -89,10 +140,6 @@ def with_parents(jobs: Iterable[Job]) -> list[Job]:
     return sorted(found, key=lambda job: job.script not in AUGMENTING)
 
 
-def jobs_of(cells: Iterable[Cell]) -> list[Job]:
-    return with_parents(job for cell in cells for job in (cell.job, cell.test) if job)
-
-
 def words(flags: Mapping[str, Any]) -> list[object]:
     """The flags as arguments. Paths stay paths, which the ledger knows by their content."""
     found: list[object] = []
@@ -108,13 +155,22 @@ def words(flags: Mapping[str, Any]) -> list[object]:
     return found
 
 
+def flat(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from value if isinstance(value, list) else [value]
+
+
+def names_in(table: Table) -> list[str]:
+    """The names of the jobs that a table builds on."""
+    return [item[1:] for item in flat(table.values()) if isinstance(item, str) and item.startswith("@")]
+
+
 def data_files(flags: Mapping[str, Any], role: str) -> list[Path]:
     """The files that are read to train, val or eval. For augmented data, those that it is made from."""
     folder = flags[f"{role}-dir"]
     if isinstance(folder, Job):
         folder = data_files(folder.flags, "train")[0].parent
-    names = flags[f"{role}-datasets"]
-    return [find_dataset(folder, name) if folder.is_dir() else folder / name for name in names]
+    return [find_dataset(folder, name) if folder.is_dir() else folder / name for name in flags[f"{role}-datasets"]]
 
 
 def reading_of(flags: Mapping[str, Any]) -> ReadSettings:
@@ -122,22 +178,40 @@ def reading_of(flags: Mapping[str, Any]) -> ReadSettings:
     return settings_in({flag.replace("-", "_"): value for flag, value in flags.items()})
 
 
-def program(script: str) -> str:
-    return "train" if script == "evaluate" else script
-
-
-def is_own(script: str) -> bool:
-    return script.endswith(".py")
-
-
-def makes_model(job: Job) -> bool:
-    return job.script in TRAINING or is_own(job.script)
-
-
 def augmentation(flags: Mapping[str, Any]) -> str:
     return flags.get("method", flags.get("question-method", "eda"))
 
 
-def flat(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from value if isinstance(value, list) else [value]
+def is_code(value: Any) -> bool:
+    return isinstance(value, str) and is_plugin(value) and not value.startswith("@")
+
+
+def find_file(file: str, folder: Path) -> str:
+    """From the working directory, or else from the `folder` of the grid or the profile."""
+    return file if Path(file).is_file() or not (folder / file).is_file() else os.path.normpath(folder / file)
+
+
+def readable(name: str, axes: Table) -> str:
+    """The name, with `Mine weight=0.3` where it has an axis's value such as ideas/mine.py:Mine(weight=0.3)."""
+    for text in sorted(filter(is_code, axes.values()), key=len, reverse=True):
+        reference = parse_reference(text)
+        options = (f"{option}={value}" for option, value in reference.options.items())
+        name = name.replace(text, " ".join([reference.name, *options]))
+    return name
+
+
+def content_of(item: Path | str) -> str:
+    """A hash of a file or a model folder. Any other value stands for itself."""
+    if isinstance(item, str):
+        return item
+    files = [path for path in [item, *item.glob("*"), *item.glob(f"{CHECKPOINT}/*")] if path.is_file()]
+    return _hash_of(item, tuple((path.resolve(), path.stat().st_ctime_ns, path.stat().st_mtime_ns) for path in files))
+
+
+@cache
+def _hash_of(path: Path, changed: object) -> str:
+    """Hashing weights takes a while, so it is done again only when a file has `changed`."""
+    try:
+        return file_digest(path) if path.is_file() else find_model(path).digest
+    except UserError:
+        return "missing"

@@ -1,225 +1,315 @@
 """Where each job's work goes in the save folder, and whether it is done.
 
 SAVE_DIR/
-    NAME-01/                 a training run. In a sweep, each NAME here ends with the job's key
-    NAME/                    an evaluation of a given model, an adaptation or an ensemble
-    data/NAME/               augmented data, or a corpus
-    .ledger/NAME-KEY.json    a file for each job, so that sweeps that share the folder never write the same one
+    NAME-01/       a training run. In a sweep, each NAME here ends with the job's key
+    NAME/          an evaluation of a given model, an adaptation or an ensemble
+    data/NAME/     augmented data, or a corpus
+
+A job has an attempt for each set of inputs and each version of the code that it has run on. It is done if an attempt on
+today's inputs and code has left outputs that are still there. So an edit makes a new attempt, and undoing it finds the
+old one. A job that is `kept` is also content with an attempt by other code, and then predates that edit.
 """
 
+import logging
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
-from robustqa.cli import scripts_folder
+from robustqa import edits
 from robustqa.errors import UserError
 from robustqa.jobs import upgrade
-from robustqa.jobs.commands import Command, content_of
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, data_files, is_own
-from robustqa.jobs.own_code import as_written
+from robustqa.jobs.commands import quoted
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Table, content_of, data_files, is_code
+from robustqa.plugins import parse_reference
 from robustqa.results.evaluations import QUESTIONS, System, saved_evaluations
-from robustqa.results.runs import MANIFEST, manifest_if_readable, now, numbered_runs
+from robustqa.results.job_records import (
+    FIRST_LEDGER,
+    LEDGER,
+    VERSION,
+    Attempt,
+    RowRecord,
+    read_job_file,
+    relative,
+    runs_of,
+    write_job_file,
+)
+from robustqa.results.runs import MANIFEST, now, numbered_runs
 from robustqa.storage import digest, read_versioned, write_versioned
 
-LEDGERS = ".ledger"
-_VERSION = 1
-Launcher = Callable[[Command], None]
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Product:
-    """What a job has made, or will make."""
+class Ledger:
+    def __init__(self, save_dir: Path) -> None:
+        self.save_dir, self.folder, self.code = save_dir, save_dir / LEDGER, edits.Code()
+        self.files = {file.stem[-8:]: file for file in self.folder.glob("*.json")}  # of the jobs that have begun
+        self.kept: set[Job] = set()
+        self.attempts: dict[Job, Attempt] = {}  # the one that has made each job's result, or is due; parents first
+        self.outdated: dict[Job, Attempt] = {}  # for a job that only other code has made, the last such attempt
+        self.failures: dict[Job, str] = {}
+        self._defaults: dict[str, Table] = {}
 
-    path: Path  # what its @name stands for
-    outputs: list[Path]  # what its children depend on
-    due: Command | None = None  # the command that has yet to make it
-    command: Command = ()
-    edited: bool = False  # whether our script has changed since it made this
+    def look_up(self, jobs: Iterable[Job]) -> None:
+        """Find how far these jobs are, each after its parents. This writes nothing."""
+        for job in jobs:
+            if job not in self.attempts:
+                self.look_again(job)
 
+    def look_again(self, job: Job) -> None:
+        everything, key = self._read(job), self._key(job)
+        same = [attempt for attempt in everything if attempt.key == key]
+        if job.outlasts_parents and not same:
+            same = everything
+        done = [attempt for attempt in same if self._stands(job, attempt)]
+        fitting = [attempt for attempt in done if not self._changed(job, attempt.code)]
+        self.outdated.pop(job, None)
+        if done and not fitting:
+            self.outdated[job] = done[-1]
+        if found := fitting or (done if job in self.kept else []):
+            self.attempts[job] = found[-1]
+            return
+        name = job.folder or self.file_of(job).stem
+        if job.is_own or job.flags.get("soup"):  # its model is never overwritten, so other attempts keep their folders
+            others = (one for one in everything if one not in same or self._changed(job, one.code))
+            name = self.file_of(job).stem
+            taken = {one.name or name for one in others}
+            while name in taken:
+                name = name[:-8] + digest(name)[:8]
+        begun = [replace(attempt, name=attempt.name or name) for attempt in same if attempt.started]
+        self.attempts[job] = begun[-1] if begun else Attempt(key, name)
 
-def name_of(job: Job, save_dir: Path) -> str:
-    """The name of its file in the ledger, which the first to run the job gives it."""
-    for earlier in (save_dir / LEDGERS).glob(f"*-{job.key}.json"):
-        return earlier.stem
-    slug = re.sub(r"[^a-z0-9]+", "-", job.label.lower())[:60].strip("-")
-    return f"{slug or Path(job.script).stem}-{job.key}"
+    def take_over(self, other: "Ledger", jobs: list[Job]) -> None:
+        """Count these jobs as another ledger does, which may be that of another save folder."""
+        self.kept |= other.kept.intersection(jobs)
+        for job in jobs if other.save_dir.resolve() != self.save_dir.resolve() else ():
+            if outputs := {str(path.resolve()): content_of(path) for path in other.outputs(job)}:
+                self.attempts[job] = replace(other.attempts[job], outputs=outputs)
+                self.outdated |= {job: self.attempts[job]} if job in other.outdated else {}
 
+    def is_due(self, job: Job) -> bool:
+        return not self.attempts[job].outputs
 
-def read_entries(file: Path) -> dict[str, dict[str, Any]]:
-    """What a job's file holds: an entry for each set of inputs that it has run on."""
-    return read_versioned(file, _VERSION)["commands"] if file.exists() else {}
+    def due(self, jobs: Iterable[Job] | None = None) -> list[Job]:
+        return [job for job in (self.attempts if jobs is None else jobs) if self.is_due(job)]
 
+    def has_finished(self, job: Job) -> bool:
+        """On any inputs, and with any code."""
+        return any(one.outputs for one in read_job_file(self.file_of(job)).commands.values())
 
-def has_begun(job: Job, save_dir: Path) -> bool:
-    return any((save_dir / LEDGERS).glob(f"*-{job.key}.json"))
+    def outputs(self, job: Job) -> list[Path]:
+        """What its children depend on. The last of an evaluation's is its CSV, if it has one."""
+        return [self.save_dir / name for name in self.attempts[job].outputs]
 
+    def path(self, job: Job) -> Path:
+        """What its @name stands for: the run, the folder or the file that it has made, or will make."""
+        return self._path(job, self.attempts[job])
 
-def has_finished(job: Job, save_dir: Path) -> bool:
-    entries = read_entries(save_dir / LEDGERS / f"{name_of(job, save_dir)}.json")
-    return any("outputs" in entry for entry in entries.values())
+    def evaluation(self, job: Job) -> Path | None:
+        return None if self.is_due(job) else self.outputs(job)[0].parent
 
+    def command(self, job: Job) -> list[object]:
+        return job.command(self._located, self._where(job, self.attempts[job].name))
 
-def is_from_fixed_limit(key: str, save_dir: Path) -> bool:
-    """Whether this job ran when answers had 30 tokens at most unless a flag said otherwise. Such files have no date."""
-    return any("created" not in read_versioned(file, _VERSION) for file in (save_dir / LEDGERS).glob(f"*-{key}.json"))
-
-
-def survey(jobs: list[Job], save_dir: Path, known: Mapping[Job, Product] | None = None) -> dict[Job, Product]:
-    """Each job's state, beside those that are `known` already. It writes nothing."""
-    products = dict(known or {})
-    for job in jobs:
-        if job not in products:
-            products[job] = _Record(job, products, save_dir).product()
-    return products
-
-
-def command_of(job: Job, products: Mapping[Job, Product], save_dir: Path) -> Command:
-    """The job's command, with the paths that its parents have now."""
-    return _Record(job, products, save_dir).command
-
-
-def make(job: Job, products: Mapping[Job, Product], save_dir: Path, launcher: Launcher) -> Product:
-    """Run the job, unless another sweep has done it meanwhile. Raises Timeout while another sweep is at it."""
-    (save_dir / LEDGERS).mkdir(parents=True, exist_ok=True)
-    with FileLock(save_dir / LEDGERS / f"{job.key}.lock", blocking=False):
-        record = _Record(job, products, save_dir)
-        if record.product().due:
-            record.run(launcher)
-        return record.product()
-
-
-class _Record:
-    """What the ledger knows of one job, on the inputs that it has now."""
-
-    def __init__(self, job: Job, products: Mapping[Job, Product], save_dir: Path) -> None:
-        self.job, self.products, self.save_dir = job, products, save_dir
-        self.stem = name_of(job, save_dir)
-        self.file = save_dir / LEDGERS / f"{self.stem}.json"
-        self.entries = read_entries(self.file)
-        self.waits = any(products[parent].due for parent in job.parents)
-        inputs = [*job.inputs, *(path for parent in job.parents for path in products[parent].outputs)]
-        recipe = self._command(self.stem, for_key=True)
-        without_paths = [str(as_written(word)) for word in recipe if not isinstance(word, Path)]
-        self.key = "" if self.waits else digest(without_paths, [*map(content_of, inputs)])
-        self.entry: dict[str, Any] = next((item for item in self.entries.values() if item["key"] == self.key), {})
-        if job.is_kept and not self.entry:
-            self.entry = [item for item in self.entries.values() if "outputs" in item][-1]
-        self.name = self.entry.get("name") or job.name or self.stem  # an interrupted run keeps its name
-        self.command = [*self._command(self.name), *job.hardware]
-
-    def product(self) -> Product:
-        if outputs := self._finished():
-            edited = self.entry.get("script", self._script_digest()) != self._script_digest()
-            return Product(self._path_of(outputs), outputs, None, self.command, edited)
-        return Product(
-            self._next_run() if self.job.script in TRAINING else self._place(), [], self.command, self.command
+    def predates(self, job: Job) -> list[str]:
+        """The files that have changed since a kept job was made, or since a model that it only answers with was."""
+        own = self._changed(job, self.outdated[job].code) if job in self.outdated and not self.is_due(job) else []
+        return sorted(
+            {*own, *(file for parent in job.parents if not job.makes_model for file in self.predates(parent))}
         )
 
-    def run(self, launcher: Launcher) -> None:
-        if self.job.script in TRAINING:
-            self._write(name=self.name, started=now(), command=[*map(str, self.command)])
-        launcher(self.command)
-        outputs = self._written()
-        if not outputs:
-            raise UserError(
-                f"{self.command[0]} has ended, but left no result of `{self.job.label}` in {self._place()}."
+    def rows(self, job: Job, label: str) -> list[RowRecord]:
+        """The row of a job that scores, after those that other code has made: the least edited, and the last used."""
+        ours, folder = self.attempts[job], self.path(job.home or job)
+        row = RowRecord(label, job.axes, job.seed, folder if folder.exists() else None, name=job.name)
+        if self.is_due(job):  # one whose parent has failed has not been tried, so it is still pending
+            return [replace(row, status="failed" if {job, job.home} & self.failures.keys() else "pending")]
+        others = {}
+        for one in self._read(job):
+            for name, content in list(one.outputs.items())[:1]:
+                is_other = one.edits != ours.edits and name not in ours.outputs
+                if is_other and content_of(self.save_dir / name) == content:
+                    place, changed = (self.save_dir / name).parent, edits.differences(one.edits, ours.edits)
+                    earlier = replace(row, folder=place.parents[1], evaluation=place, earlier=True)
+                    others[digest(one.edits)] = replace(earlier, edits=one.edits, predates=changed)
+        versions = list(others.values())
+        shown = [one for one in versions if one in (min(versions, key=lambda one: len(one.edits)), versions[-1])]
+        return [*shown, replace(row, evaluation=self.evaluation(job), edits=ours.edits, predates=self.predates(job))]
+
+    def log_edits(self, jobs: Iterable[Job]) -> None:
+        """Say which of these jobs run again because of an edit, and which are kept despite one."""
+        kept: dict[str, Job] = {}
+        for job in (job for job in jobs if job in self.outdated):
+            files = ", ".join(self._changed(job, self.outdated[job].code))
+            new, old = self.path(job).name, self._path(job, self.outdated[job]).name
+            if not self.is_due(job):
+                kept.setdefault(old, job)
+            elif new != old:
+                log.info(f"{files} changed, so {job.label} is made again as {new}. {old} stays.")
+            else:
+                log.info(f"{files} changed, so {job.label} runs again.")
+        if kept:
+            files = ", ".join(sorted({file for job in kept.values() for file in self.predates(job)}))
+            example = next((job for job in kept.values() if job.makes_model), next(iter(kept.values())))
+            log.info(
+                f"Kept, though made before the edit of {files}: {', '.join(kept)}. "
+                f"To make one again, add --rerun with its name, as in --rerun {quoted([example.name])}"
             )
-        contents = {path.relative_to(self.save_dir).as_posix(): content_of(path) for path in outputs}
-        self._write(outputs=contents, script=self._script_digest())
 
-    def _write(self, **entry: Any) -> None:
-        self.entry = {"key": self.key, **entry}
-        others = {name: item for name, item in self.entries.items() if item["key"] != self.key}
-        about = read_versioned(self.file, _VERSION) if self.file.exists() else {"created": now()}
-        write_versioned(self.file, _VERSION, about | {"commands": others | {f"{self.stem} {self.key}": self.entry}})
+    def file_of(self, job: Job) -> Path:
+        """The first to run a job gives its file a name."""
+        slug = re.sub(r"[^a-z0-9]+", "-", job.label.lower())[:60].strip("-") or Path(job.script).stem
+        return self.files.get(job.key) or self.folder / f"{slug}-{job.key}.json"
 
-    def _command(self, name: str, for_key: bool = False) -> list[object]:
-        if self.job.script in TRAINING:
-            return self.job.command(self._located, {"run-name": name, "save-dir": self.save_dir}, for_key)
-        flag = {"aug": "out-dir", "aug_context": "out-file"}.get(self.job.script, "save-dir")
-        return self.job.command(self._located, {flag: self._place()}, for_key)
+    def defaults_seen(self, script: str, defaults: Table) -> list[Table]:
+        """The script's defaults under each version of the code that has worked here. A key leaves out defaults."""
+        self._defaults[script] = {
+            flag: one for flag, one in defaults.items() if isinstance(one, float | int | str | None)
+        }
+        return [read_versioned(file, VERSION) for file in self.folder.glob(f"defaults/{script}-*.json")]
 
-    def _located(self, flag: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._located(flag, item) for item in value]
-        if not isinstance(value, Job):
-            return value
-        product = self.products[value]
-        # A folder of answers stands for the latest system that wrote to it. If it has others, name ours exactly.
-        if flag == "runs" and product.outputs and not (product.path / MANIFEST).exists():
-            systems = {System(**header["system"]).digest for header in saved_evaluations(product.path).values()}
-            return product.outputs[0].parent if len(systems) > 1 else product.path
-        return product.path
+    def note_use(self) -> None:
+        """Let the attempts that serve now be the last used, which are the ones to keep after the next edit."""
+        for script, defaults in self._defaults.items():
+            if not (file := self.folder / "defaults" / f"{script}-{digest(defaults)}.json").exists():
+                write_versioned(file, VERSION, defaults)
+        for job, attempt in self.attempts.items():
+            if attempt in [*read_job_file(self.file_of(job)).commands.values()][:-1]:
+                with suppress(Timeout), self.holding(job):
+                    self._write(job, attempt)
 
-    def _place(self) -> Path:
-        """Where a job writes that makes no numbered run."""
-        job, data = self.job, self.save_dir / "data"
-        if job.script == "aug":
-            return data / (job.name.removesuffix("-data") or self.stem)
-        if job.script == "aug_context":
-            return data / f"{job.name}.txt" if job.name else data / self.stem / "corpus.txt"
-        if job.home:
-            return self.products[job.home].path
-        return self.save_dir / (job.name if job.name and not is_own(job.script) else self.stem)
+    @contextmanager
+    def holding(self, job: Job) -> Iterator[None]:
+        """Raises Timeout while another sweep is at the job."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / f"{job.key}.lock", blocking=False):
+            for file in self.folder.glob(f"*-{job.key}.json"):  # another sweep may have begun it meanwhile
+                self.files[job.key] = file
+            yield
 
-    def _path_of(self, outputs: list[Path]) -> Path:
-        if self.job.script == "aug":
-            return outputs[0].parent
-        return outputs[0].parents[2] if outputs[0].name == QUESTIONS else outputs[0]
-
-    def _finished(self) -> list[Path]:
-        """The job's outputs, if it has made them and they are as it left them."""
-        if self.waits and not self.job.is_kept:
-            return []
-        if "started" in self.entry:  # an interruption may have come just after its end, or the user has finished it
-            return self._written()
-        if not self.entry:
-            return upgrade.outputs_of(self.job, self.command, self._located, self.save_dir)
-        contents = {self.save_dir / name: content for name, content in self.entry["outputs"].items()}
-        if any(content_of(path) != content for path, content in contents.items()):
-            return []
-        if self.job.is_final and not _is_latest(next(iter(contents)).parent):
-            return []
-        at_home = not self.job.home or self._path_of(list(contents)) == self._place()
-        return list(contents) if at_home else []
-
-    def _written(self) -> list[Path]:
-        """What this very command wrote. Other commands may have written runs of that name, or into that folder."""
-        job, place = self.job, self._place()
+    def begin(self, job: Job) -> None:
+        """A training may be interrupted, or be finished by hand. Its command then tells which run was its."""
         if job.script in TRAINING:
-            command = self.entry.get("command") or [*map(str, self._command(self.name, for_key=True))]
-            for run, manifest in self._runs().items():
-                is_ours = command in (manifest.get("command"), manifest.get("finished_by"))
-                if is_ours and manifest.get("finished", "") > self.entry["started"]:
-                    return [run] if content_of(run) != "missing" else []
-            return []
-        if is_own(job.script):  # it leaves a model in its folder, or a run inside it
+            self._write(job, replace(self.attempts[job], started=now(), command=[*map(str, self.command(job))]))
+
+    def finish(self, job: Job, code: Table, seconds: float | None) -> None:
+        if not (outputs := self._written(job)):
+            raise UserError(f"{job.program} has ended, but left no result of `{job.label}` in {self.path(job)}.")
+        self._write(job, replace(self._ended(job, self.attempts[job], outputs, code), seconds=seconds))
+        self.outdated.pop(job, None)
+
+    def _key(self, job: Job) -> str:
+        """It is empty while a parent is due, since nobody knows yet what that will make."""
+        if self.due(job.parents):
+            return ""
+        inputs = [*job.inputs, *(path for parent in job.parents for path in self.outputs(parent))]
+        recipe = job.command(lambda *_: Path(), self._where(job, self.file_of(job).stem), for_key=True)
+        return digest([str(word) for word in recipe if not isinstance(word, Path)], [*map(content_of, inputs)])
+
+    def _read(self, job: Job) -> list[Attempt]:
+        """The job's attempts, with any that has ended unseen, and with any that the first release has made."""
+        found, key = [], self._key(job)
+        for one in read_job_file(self.file_of(job)).commands.values():
+            begun = replace(one, name=one.name or self.file_of(job).stem)
+            ended = self._finished_run(begun) if one.started and one.key == key else None
+            found.append(self._ended(job, begun, [ended[0]], {"edits": ended[1].get("edits", {})}) if ended else one)
+        if key and key not in (one.key for one in found) and (self.save_dir / FIRST_LEDGER).exists():
+            command = job.command(self._located, self._where(job, job.folder or job.name))
+            if outputs := upgrade.outputs_of(job, command, self._located, self.save_dir):
+                found.append(self._ended(job, Attempt(key), outputs, {}))
+        return found
+
+    def _write(self, job: Job, attempt: Attempt) -> None:
+        """As the job's last attempt, in place of any that it continues or has written over."""
+
+        def is_replaced(one: Attempt) -> bool:
+            is_same = [*one.outputs][:1] == [*attempt.outputs][:1] and one.code.get("edits") == attempt.code.get(
+                "edits"
+            )
+            return one.key == attempt.key and (is_same or bool(one.started))
+
+        attempts = [*(one for one in self._read(job) if not is_replaced(one)), attempt]
+        file = self.files[job.key] = self.file_of(job)
+        write_job_file(file, replace(read_job_file(file), commands={str(n): one for n, one in enumerate(attempts)}))
+        self.attempts[job] = attempt
+
+    def _ended(self, job: Job, attempt: Attempt, outputs: list[Path], code: Table) -> Attempt:
+        own = code.get("edits", {})
+        if job.script == "evaluate":  # its script has the training too, and a new loss is no new way to score
+            own = {name: found for name, found in own.items() if name.startswith(edits.ANSWERS)}
+        inherited = {name: found for parent in job.parents for name, found in self.attempts[parent].edits.items()}
+        contents = {relative(path, self.save_dir): content_of(path) for path in outputs}
+        return Attempt(attempt.key, attempt.name, outputs=contents, code=code, edits=inherited | own)
+
+    def _changed(self, job: Job, code: Table) -> list[str]:
+        plugins = [parse_reference(value).file.parent for value in job.flags.values() if is_code(value)]
+        return self.code.changed(code, job.program, plugins)
+
+    def _stands(self, job: Job, attempt: Attempt) -> bool:
+        """Whether the attempt has made its outputs, and they are as it left them."""
+        contents = {self.save_dir / name: content for name, content in attempt.outputs.items()}
+        if not contents or any(content_of(path) != content for path, content in contents.items()):
+            return False
+        if job.is_final and not _is_latest(next(iter(contents)).parent):
+            return False
+        return not job.home or self._path(job, attempt).resolve() == self.path(job.home).resolve()
+
+    def _finished_run(self, attempt: Attempt) -> tuple[Path, dict[str, Any]] | None:
+        runs = runs_of(attempt, self.save_dir).items()
+        ended = ((run, its) for run, its in runs if its.get("finished", "") > attempt.started)
+        return next(((run, its) for run, its in ended if content_of(run) != "missing"), None)
+
+    def _written(self, job: Job) -> list[Path]:
+        """What this very command wrote. Other commands may have written runs of that name, or into that folder."""
+        if job.script in TRAINING:
+            return [found[0]] if (found := self._finished_run(self.attempts[job])) else []
+        place = self._place(job, self.attempts[job].name)
+        if job.is_own:  # it leaves a model in its folder, or a run inside it
             models = [place, *sorted((path.parent for path in place.glob(f"*/{MANIFEST}")), reverse=True)]
             return [model for model in models if content_of(model) != "missing"][:1]
         if job.script in AUGMENTING:
             return [place / file.name for file in data_files(job.flags, "train")] if job.script == "aug" else [place]
         for folder, header in saved_evaluations(place).items():
-            if header["command"] == [*map(str, self.command)]:
+            if header["command"] == [*map(str, self.command(job))]:
                 csv = [place / f"{header['split']}_{job.flags['sub-file']}"] if "sub-file" in job.flags else []
                 return [folder / QUESTIONS, *csv]
         return []
 
-    def _runs(self) -> dict[Path, dict[str, Any]]:
-        return {run: manifest_if_readable(run) for run in numbered_runs(self.save_dir, self.name).values()}
+    def _path(self, job: Job, attempt: Attempt) -> Path:
+        for output in (self.save_dir / name for name in attempt.outputs):
+            return output.parents[2] if output.name == QUESTIONS else output.parent if job.script == "aug" else output
+        if job.script not in TRAINING:
+            return self._place(job, attempt.name)
+        for run, manifest in runs_of(attempt, self.save_dir).items() if attempt.started else ():
+            if "finished" not in manifest and not self._changed(job, {"edits": manifest.get("edits", {})}):
+                return run  # the command will resume it
+        return self.save_dir / f"{attempt.name}-{max(numbered_runs(self.save_dir, attempt.name), default=0) + 1:02d}"
 
-    def _next_run(self) -> Path:
-        """The run that the command will resume, or start."""
-        for run, manifest in self._runs().items():
-            if self.entry and manifest.get("command") == self.entry.get("command") and "finished" not in manifest:
-                return run
-        return self.save_dir / f"{self.name}-{max(numbered_runs(self.save_dir, self.name), default=0) + 1:02d}"
+    def _place(self, job: Job, name: str) -> Path:
+        """Where a job writes that makes no numbered run."""
+        data, stem = self.save_dir / "data", self.file_of(job).stem
+        if job.script == "aug":
+            return data / (job.folder.removesuffix("-data") or stem)
+        if job.script == "aug_context":
+            return data / f"{job.folder}.txt" if job.folder else data / stem / "corpus.txt"
+        return self.path(job.home) if job.home else self.save_dir / (name or job.folder or stem)
 
-    def _script_digest(self) -> str:
-        return content_of(scripts_folder() / str(self.command[0]))
+    def _where(self, job: Job, name: str) -> Table:
+        if job.script in TRAINING:
+            return {"run-name": name, "save-dir": self.save_dir}
+        return {{"aug": "out-dir", "aug_context": "out-file"}.get(job.script, "save-dir"): self._place(job, name)}
+
+    def _located(self, flag: str, job: Job) -> Path:
+        path = self.path(job)
+        # A folder of answers stands for the latest system that wrote to it. If it has others, name ours exactly.
+        if flag == "runs" and not job.makes_model and not (path / MANIFEST).exists():
+            systems = {System(**header["system"]).digest for header in saved_evaluations(path).values()}
+            return (len(systems) > 1 and self.evaluation(job)) or path
+        return path
 
 
 def _is_latest(evaluation: Path) -> bool:
@@ -228,4 +318,4 @@ def _is_latest(evaluation: Path) -> bool:
     if not (ours := headers.get(evaluation)):
         return False
     latest = next(header for header in headers.values() if header["questions"] == ours["questions"])
-    return System(**latest["system"]).digest == System(**ours["system"]).digest
+    return len({(System(**one["system"]).digest, digest(one.get("edits"))) for one in (latest, ours)}) == 1

@@ -1,27 +1,21 @@
-"""The flags that a save folder remembers, so that a step needs no more than --save-dir.
-
-SAVE_DIR/pipeline.json
-    flags      those that were typed, with their latest values
-    choices    those of a single step, such as step 5's epochs, under the name of its section
-    steps      for each step that has begun: the flags that it keeps, its jobs' keys, its rows, and a hash of its file
-    places     where each relative path led, as seen from SAVE_DIR, so that it is found from any working directory
-    recipe     the `text` of its profile, its name if it is `included` with robustqa, and the text of each such
-               profile that it has `begun`
-"""
+"""The flags and the profile that a save folder remembers in pipeline.json, so that a step needs only --save-dir."""
 
 import os
 from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from robustqa.cli import scripts_folder
 from robustqa.errors import UserError
+from robustqa.files.text import read_text
 from robustqa.jobs.commands import quoted
-from robustqa.jobs.grid import suggestion
-from robustqa.storage import read_versioned, write_versioned
+from robustqa.jobs.toml_tables import Profile, find_profile, parse_profile, read_profile, section_of, suggestion
+from robustqa.results.job_records import FIRST_LEDGER, PIPELINE, VERSION, read_history
+from robustqa.storage import write_versioned
 
-PIPELINE, PIPELINE_VERSION = "pipeline.json", 1
 FOR_ALL_STEPS = (
     *("profile", "model", "data_dir", "datasets", "indomain_datasets", "no_backtranslation", "device"),
     *("fields", "documents", "empty_is_unanswerable"),
@@ -42,20 +36,6 @@ _OPPOSITES = [("abstain", "no_abstain"), ("language", "squad_rules")]
 _PATHS = ("profile", "model", "data_dir", "documents", "add_runs", "members")
 
 
-def section_of(step: str | Path) -> str:
-    """steps/05_finetune.py reads [finetune]."""
-    return Path(step).stem.partition("_")[2]
-
-
-def read_history(save_dir: Path) -> dict[str, Any]:
-    path = save_dir / PIPELINE
-    stored = read_versioned(path, PIPELINE_VERSION) if path.exists() else {}
-    history = {part: stored.get(part, {}) for part in ("flags", "choices", "steps", "places", "recipe")}
-    if not all(isinstance(part, dict) for part in history.values()):
-        raise UserError(f"{path} is damaged. Delete it, and give the flags again: no finished work is lost.")
-    return history
-
-
 class Memory:
     """What the folder remembers, with the changes that a command makes. Only `save` writes them."""
 
@@ -64,7 +44,7 @@ class Memory:
         self.history = read_history(save_dir)
         self.differences: list[tuple[str, Any, Any]] = []  # each flag that has changed, from what and to what
         self.typed: list[str] = command.typed
-        self.last_profile: str | None = self.history["flags"].get("profile")  # as it was typed
+        self._last_profile: str | None = self.history["flags"].get("profile")  # as it was typed
         self._command = vars(command)
         for name in self._forgotten():
             self._change(name, forget=True)
@@ -95,13 +75,42 @@ class Memory:
         if not Path(path).is_absolute() and Path(path).exists():
             self.history["places"][path] = _relative(path, self.save_dir.resolve())
 
-    def note_step(self, file: str) -> None:
+    def note_step(self) -> None:
         flags = vars(self.flags_of(self.step))
         kept = {name: flags[name] for name in _FROM_A_STEP_ON}
-        self.history["steps"][self.step] = {"flags": kept, "jobs": [], "file": file}
+        self.history["steps"][self.step] = {"flags": kept, "jobs": []}
+
+    def profile(self, name: str) -> Profile:
+        """The profile that the folder is to run, and then holds.
+
+        It is the named file, with any edits. The folder's own copy takes its place if the user's file is gone, or if an
+        upgrade has changed a profile that comes with robustqa, since all its trainings would otherwise be repeated.
+        """
+        held, own = self.history["recipe"], Path(name).expanduser()
+        is_included = held.get("included") and _included(held["included"]).is_file()
+        if held and name == self._last_profile and not own.is_file() and not is_included:
+            return replace(
+                parse_profile(own, held["text"]), remark=f"{own} is not there, so {self.save_dir} uses its copy."
+            )
+        profile = read_profile(name)
+        included = profile.path.stem if profile.path.resolve() == _included(profile.path.stem).resolve() else None
+
+        begun: dict[str, str] = {}  # the text of each included profile that the folder has begun
+        if self.history["steps"] or (self.save_dir / FIRST_LEDGER).exists():  # the first release remembered no flags
+            begun = held["begun"] if held else _of_a_release(self._last_profile if self.history["steps"] else included)
+        if included in begun and "recipe" not in self._command["forget"]:
+            kept = parse_profile(profile.path, begun[included])
+            if kept.revision != profile.revision:
+                remark = (
+                    f"{self.save_dir} keeps the recipe that it began with, although `{included}` has changed since."
+                )
+                profile = replace(kept, remark=f"{remark} To train the new one, add --forget recipe.")
+        begun |= {included: profile.text} if included else {}
+        self.history["recipe"] = {"text": profile.text, "included": included, "begun": begun}
+        return profile
 
     def save(self) -> None:
-        write_versioned(self.save_dir / PIPELINE, PIPELINE_VERSION, self.history)
+        write_versioned(self.save_dir / PIPELINE, VERSION, self.history)
 
     def _stored(self, step: str) -> dict[str, Any]:
         stored = self.history["flags"] | self.history["choices"].get(section_of(step), {})
@@ -118,7 +127,7 @@ class Memory:
 
     def _forgotten(self) -> list[str]:
         known = {name.replace("_", "-"): name for name in _REMEMBERED} | {"translator": "translation_models"}
-        words = [word for word in self._command["forget"] if word != "recipe"]  # that one is for `profile_of`
+        words = [word for word in self._command["forget"] if word != "recipe"]  # that one is for `profile`
         if unknown := [word for word in words if word not in known]:
             raise UserError(f"--forget: a save folder remembers no flag `{unknown[0]}`.{suggestion(unknown[0], known)}")
         names = [known[word] for word in words]
@@ -159,6 +168,23 @@ class Memory:
             for path in value if isinstance(value, list) else [value]:
                 if name != "profile" or not Path(path).is_dir():
                     self.note_place(path)
+
+
+def profile_text(name: str, save_dir: str | Path | None = None) -> str:
+    """The text of the named profile, or else of the one that this save folder holds."""
+    history = read_history(Path(save_dir)) if save_dir else {"flags": {}, "recipe": {}}
+    held = history["flags"].get("profile")
+    return history["recipe"].get("text") or _of_a_release(held).get(held) or read_text(find_profile(held or name))
+
+
+def _included(name: str) -> Path:
+    return scripts_folder() / "profiles" / f"{name}.toml"
+
+
+def _of_a_release(name: str | None) -> dict[Any, str]:
+    """Folders did not always hold their profiles. Those that have changed since then are in profiles/earlier."""
+    earlier = _included(f"earlier/{Path(name or '').stem}")
+    return {earlier.stem: read_text(earlier)} if earlier.is_file() else {}
 
 
 def spelt(name: str, value: Any) -> str:

@@ -4,90 +4,119 @@ import itertools
 import logging
 import re
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from robustqa.catalogue.scores import score_line, score_text
 from robustqa.data.layout import DEV, INDOMAIN_TRAIN, SAMPLE, TEST, TRAIN
 from robustqa.errors import UserError
 from robustqa.files.archives import is_archive
 from robustqa.files.readers import dataset_name, inspect_file
-from robustqa.jobs import added_runs, choice, commands, ledger, summary, upgrade
-from robustqa.jobs.flags import Parse
-from robustqa.jobs.grid import Entry, script_of
-from robustqa.jobs.job import AUGMENTING, SCRIPTS, Cell, Job, augmentation, data_files, flat, jobs_of, reading_of, words
-from robustqa.jobs.memory import Memory, section_of
-from robustqa.jobs.plan import Plan, datasets_in, has_labels
-from robustqa.jobs.profile import find_profile, profile_of, with_wordnet
-from robustqa.jobs.rule import rule_for
-from robustqa.jobs.runner import Progress
-from robustqa.jobs.settings import Settings, Table, flags_among
-from robustqa.models.sources import find_model
+from robustqa.jobs import choice, commands, upgrade
+from robustqa.jobs.job import (
+    AUGMENTING,
+    SCORING,
+    SCRIPTS,
+    Job,
+    Table,
+    augmentation,
+    data_files,
+    flat,
+    names_in,
+    reading_of,
+    with_parents,
+    words,
+)
+from robustqa.jobs.memory import Memory
+from robustqa.jobs.plan import Parse, Plan, has_labels
+from robustqa.jobs.settings import Settings, flags_among, is_indomain, rule_for, without_translation
+from robustqa.jobs.toml_tables import find_profile, script_of, section_of
 from robustqa.results import course_rules
 from robustqa.results.comparisons import best_first
 from robustqa.results.evaluation_files import parse_header
-from robustqa.results.evaluations import read_answers, read_header, saved_evaluations
+from robustqa.results.evaluations import read_answers, read_header
+from robustqa.results.job_records import RowRecord, TableRecord
 
 log = logging.getLogger(__name__)
 
 _TUNED = {"reinit-layers": "blocks", "num-epochs": "epochs", "lr": "lr"}  # each with its word in a job's name
+_BACK_TRANSLATION = re.compile(r"\b(backtranslation|bt)\b")
 
 
-class Pipeline:
+class Pipeline(Plan):
     """A step's `jobs(pipeline)` reads the profile with `tables`, and asks for work with `add`."""
 
     def __init__(self, flags: Namespace, parse: Parse, step: str = "") -> None:
-        self.save_dir: Path = flags.save_dir or Path("save", find_profile(flags.profile).stem)
-        self.memory = Memory(flags, self.save_dir, step)
+        self.memory = Memory(flags, flags.save_dir or Path("save", find_profile(flags.profile).stem), step)
         self.flags = flags = self.memory.flags_of(step)
-        self.profile = profile_of(flags.profile, self.memory, takes_upgrade="recipe" in flags.forget)
+        self.profile = self.memory.profile(flags.profile)
         self.model: str = flags.model or self.profile.model
-        self.data_dir: Path = flags.data_dir or self.profile.data_dir
-        if not flags.data_dir and self.data_dir.exists():
-            self.memory.note_place(str(self.data_dir))
+        data_dir = flags.data_dir or self.profile.data_dir
+        if not flags.data_dir and data_dir.exists():
+            self.memory.note_place(str(data_dir))
         elif not flags.data_dir:
-            self.data_dir = Path(self.memory.find(str(self.data_dir)))
-        reading = {
-            "fields": flags.fields and dict(sorted(flags.fields.items())),
-            "documents": flags.documents and flags.documents.resolve(),
-            "empty-is-unanswerable": flags.empty_is_unanswerable,
-        }
-        self.reading = {flag: value for flag, value in reading.items() if value}  # for the target domains' files
+            data_dir = Path(self.memory.find(str(data_dir)))
+        super().__init__(data_dir, self.memory.save_dir, parse, flags.rerun)
+        self.needs_data = not flags.dry_run
+        self.reading = flags_among(flags, "empty-is-unanswerable")  # for the target domains' files
+        self.reading |= {"fields": dict(sorted(flags.fields.items()))} if flags.fields else {}
+        self.reading |= {"documents": flags.documents.resolve()} if flags.documents else {}
+
+        self.steps: dict[Job, str] = {}  # every job, parents first, with the step that added it
         self.candidates: list[str] = []  # the models that may join the ensembles
-        self.cells: dict[str, Cell] = {}  # the rows of the score table
-        self.jobs: list[Job] = []  # parents first
-        self.steps: dict[Job, str] = {}  # the step that added each
+        self.scored: dict[str, Job] = {}  # for each row of the table of scores, the job that answers dev
+        self.tested: dict[str, Job] = {}  # and any that answers the test set
+        self.titles: dict[str, str] = {}
         self.rows: dict[str, list[str]] = {}  # the names of the rows that each step has added
-        self.reasons: dict[str, str] = {}  # why a job's system is what it is
-        self.settled: int | None = None  # the jobs from this one on rest on a choice that still lacks a score
-        self.progress = Progress({})
-        self.plan = Plan(self.data_dir, self.save_dir, parse, in_pipeline=True, needs_data=not flags.dry_run)
+        self.reasons: dict[str, str] = {}  # why a row's system is what it is
+        self.brought_in: dict[str, list[Path]] = {}  # the user's own runs: for each row, the folders of its seeds
+        self.unsettled: list[int] = []  # the jobs from each of these on rest on a choice that still lacks a score
         self._step = step  # the one that is adding its jobs
         self._variants: dict[str, list[str]] = {}  # the jobs that one table has become
-        self._brought_in: dict[str, list[Path]] = {}  # the user's own runs: for each row, the folders of its seeds
-        self._on_test: dict[str, Job] = {}
+        self._scored_on_test: list[str] = []
 
-        tables = [table for section in self.profile.sections.values() for table in section.values()]
-        self.replaces_translation = flags.no_backtranslation and "backtranslation" in map(augmentation, tables)
-        trains_indomain = INDOMAIN_TRAIN in (table.get("train-dir") for table in tables)
-        if flags.indomain_questions and "indomain_questions" in flags.typed and not trains_indomain:
+        self._written = [table for section in self.profile.sections.values() for table in section.values()]
+        self.replaces_translation = flags.no_backtranslation and "backtranslation" in map(augmentation, self._written)
+        if (
+            flags.indomain_questions
+            and "indomain_questions" in flags.typed
+            and not any(map(is_indomain, self._written))
+        ):
             raise UserError(f"--indomain-questions does nothing: {flags.profile} has no in-domain training.")
+
+    def keeps(self, job: Job) -> bool:
+        """A step keeps what earlier ones have made. `run` also keeps the in-domain trainings and their parents."""
+        flags = self.flags
+        if flags.keep or (self._step < self.memory.step and not (flags.all_steps and flags.dry_run)):
+            return True
+        return flags.all_steps and not job.home and (is_indomain(job.table) or job.name in self._before_indomain)
+
+    def member(self, job: Job, ensemble: Table) -> Job:
+        """An ensemble has its members' scores on dev. It runs a model on the test set itself, but no other system."""
+        job = self.scored.get(job.name) or self.scoring(job)
+        if job.script != "evaluate" and ensemble.get("eval-dir") == self.data_dir / TEST:
+            return self.answering(job, ensemble["eval-dir"], ensemble["eval-datasets"])
+        return job
 
     def plan_step(self, step: str, jobs: Callable[["Pipeline"], None]) -> None:
         """Let a step add its jobs, with the flags that it has."""
-        known, rows, flags = len(self.jobs), len(self.cells), self.flags
-        self._step, self.flags, self.settled = step, self.memory.flags_of(step), None
+        rows, flags = len(self.scored), self.flags
+        self._step, self.flags = step, self.memory.flags_of(step)
         try:
             jobs(self)
         finally:
             self.flags = flags
-            self.steps |= dict.fromkeys(self.jobs[known:], step)
-        self.rows[step] = [*self.cells][rows:]
+        self.rows[step] = [*self.scored][rows:]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [*self.steps]
 
     def jobs_of(self, step: str) -> list[Job]:
-        return [job for job in self.jobs if self.steps[job] == step]
+        return [job for job in self.steps if self.steps[job] == step]
 
     def rows_of(self, section: str) -> list[str]:
         """The names of the rows that the step of this section has added."""
@@ -98,7 +127,7 @@ class Pipeline:
         tables = {name: dict(table) for name, table in self.profile.sections.get(section, {}).items()}
         if tables.get("corpus", {}).get("engine") == "textaugment" and upgrade.has_short_corpus(self.save_dir):
             tables["corpus"]["engine"] = "default"  # as it was made then, or all that follows would be trained again
-        return with_wordnet(tables) if self.replaces_translation else tables
+        return _with_wordnet(tables) if self.replaces_translation else tables
 
     def combinations(self, tables: dict[str, Table]) -> dict[str, Table]:
         """With each training once for every combination of the step's --reinit-layers, --num-epochs and --lr.
@@ -124,6 +153,7 @@ class Pipeline:
                 )
                 if ending:
                     self._variants.setdefault(name, []).append(name + ending)
+                    self.rerun |= {name + ending} if name in self.rerun else set()
         if idle := [flag for flag in given if flag not in used and flag.replace("-", "_") in self.flags.typed]:
             raise UserError(
                 f"--{idle[0]} does nothing: in this step, the profile {self.flags.profile} trains no model "
@@ -136,65 +166,65 @@ class Pipeline:
 
         Its dev score becomes a row with this `title`. A `candidate` is a model that may join the ensembles.
         """
-        place, flags = f"{self.profile.path}, `{name}`", {key: self.meant(value) for key, value in table.items()}
-        if name in self.plan.entries or name in self._variants or not re.fullmatch(r"\w[\w .,=+-]*", name):
+        place, table = f"{self.profile.path}, `{name}`", {key: self.meant(value) for key, value in table.items()}
+        if name in self.names or not re.fullmatch(r"\w[\w .,=+-]*", name):
             raise UserError(f"{place}: a job needs a name of its own, in letters, digits and dashes. Rename it.")
-        script = script_of(flags, SCRIPTS, place, self.profile.path.parent)
-        del flags["script"]
-        twin = self.plan.entries.get(name.removesuffix("-data") if name.endswith("-data") else f"{name}-data")
+        script = script_of(table, SCRIPTS, place, self.profile.path.parent)
+        del table["script"]
+        twin = self.named.get((name.removesuffix("-data") if name.endswith("-data") else f"{name}-data", None))
         if script == "aug" and twin and twin.script == "aug":
-            raise UserError(f"{place} and `{twin.label}` would write to the same folder. Rename one.")
-        title, answer_test = flags.pop("title", title or name), flags.pop("answer-test", False)
-        scored = flags.pop("score", script not in AUGMENTING)
-        if script in ("evaluate", "adapt") and (parent := self.plan.entries.get(str(flags.get("model"))[1:])):
+            raise UserError(f"{place} and `{twin.name}` would write to the same folder. Rename one.")
+        title, answers_test = table.pop("title", title or name), table.pop("answer-test", False)
+        is_scored = table.pop("score", script not in AUGMENTING)
+        if script in ("evaluate", "adapt") and (parent := self.named.get((str(table.get("model"))[1:], None))):
             # A run keeps the windows that its own table gave it.
-            flags = {flag: parent.flags[flag] for flag in self.profile.windows if flag in parent.flags} | flags
+            table = {flag: parent.table[flag] for flag in self.profile.windows if flag in parent.table} | table
 
-        folder, is_final = self.profile.path.parent, answer_test and section_of(self._step) == "submit"
-        settings = self._settings(rule={} if script in AUGMENTING else self._rule)
-        entry = Entry(name, script, flags, {}, (), answer_test, scored, place, folder, settings, is_final)
-        self.plan.entries[name] = entry
-        self.plan.check(name)
-
-        if scored:
-            self.cells[name] = replace(self.plan.cell(name, None), label=str(title))
+        folder = "" if table.get("soup") else name  # a mean of weights is never overwritten, so its key names it
+        is_final = bool(folder and answers_test) and script in SCORING and section_of(self._step) == "submit"
+        settings = self.settings() if script in AUGMENTING else replace(self.settings(), rule=self.rule)
+        job = Job(name, script, table, settings, place, self.profile.path.parent, folder=folder, is_final=is_final)
+        self._need(job := self.add_job(job))
+        if is_scored:
+            self.scored[name], self.titles[name] = self._need(self.scoring(job)), str(title)
             self.candidates += [name] if candidate else []
-        self._need(jobs_of([self.cells[name]]) if scored else [self.plan.job(name, None)])
+            if answers_test:
+                self.tested[name] = self._need(self.on_test(self.scored[name]))
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._variants, *super().names]
 
     def bring_in(self, runs: Sequence[str] | None) -> list[str]:
         """The rows that these jobs, sweep's cells or folders stand for. What no step has made gets a new row."""
-        named = [item for run in runs or () for item in self._find_run(run)]
-        rows: dict[Path, str] = {}
-        folders = {item.resolve(): item for item in named if isinstance(item, Path)}
-        for label, seeds in added_runs.by_system(folders.values()):
-            row = self._row_of(seeds) or self._score_own_runs(label, seeds)
-            rows |= {seed.resolve(): row for seed in seeds}
-        return list(dict.fromkeys(rows[item.resolve()] if isinstance(item, Path) else item for item in named))
+        return choice.bring_in(self, runs or ())
 
     def score_test_set(self, names: Sequence[str]) -> None:
         """Let these rows answer the test set too, if it has labels to score them by."""
         if has_labels({"eval-dir": self.data_dir / TEST, "eval-datasets": self.flags.datasets} | self.reading):
-            for name in names:
-                self._on_test[name] = job = self.cells[name].test or self.plan.on_test(name)
-                self._need(jobs_of([replace(self.cells[name], test=job)]))
+            self._scored_on_test = list(dict.fromkeys(names))
+            self.tested |= {name: self._need(self.on_test(self.scored[name])) for name in names}
+
+    def evaluation(self, name: str) -> Path | None:
+        """The folder of a row's answers to dev, once they are there."""
+        return self.ledger.evaluation(self.scored[name])
 
     def best(self, count: int, among: Sequence[str] | None = None) -> list[str]:
         """The candidates with the highest dev F1, best first. One that has yet to be trained could be the best."""
         among = self.candidates if among is None else among
         if not among or type(count) is not int or count < 1:
             raise UserError(f"{self.profile.path}: the best {count!r} of {len(among)} models cannot be chosen.")
-        folders = {name: self.progress.evaluation_of(self.cells[name]) for name in self.distinct(among)}
+        folders = {name: self.evaluation(name) for name in self.distinct(among)}
         pending = [name for name, folder in folders.items() if not folder]
         names = {folder: name for name, folder in folders.items() if folder}
-        if pending and self.settled is None:
-            self.settled = len(self.jobs)
+        self.unsettled += [len(self.steps)] if pending else []
         return [*pending, *(names[folder] for folder in best_first([*names]))][:count]
 
     def distinct(self, names: Sequence[str]) -> list[str]:
         """These rows without any that repeats an earlier one, as two trainings do that have kept the same epoch."""
         firsts: dict[object, str] = {}
         for name in names:
-            header = (folder := self.progress.evaluation_of(self.cells[name])) and parse_header(folder)
+            header = (folder := self.evaluation(name)) and parse_header(folder)
             firsts.setdefault((header.system.digest, header.decoding) if header else name, name)
         return list(firsts.values())
 
@@ -204,10 +234,10 @@ class Pipeline:
             return list(flat(map(self.meant, value)))
         name = value[1:] if isinstance(value, str) and value.startswith("@") else ""
         if name in self._variants:
-            if not all(variant in self.cells for variant in self._variants[name]):
+            if not all(variant in self.scored for variant in self._variants[name]):
                 raise UserError(f"`{name}` has no score on dev to choose by. Give each of its step's flags one value.")
             return f"@{self.best(1, self._variants[name])[0]}"
-        if folders := [*map(str, self._brought_in.get(name, ()))]:
+        if folders := [*map(str, self.brought_in.get(name, ()))]:
             return folders if len(folders) > 1 else folders[0]
         return value
 
@@ -231,10 +261,10 @@ class Pipeline:
     def leaderboard_files(self, name: str) -> dict[Path, list[object]]:
         """A job's CSV for dev and any for the test set, each with the flags that name its questions."""
         found = {}
-        for job in filter(None, (self.cells[name].job, self.cells[name].test)):
-            product, folder, file = self.progress.products[job], job.flags["eval-dir"], job.flags["sub-file"]
+        for job in filter(None, (self.scored[name], self.tested.get(name))):
+            folder, file = job.flags["eval-dir"], job.flags["sub-file"]
             expected = f"{'test' if (folder.name, file) == (TEST, 'answers.csv') else 'validation'}_{file}"
-            csv = product.path / expected if product.due else product.outputs[-1]
+            csv = self.ledger.path(job) / expected if self.ledger.is_due(job) else self.ledger.outputs(job)[-1]
             asked = ("eval-dir", "eval-datasets", "language", "squad-rules")
             found[csv] = words({flag: job.flags[flag] for flag in asked if flag in job.flags} | self.reading)
         return found
@@ -270,141 +300,101 @@ class Pipeline:
 
     def check_up_to_date(self, jobs: Sequence[Job]) -> None:
         """Name the steps that have to run first, if any of these jobs is unfinished or older than its inputs."""
-        if due := [job for job in jobs if self.progress.products[job].due]:
+        if due := self.ledger.due(jobs):
             steps = ", ".join(dict.fromkeys(self.steps[job] for job in due))
             raise UserError(
                 f"Out of date or not finished in {self.save_dir}: {steps} (first `{due[0].label}`). "
                 "Run the earlier steps, or robustqa run for all of them."
             )
 
+    def records(self, names: Iterable[str]) -> list[RowRecord]:
+        """These rows on dev, each after any that other code has made of it."""
+        rows = (row for name in names for row in self.ledger.rows(self.scored[name], self.titles[name]))
+        return [replace(row, seed=None, reason=self.reasons.get(row.name, "")) for row in rows]
+
+    def table(self, rows: Sequence[RowRecord] | None = None) -> TableRecord:
+        """Those of the rows that are up to date, and by default of all. The first is the baseline."""
+        rows = [row for row in (self.records(self.scored) if rows is None else rows) if row.evaluation]
+        return TableRecord(self.save_dir, "", rows[0].label if rows else None, rows)
+
     def score_table(self) -> str:
-        """A row for each job that is up to date, with its gain over the first."""
-        return self._table("Scores on dev", [*self.cells.values()])
+        return score_text(self.save_dir, self.table())
 
     def log_scores(self, names: Sequence[str]) -> None:
         """These rows' dev scores: one in a line, and several in a table with the baseline."""
-        cells = [self.cells[name] for name in names]
-        if len(cells) > 1:
-            first = next(iter(self.cells.values()))
-            table = self._table("Scores on dev", cells if first in cells else [first, *cells])
-            log.info(f"\n{table}" + ("\n* The weights or the models were chosen on dev." if "*" in table else ""))
-        elif cells and (folder := self.progress.evaluation_of(cells[0])) and (scores := parse_header(folder).shown):
-            remarks = summary.remarks_on(cells, self.progress)
-            if scores.never_answering:
-                remarks.append(f"never answering has F1 {scores.never_answering.f1:.2f}")
-            line = f"{cells[0].label.removesuffix(' *')}: F1 {scores.overall.f1:.2f}, EM {scores.overall.em:.2f} on dev"
-            log.info("; ".join([line, *remarks]))
-        varied = [name for variants in self._variants.values() for name in variants if name in names]
-        if varied:
+        titles = [self.titles[name] for name in names]
+        if len(titles) > 1:
+            log.info(f"\n{score_text(self.save_dir, self.table(), titles)}")
+        elif titles:
+            log.info(score_line(self.save_dir, self.table(), titles[0]))
+        if varied := [name for variants in self._variants.values() for name in variants if name in names]:
             log.info(f"The best combination on dev is {self.best(1, varied)[0]}.")
 
     def log_test_scores(self) -> None:
         """The table of those that `score_test_set` has named, if any."""
-        if cells := [replace(self.cells[name], job=job) for name, job in self._on_test.items()]:
-            log.info(f"\n{self._table('Scores on the test set, before and after the fine-tune', cells)}")
+        if rows := [self.ledger.rows(self.tested[name], self.titles[name])[-1] for name in self._scored_on_test]:
+            _, *lines = score_text(self.save_dir, self.table(rows)).splitlines()
+            log.info("\n".join(["", "Scores on the test set, before and after the fine-tune", *lines]))
 
     def log_choice(self, name: str) -> None:
         """Say what a job's system is and why, and whether another one has scored clearly higher."""
-        if self.flags.max_steps and "max_steps" not in self.flags.typed:
-            log.warning(
-                f"This is a trial, as {self.save_dir} remembers --max-steps {self.flags.max_steps}. "
-                f"For whole trainings: {commands.quoted(['robustqa', 'run', '--save-dir', self.save_dir])} "
-                "--forget max-steps"
-            )
-        if name in self.reasons:
-            log.info(self.reasons[name])
-        choice.log_weights(self.progress.products[self.cells[name].job].outputs[0].parent)
-        if rival := choice.log_rival(name, self.cells, self.progress):
-            job, everyone = self.cells[rival[0]].job, [self.cells[candidate].job for candidate in self.candidates]
-            is_plain = not {"weights", "per-dataset", "soup"} & {*job.flags} and not self.flags.add_runs
-            is_weighted = job.script == "ensemble_weighted" and job.flags["runs"] == everyone and is_plain
-            remedy = ["--ensemble", "weighted"] if is_weighted else ["--members", *self._as_typed(rival)]
-            command = ["robustqa", "08_submit", "--save-dir", self.save_dir, *remedy]
-            log.info(f"To take it instead: {commands.quoted(command)}")
+        choice.log_choice(self, name)
 
     def log_rules(self, name: str) -> None:
         """Say which of the course's rules a job's answers to the test set touch, if any."""
-        if test := self.cells[name].test:
-            folder = self.progress.products[test].outputs[0].parent
+        if name in self.tested and (folder := self.ledger.evaluation(self.tested[name])):
             header = read_header(folder)
             course_rules.log_notice(header["system"], header["split"], (item.key for item in read_answers(folder)[0]))
 
-    def _need(self, jobs: list[Job]) -> None:
-        self.jobs += [job for job in jobs if job not in self.jobs]
-        self.progress.products = ledger.survey(jobs, self.save_dir, self.progress.products)
-
-    def _settings(self, rule: Table) -> Settings:
+    def settings(self) -> Settings:
         """What the flags of the step that is adding its jobs come to."""
-        flags = self.flags
         answering = self.profile.windows | {"sub-file": "answers.csv"}
-        answering |= flags_among(flags, "max-answer-length", "abstain", "no-abstain")
-        answering |= {"decoder": flags.decoder} if flags.decoder != "exact" else {}
-        return Settings(
-            model=self.model,
-            datasets=flags.datasets,
-            indomain_datasets=flags.indomain_datasets or (),
-            translation_models=flags.translation_models or (),
-            max_steps=flags.max_steps,
-            precision=flags.precision,
-            device=flags.device,
-            engine=flags.engine,
-            indomain_questions=flags.indomain_questions,
-            answering=answering,
-            language=flags_among(flags, "language", "squad-rules"),
-            reading=self.reading,
-            rule=rule,
-        )
+        answering |= flags_among(self.flags, "max-answer-length", "abstain", "no-abstain")
+        answering |= {"decoder": self.flags.decoder} if self.flags.decoder != "exact" else {}
+        ours = Settings(self.model, shows_predictions=True, answering=answering, reading=self.reading)
+        return ours.with_flags(self.flags)
 
     @cached_property
-    def _rule(self) -> Table:
+    def rule(self) -> Table:
         """Step 3 answers before step 5 has been planned, so this goes by the profile's tables."""
-        tables = [table for section in self.profile.sections.values() for table in section.values()]
-        trained_on = {str(table.get("train-dir", TRAIN)) for table in tables} | {TRAIN}
+        trained_on = {str(table.get("train-dir", TRAIN)) for table in self._written} | {TRAIN}
         places = [*(("train", name) for name in sorted(trained_on)), ("eval", DEV), ("eval", TEST)]
         data = [
-            {f"{role}-dir": folder, f"{role}-datasets": datasets_in(folder, self._settings({}))}
+            {f"{role}-dir": folder, f"{role}-datasets": self.settings().datasets_in(folder)}
             | ({} if name == INDOMAIN_TRAIN else self.reading)
             for role, name in places
             if (folder := self.data_dir / name).is_dir()
         ]
-        models = [str(table["model"]) for table in tables if "model" in table]
+        models = [str(table["model"]) for table in self._written if "model" in table]
         return rule_for(data, [self.model, *(model for model in models if not model.startswith("@"))])
 
-    def _find_run(self, run: str) -> Sequence[str | Path]:
-        """The row of this name, or else the folders that it stands for."""
-        folder = Path(run).expanduser()
-        if run in self.cells or run in self._variants:
-            return [self.meant(f"@{run}")[1:] if run in self._variants else run]
-        if row := self._row_of([folder]) or self._row_of([self.save_dir / run]):
-            return [row]
-        if folders := [folder] if folder.is_dir() else added_runs.folders_of_cell(run, self.save_dir):
-            return folders
-        raise UserError(
-            f"{run} is neither a folder nor one of this pipeline's {', '.join(self.cells)}, nor a sweep's cell."
-        )
+    @cached_property
+    def _before_indomain(self) -> list[str]:
+        """The names of the jobs that an in-domain training builds on. To repeat one of them would repeat it too."""
+        tables = {name: table for section in self.profile.sections for name, table in self.tables(section).items()}
+        found = [name for table in tables.values() if is_indomain(table) for name in names_in(table)]
+        for name in found:  # the list grows on the way
+            found += [parent for parent in names_in(tables.get(name, {})) if parent not in found]
+        return found
 
-    def _row_of(self, folders: Sequence[Path]) -> str | None:
-        rows = {name: [self.progress.products[cell.job].path] for name, cell in self.cells.items()} | self._brought_in
-        wanted = {folder.resolve() for folder in folders}
-        return next((name for name, theirs in rows.items() if {path.resolve() for path in theirs} == wanted), None)
+    def _need(self, job: Job) -> Job:
+        for needed in with_parents([job]):
+            self.steps.setdefault(needed, self._step)
+            self.ledger.look_up([needed])
+        return job
 
-    def _as_typed(self, rows: Sequence[str]) -> list[object]:
-        """For --members. A row that was brought in is there only for as long as its folders are named."""
-        return list(flat(self._brought_in.get(name, name) for name in rows))
 
-    def _score_own_runs(self, label: str, seeds: list[Path]) -> str:
-        for folder in seeds:
-            if not saved_evaluations(folder):
-                find_model(folder)
-        name = "added-" + re.sub(r"[^\w.-]+", "-", label)
-        name += f"-{len(self._brought_in) + 1}" if name in self.cells else ""
-        title = name if len(seeds) == 1 else f"{name}, a vote of {len(seeds)} seeds"
-        # An ensemble of one gives its member's answers, be that a model or an adaptation.
-        self.add(name, {"script": "ensemble", "runs": [*map(str, seeds)]}, title)
-        self._brought_in[name] = seeds
-        return name
+def _with_wordnet(tables: dict[str, Table]) -> dict[str, Table]:
+    """With WordNet in the place of back translation, in the names too. A table that is then there twice is one."""
 
-    def _table(self, title: str, cells: Sequence[Cell]) -> str:
-        cells = [cell for cell in cells if self.progress.evaluation_of(cell)]
-        baseline = next((cell.label for cell in cells), None)
-        return summary.score_table(title, baseline, cells, self.progress, marks_public=False)
+    def renamed(value: Any) -> Any:
+        if isinstance(value, list):
+            return [renamed(item) for item in value]
+        return _BACK_TRANSLATION.sub("wordnet", value) if isinstance(value, str) and value.startswith("@") else value
+
+    found: dict[str, Table] = {}
+    for name, table in tables.items():
+        kept = {key: renamed(value) for key, value in without_translation(table).items()}
+        if found.setdefault(_BACK_TRANSLATION.sub("wordnet", name), kept) != kept:
+            raise UserError(f"With --no-backtranslation, `{name}` would share its name with another table. Rename it.")
+    return found

@@ -1,44 +1,43 @@
-"""The plan: it turns the tables of a grid or of a profile into jobs, and checks them before anything runs."""
+"""The planner that pipelines and sweeps share: it turns tables into jobs, and checks them before anything runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robustqa.augment.methods import AugmentSettings
-from robustqa.data.layout import COURSE_INDOMAIN, DEV, TEST, TRAIN
+from robustqa.data.layout import DEV, TEST, TRAIN
 from robustqa.errors import UserError
 from robustqa.files.readers import find_dataset, inspect_file, visible_files
 from robustqa.files.text import files_in
-from robustqa.jobs import ledger
-from robustqa.jobs.commands import content_of
-from robustqa.jobs.flags import Parse, checked, script_defaults
-from robustqa.jobs.grid import Entry, suggestion
+from robustqa.jobs import upgrade
 from robustqa.jobs.job import (
     ANSWERING,
-    AUGMENTING,
-    RETIRED,
+    MODES,
     SCORING,
+    SPACED,
     TRAINING,
-    Cell,
     Job,
-    augmentation,
+    Table,
+    content_of,
     data_files,
+    find_file,
     flat,
-    is_own,
-    makes_model,
+    is_code,
     reading_of,
+    words,
 )
-from robustqa.jobs.own_code import as_written, find_code, is_code, readable
-from robustqa.jobs.settings import Settings, completed, hardware_flags, under
+from robustqa.jobs.ledger import Ledger
+from robustqa.jobs.toml_tables import suggestion
 from robustqa.models.sources import answering_of, find_model
-from robustqa.plugins import load_plugin, plugin_digest
+from robustqa.plugins import existing_file, parse_reference
 from robustqa.results.evaluations import System, saved_evaluations
 from robustqa.storage import digest, file_digest
 
-# The flags that can name another entry as @NAME, and the scripts whose result each can take.
+# From a script's name and arguments to its settings, or a UserError. The parsers live outside the package.
+Parse = Callable[[str, Sequence[str]], dict[str, Any]]
+
+# The flags that can name another job as @NAME, and the scripts whose result each can take.
 _TAKES = {
     "model": (*TRAINING, "evaluate", "soup"),
     "xtune-teacher": ("train",),
@@ -47,11 +46,18 @@ _TAKES = {
     "corpus": ("aug_context",),
     "runs": (*ANSWERING, "tapt", "soup"),
 }
-_FOLDERS = {"train": TRAIN, "val": DEV, "eval": DEV}
+_OURS = ("save-dir", "run-name", "out-dir", "out-file", "do-train", "do-eval")
+_REQUIRED = {
+    "aug": ["method", "out-dir"],
+    "aug_context": ["out-file"],
+    "tapt": ["corpus"],
+    "adapt": ["model", "save-dir"],
+    **{script: ["runs", "save-dir"] for script in ("ensemble", "ensemble_weighted")},
+}
 _MODELS = ("model", "runs", "mlm-head-from", "xtune-teacher", "teacher")
 _SYSTEMS = ("runs", "teacher")  # a folder of answers may stand in the place of a model
 _READS = {"aug": ["train"], "aug_context": ["train"], "tapt": [], "train": ["train", "val"]}  # the rest read "eval"
-# A training cell is two jobs, so that other questions to answer never cost a second training.
+# A table that trains is two jobs, so that other questions to answer never cost a second training.
 _EVALUATION_ONLY = ("eval-dir", "eval-datasets", "sub-file", "threshold-dir")
 _ALSO_FOR_EVALUATION = (
     *("task", "language", "decoder", "max-answer-length", "abstain", "no-abstain", "null-threshold"),
@@ -59,278 +65,238 @@ _ALSO_FOR_EVALUATION = (
 )
 
 
-@dataclass
 class Plan:
-    data_dir: Path
-    save_dir: Path
-    parse: Parse
-    entries: dict[str, Entry] = field(default_factory=dict)
-    in_pipeline: bool = False  # there the folders have plain names, and an ensemble runs its members itself
-    needs_data: bool = True
-    loads_code: bool = True  # to check methods and the user's own code, which takes the seconds that torch needs
-    as_released: bool = False  # its jobs get the keys that they had before a table had one rule for answering
+    def __init__(self, data_dir: Path, save_dir: Path, parse: Parse, rerun: Collection[str]) -> None:
+        self.data_dir, self.save_dir, self.parse, self.rerun = data_dir, save_dir, parse, set(rerun)
+        self.ledger = Ledger(save_dir)
+        self.named: dict[tuple[str, int | None], Job] = {}  # each table's job, by its name and its seed
+        self.needs_data = True  # a look ahead may plan for folders that are not there yet
 
-    def __post_init__(self) -> None:
-        self.job, self.cell, self._seeds = cache(self._job_of), cache(self._cell_of), cache(self._seeds_of)
-        self._defaults = cache(lambda script: {} if is_own(script) else script_defaults(script, self.parse))
-        self._flags, self._content_of = cache(self._flags_of), cache(content_of)
+    def keeps(self, job: Job) -> bool:
+        """Whether the job stays as it was made after an edit of its code, unless --rerun names it."""
+        raise NotImplementedError
 
-    def all_cells(self) -> list[Cell]:
-        """Every cell at every seed. Parents that no cell uses are checked too."""
-        self.check(*self.entries)
-        cells = [label for label, entry in self.entries.items() if entry.is_cell]
-        return [self.cell(label, seed) for label in cells for seed in self._seeds(label)]
+    def member(self, job: Job, ensemble: Table) -> Job:
+        """What stands for this job among the `runs` of a job with these flags."""
+        raise NotImplementedError
 
-    def check(self, *labels: str) -> None:
-        for label in labels:
-            self._flags(label)
-        try:
-            TopologicalSorter({label: [*self._parents(self.entries[label])] for label in labels}).prepare()
-        except CycleError as error:
-            circle = error.args[1][::-1]
-            raise UserError(
-                f"{self.entries[circle[0]].place}: these wait for each other: {' -> '.join(circle)}."
-            ) from None
-        for label in labels:
-            self._seeds(label)
+    @property
+    def names(self) -> list[str]:
+        """Those that a table can build on."""
+        return [name for name, _ in self.named]
 
-    def _flags_of(self, label: str) -> dict[str, Any]:
-        """The entry's flags as its script reads them, with what the settings add."""
-        entry, settings = self.entries[label], self.entries[label].settings
-        flags = completed(entry.script, entry.flags, settings)
-        retired = {RETIRED: flags.pop(RETIRED)} if RETIRED in flags else {}
-        try:
-            for seed in self._own_seeds(entry):
-                checked(entry.script, flags | {"seed": seed}, self.parse)
-            unparsed, flags = flags, checked(entry.script, flags, self.parse)
-            if entry.script in TRAINING and settings.max_steps is not None:
-                cap = checked(entry.script, unparsed | {"max-steps": settings.max_steps}, self.parse)["max-steps"]
-                flags["max-steps"] = min(cap, flags.get("max-steps", cap))
-            flags |= {flag: find_code(value, entry.folder) for flag, value in flags.items() if is_code(value)}
-            if self.loads_code and not is_own(entry.script):
-                _check_method(entry.script, flags)
-        except UserError as error:
-            raise UserError(f"{entry.place}: {error}") from None
-        return flags | retired
+    def add_job(self, job: Job) -> Job:
+        """Make a table's job whole. The jobs that it names must have been added before."""
+        with naming(job):
+            table = {flag: self._meant(job, flag, value) for flag, value in job.table.items()}
+            if job.seed is not None and (job.is_own or "seed" in self._defaults(job)):
+                table["seed"] = job.seed
+            whole = self._whole(replace(job, table=table))
+            if job.makes_model and any(parent.script in SCORING for parent in whole.parents):
+                whole = upgrade.despite_a_new_rule(whole, self._whole, self.ledger.has_finished)
+        if job.script in ("train", "adapt"):
+            whole = replace(whole, seed=whole.flags.get("seed", self._defaults(job)["seed"]))
+        self.named[job.name, job.seed] = whole
+        return self._noted(whole)
 
-    def _seeds_of(self, label: str) -> Sequence[int | None]:
-        """Its own seeds, or else those of the entries that it builds on. Each seed builds on the same seed."""
-        entry = self.entries[label]
-        inherited = {parent: self._seeds(parent) for parent in self._parents(entry)}
-        seeded = {parent: seeds for parent, seeds in inherited.items() if seeds != [None]}
-        choices: list[Sequence[int | None]] = [self._own_seeds(entry), *seeded.values(), [None]]
-        seeds = list(dict.fromkeys(next(choice for choice in choices if choice)))
-        for parent, theirs in seeded.items():
-            if missing := [seed for seed in seeds if seed not in theirs]:
-                raise UserError(f"{entry.place}: `{parent}` has no seed {missing[0]}. Give both the same `seeds`.")
-        return seeds
+    def scoring(self, job: Job) -> Job:
+        """The job that scores this one's system on dev."""
+        if not job.makes_model:
+            return job
+        # A run is scored with the windows that it was trained with, even if its table has its own.
+        shared = (*_EVALUATION_ONLY, *_ALSO_FOR_EVALUATION, *job.settings.answering) if job.script == "train" else ()
+        return self._beside(job, "evaluate", {flag: job.table[flag] for flag in shared if flag in job.table})
 
-    def _own_seeds(self, entry: Entry) -> Sequence[int]:
-        repeats = entry.is_cell and entry.script in ("train", "adapt")
-        return entry.seeds or (entry.settings.seeds if repeats else ())
-
-    def _parents(self, entry: Entry) -> Iterator[str]:
-        for flag, value in entry.flags.items():
-            for label in (label for label in map(_named, flat([value])) if label is not None):
-                if label not in self.entries:
-                    hint = suggestion(label, self.entries)
-                    raise UserError(f"{entry.place}: there is no parent or cell `{label}`.{hint}")
-                script = self.entries[label].script
-                kind = "train" if is_own(script) else "soup" if self.entries[label].flags.get("soup") else script
-                if not is_own(entry.script) and kind not in _TAKES.get(flag, ()):
-                    raise UserError(f"{entry.place}: `{flag}` cannot take `{label}`, which {script} makes.")
-                yield label
-
-    def _job_of(self, label: str, seed: int | None) -> Job:
-        """The entry's job, with jobs for its @names and paths for its files."""
-        entry = self.entries[label]
-
-        def resolve(flag: str, value: Any) -> Any:
-            if isinstance(value, list):
-                return [resolve(flag, item) for item in value]
-            if parent := _named(value):
-                theirs = seed if self._seeds(parent) != [None] else None
-                if flag == "runs" and self.in_pipeline:
-                    return self.cell(parent, theirs).job
-                job = self.job(parent, theirs)
-                return job.flags["model"] if job.script == "evaluate" and flag != "runs" else job
-            if isinstance(value, Path):
-                return self.data_dir / value
-            if isinstance(value, str) and (path := Path(value).expanduser()).exists():
-                is_input = flag in (*_MODELS, "vectors") or (is_own(entry.script) and path.is_file())
-                return path if is_input else value
-            return value
-
-        takes_seed = is_own(entry.script) or "seed" in self._defaults(entry.script)
-        seeded = {"seed": seed} if seed is not None and takes_seed else {}
-        flags = {flag: resolve(flag, value) for flag, value in self._flags(label).items()}
-        job = self._make(entry, entry.script, seeded | flags)
-        if makes_model(job) and any(parent.script in SCORING for parent in job.parents) and not self.as_released:
-            # Its teacher is an ensemble, which a new rule makes answer again. That must not repeat the training.
-            stored = replace(self, as_released=True, loads_code=False).job(label, seed)
-            if stored != job and ledger.has_finished(stored, self.save_dir):
-                return replace(job, key=stored.key, is_kept=True)
-        return job
-
-    def _cell_of(self, label: str, seed: int | None) -> Cell:
-        entry, job = self.entries[label], self.job(label, seed)
-        if entry.script in ("train", "adapt"):
-            seed = job.flags.get("seed", self._defaults(entry.script)["seed"])
-        if makes_model(job):
-            given = self._flags(label) if entry.script == "train" else {}
-            flags = {flag: given[flag] for flag in (*_EVALUATION_ONLY, *_ALSO_FOR_EVALUATION) if flag in given}
-            flags["eval-dir"] = self.data_dir / flags.get("eval-dir", DEV)
-            flags |= {"documents": job.flags["documents"]} if "documents" in flags else {}
-            # A run is scored with the windows that it was trained with, even if its table has its own.
-            shared = {flag: given.get(flag, value) for flag, value in entry.settings.answering.items()}
-            shared |= entry.settings.language | entry.settings.reading
-            job = self._make(entry, "evaluate", under(shared, flags) | {"model": job}, job)
-        test = None
-        if entry.answer_test:
-            test = self._answering(entry, job, self.data_dir / TEST, job.flags["eval-datasets"])
-        return Cell(label, entry.axes, seed, job, test)
-
-    def on_test(self, label: str) -> Job:
-        """The job in which an entry's system answers the test set."""
-        job = self.cell(label, None).job
-        return self._answering(self.entries[label], job, self.data_dir / TEST, job.flags["eval-datasets"])
-
-    def _answering(self, entry: Entry, job: Job, folder: Path, datasets: list[str]) -> Job:
+    def answering(self, job: Job, folder: Path, datasets: list[str]) -> Job:
         """The job in which the same system answers these questions, into the same folder."""
-        changes: dict[str, Any] = {"eval-dir": folder, "eval-datasets": datasets}
+        changes: Table = {"eval-dir": folder, "eval-datasets": datasets}
         if folder == self.data_dir / TEST:
             # A test set with labels counts as a validation split, so its CSV needs a name apart from dev's.
-            clashes = self.in_pipeline and has_labels(job.flags | changes)
+            clashes = "sub-file" in job.settings.answering and has_labels(job.flags | changes)
             changes["sub-file"] = "held_out.csv" if clashes else "answers.csv"
-        if makes_model(job):
-            return self._make(entry, "evaluate", changes | {"model": job}, job)
+        if job.makes_model:
+            return self._beside(job, "evaluate", changes)
         if job.flags | changes == job.flags:
             return job
-        if folder != self.data_dir / TEST:  # other dev questions fit other thresholds
-            changes["threshold-dir"] = False
+        if folder == self.data_dir / TEST and "threshold-dir" in job.flags:
+            changes["threshold-dir"] = job.flags["threshold-dir"]
         if job.script == "ensemble_weighted":  # its weights stay those of dev, even if the test set has labels
             for what in ("dir", "datasets"):
                 changes[f"val-{what}"] = job.flags.get(f"val-{what}", job.flags[f"eval-{what}"])
-        if self.in_pipeline and "runs" in job.flags:  # an ensemble can run a model, but no other kind of member
-            changes["runs"] = [
-                self._answering(entry, member, folder, datasets) if _is_system(member) else member
-                for member in job.flags["runs"]
-            ]
-        return self._make(entry, job.script, job.flags | changes, job.home or job)
+        return self._beside(job, job.script, job.table | changes)
 
-    def _make(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None = None) -> Job:
-        """The job of these flags, or the stored one that an earlier release knew by other flags."""
-        if is_own(script):
-            return self._keyed(entry, script, flags, home)
-        if flags.get("max-answer-length") == 30:  # this was once the default, and so no part of a key
-            earlier = self._keyed(entry, script, {**flags, "max-answer-length": False}, home)
-            if ledger.is_from_fixed_limit(earlier.key, self.save_dir):
-                return earlier
-        if script in ("train", "ensemble_weighted"):
-            for value in (flags.get(RETIRED, False), False, "new-wordings"):
-                if ledger.has_begun(job := self._keyed(entry, script, {**flags, RETIRED: value}, home), self.save_dir):
-                    return job
-            if RETIRED in entry.flags:
-                raise UserError(f"{entry.place}: `{RETIRED}` is gone. Remove it: no finished job then runs again.")
-        return self._keyed(entry, script, {**flags, RETIRED: False}, home)
+    def on_test(self, job: Job) -> Job:
+        return self.answering(job, self.data_dir / TEST, job.flags["eval-datasets"])
 
-    def _keyed(self, entry: Entry, script: str, flags: Mapping[str, Any], home: Job | None) -> Job:
-        settings, defaults, answers = entry.settings, self._defaults(script), script in SCORING
-        hardware = ["--visualize-predictions"] if script == "train" and self.in_pipeline else []
-        hardware += hardware_flags(script, flags, settings)
-        rule = settings.rule if answers and flags.get("task") != "ner" and not self.as_released else {}
-        if answers:
-            flags = under({"precision": settings.precision, **rule}, flags)
-        flags = {
-            flag: value
-            for flag, value in flags.items()
-            if value is not False
-            and (flag == "model" or flag.endswith(("-dir", "-datasets")) or value != defaults.get(flag))
-            and not (script == "train" and flag in _EVALUATION_ONLY)
-        }
-        try:
-            inputs = [*self._add_data(script, flags, settings), *_other_inputs(flags)]
-            fits_thresholds = rule and flags.get("abstain") and "null-threshold" not in flags
-            if answers and (fits_thresholds or "threshold-dir" in flags):
-                inputs += self._add_threshold_data(flags)
-            if script == "ensemble" and not self.as_released:
-                inputs += _own_windows(flags)
-        except UserError as error:
-            raise UserError(f"{entry.place}: {error}") from None
-        if "runs" in flags and answers and not self.in_pipeline:
-            # Members answer in jobs of their own, so that two ensembles never run one member at the same time.
-            questions = flags["eval-dir"], flags["eval-datasets"]
-            flags["runs"] = [
-                self._answering(entry, member, *questions) if isinstance(member, Job) else member
-                for member in flags["runs"]
-            ]
-        flags = dict(sorted(flags.items()))
-        # An average of weights is never overwritten, so one of other members needs another folder.
-        name = entry.label if self.in_pipeline and not home and "soup" not in flags else ""
-        # Paths count by what they hold, so that a save folder can move to another machine.
-        recipe = {flag: [_stand_in(item) for item in flat([value])] for flag, value in flags.items()}
-        place = home.key if home else name if name and answers else None  # so `final` is never the folder of `vote`
-        key = digest("own" if is_own(script) else script, recipe, [*map(self._content_of, inputs)], place)[:8]
-        seed = f", seed {flags['seed']}" if "seed" in flags else ""
-        label = readable(entry.label, entry.axes.values()) + seed
-        label = f"{home.label} on {flags['eval-dir'].name}" if home else label
-        is_final = entry.is_final and answers and bool(name)
-        return Job(key, label, script, flags, inputs, home, hardware, name, is_final)
+    def check_rerun(self, names: Collection[str]) -> None:
+        if unknown := sorted(self.rerun.difference(names)):
+            raise UserError(f"--rerun: there is no job `{unknown[0]}` here. There are: {', '.join(names)}.")
 
-    def _add_data(self, script: str, flags: dict[str, Any], settings: Settings) -> Iterator[Path]:
-        """Name the folders and the datasets that the entry leaves open, and give their files."""
-        if is_own(script):
-            yield Path(script)
+    def read_flags(self, job: Job) -> Table:
+        """The flags of a job's table and of its settings, as its script reads them, and with paths for its files."""
+        flags = job.settings.completed(job.script, job.table)
+        flags.pop(upgrade.RETIRED, None)
+        for flag, value in flags.items():
+            if flag in _OURS and (flag == "save-dir" or not job.is_own):
+                raise UserError(f"robustqa sets `{flag}` itself. Leave it out.")
+            is_nested = any(isinstance(item, dict | list) for item in flat([value]))
+            if value in ([], "") or (is_nested and flag in job.table):
+                raise UserError(f"`{flag}` needs a value: text, a number, true or a list.")
+        if job.is_own:  # only it knows its flags
+            parsed = {flag: Path(str(value)) if flag.endswith("-dir") else value for flag, value in flags.items()}
+        else:
+            self._check_names(job, flags)
+            parsed = self._parsed(job, flags)
+
+        def read(flag: str, given: Any, value: Any) -> Any:
+            if isinstance(given, bool | Job | Path):
+                return given
+            if isinstance(value, list):
+                pairs = zip(flat([given]) if flag == "runs" or job.is_own else value, value, strict=True)
+                return [read(flag, *pair) for pair in pairs]
+            if isinstance(value, Path):
+                return self.data_dir / value
+            if isinstance(value, str) and (path := Path(value).expanduser()).exists():
+                return path if flag in (*_MODELS, "vectors") or (job.is_own and path.is_file()) else value
+            return _spelt(value, job.source) if is_code(value) else value
+
+        return {flag: read(flag, value, parsed.get(flag)) for flag, value in flags.items() if value is not False}
+
+    def _meant(self, job: Job, flag: str, value: Any) -> Any:
+        """A table's value, with a job in the place of each "@NAME"."""
+        if isinstance(value, list):
+            return [item if isinstance(item, list) else self._meant(job, flag, item) for item in value]
+        if not (isinstance(value, str) and value.startswith("@")):
+            return value
+        name = value[1:]
+        if not (parent := self.named.get((name, job.seed)) or self.named.get((name, None))):
+            raise UserError(f"there is no parent or cell `{name}`.{suggestion(name, self.names)}")
+        kind = "train" if parent.is_own else "soup" if parent.flags.get("soup") else parent.script
+        if not job.is_own and kind not in _TAKES.get(flag, ()):
+            raise UserError(f"`{flag}` cannot take `{name}`, which {parent.script} makes.")
+        return parent.flags["model"] if parent.script == "evaluate" and flag != "runs" else parent
+
+    def _beside(self, job: Job, script: str, table: Table) -> Job:
+        """Another job of the same system, which writes into its folder."""
+        table = table | {"model": job} if job.makes_model else table
+        with naming(job):
+            beside = replace(job, script=script, table=table, home=job.home or job, folder="", is_final=False)
+            return self._noted(self._whole(replace(beside, outlasts_parents=False)))
+
+    def _noted(self, job: Job) -> Job:
+        if self._keeps(job):
+            self.ledger.kept.add(job)
+        return job
+
+    def _keeps(self, job: Job) -> bool:
+        return job.name not in self.rerun and self.keeps(job)
+
+    def _whole(self, job: Job) -> Job:
+        """The job with its flags and its inputs, and so with its key."""
+        flags = self.read_flags(job)
+        if job.script == "train":
+            flags = {flag: value for flag, value in flags.items() if flag not in _EVALUATION_ONLY}
+        inputs = [*self._add_data(job, flags), *_other_inputs(job, flags), *self._add_threshold_data(job, flags)]
+        if job.script == "ensemble" and job.settings.rule is not None:
+            inputs += _own_windows(flags)
+        if isinstance(runs := flags.get("runs"), list):
+            flags["runs"] = [self.member(run, flags) if isinstance(run, Job) else run for run in runs]
+
+        def under(defaults: Table) -> Job:
+            """A flag that only repeats its default is left out, so that one job is one however it is written."""
+            stated = {
+                flag: value
+                for flag, value in sorted(flags.items())
+                if flag == "model" or flag.endswith(("-dir", "-datasets")) or value != defaults.get(flag)
+            }
+            # A plug-in is known by its path as it is written, which no working directory alters.
+            known_by = {flag: _spelt(job.table[flag]) if is_code(value) else value for flag, value in stated.items()}
+            incidental = {
+                flag: value for flag, value in job.settings.incidental(job.script).items() if flag not in flags
+            }
+            return replace(job, flags=stated | incidental, known_by=known_by, inputs=inputs)
+
+        whole = under(defaults := self._defaults(job))
+        forms = [whole]
+        if self._keeps(job):  # an edit of a default must not hide what is to be kept
+            others = (under(defaults | earlier) for earlier in self.ledger.defaults_seen(job.script, defaults))
+            forms += [replace(whole, known_by=other.known_by) for other in others]
+        return upgrade.as_stored(forms, self.ledger.files, self.save_dir)
+
+    def _defaults(self, job: Job) -> Table:
+        return {} if job.is_own else self._parsed(job, {})
+
+    def _parsed(self, job: Job, flags: Table) -> Table:
+        required = dict.fromkeys(_REQUIRED.get(job.script, ()), "?")
+        arguments = [*MODES.get(job.script, ()), *map(str, words(required | flags))]
+        return {name.replace("_", "-"): value for name, value in self.parse(Path(job.program).stem, arguments).items()}
+
+    def _check_names(self, job: Job, flags: Table) -> None:
+        """What a parser would let pass, such as an abbreviation, or would not explain."""
+        defaults = self._defaults(job)
+        for flag, value in flags.items():
+            if flag.removeprefix("no-") not in defaults:
+                raise UserError(f"{job.program} has no flag `{flag}`.{suggestion(flag, defaults)}")
+            if isinstance(value, list) and not (flag in SPACED or flag.endswith(("datasets", "languages", "crop"))):
+                raise UserError(f"`{flag}` takes one value. To try several, write `axes.{flag} = [...]`.")
+            is_switch = defaults.get(flag) is False or flag not in defaults
+            if is_switch != isinstance(value, bool):
+                raise UserError(f"`{flag}` {'must' if is_switch else 'cannot'} be true or false.")
+        if missing := [flag for flag in _REQUIRED.get(job.script, ()) if flag not in (*flags, *_OURS)]:
+            raise UserError(f"{job.program} needs `{missing[0]}`.")
+
+    def _add_data(self, job: Job, flags: Table) -> Iterator[Path | str]:
+        """Name the folders and the datasets that the table leaves open, and give their files."""
+        if job.is_own:
+            yield job.script
             for flag, folder in flags.items():
                 if flag.endswith("-dir") and isinstance(folder, Path) and folder.is_dir():
                     yield from visible_files(folder)
             return
-        for role in _READS.get(script, ["eval"]):
-            folder = flags.setdefault(f"{role}-dir", self.data_dir / _FOLDERS[role])
-            names = flags.setdefault(f"{role}-datasets", datasets_in(folder, settings))
-            files = data_files(flags, role)
-            if isinstance(folder, Path):
-                yield from [find_dataset(folder, name) for name in names] if self.needs_data else files
-        if script == "ensemble_weighted" and "val-dir" in flags:
+        for role in _READS.get(job.script, ["eval"]):
+            folder = flags.setdefault(f"{role}-dir", self.data_dir / (TRAIN if role == "train" else DEV))
+            if isinstance(folder, Job):
+                flags.setdefault("train-datasets", folder.flags["train-datasets"])
+                data_files(flags, role)  # it refuses a dataset that is not there
+                continue
+            names = flags.setdefault(f"{role}-datasets", job.settings.datasets_in(folder))
+            yield from [find_dataset(folder, name) for name in names] if self.needs_data else data_files(flags, role)
+        if job.script == "ensemble_weighted" and "val-dir" in flags:
             yield from data_files({"val-datasets": flags["eval-datasets"]} | flags, "val")
 
-    def _add_threshold_data(self, flags: dict[str, Any]) -> list[Path]:
+    def _add_threshold_data(self, job: Job, flags: Table) -> list[Path]:
         """Let the job fit its models' thresholds on dev, or only the fine-tunes would have the gain of such a fit."""
+        fits = job.settings.rule and flags.get("abstain") and "null-threshold" not in flags
+        if job.script not in SCORING or not (fits or "threshold-dir" in flags):
+            return []
         dev = self.data_dir / DEV if flags["eval-dir"] == self.data_dir / TEST else flags["eval-dir"]
         if not flags.get("threshold-dir", dev).is_dir():
             return []
         return [find_dataset(flags.setdefault("threshold-dir", dev), name) for name in flags["eval-datasets"]]
 
 
-def datasets_in(folder: Path | Job, settings: Settings) -> list[str]:
-    """The files that a table reads in this folder, unless it names its own."""
-    if isinstance(folder, Job):
-        return list(folder.flags["train-datasets"])
-    if not folder.name.startswith("indomain"):
-        return list(settings.datasets)
-    present = [name for name in COURSE_INDOMAIN if any(folder.glob(f"{name}*"))]  # NewsQA is not always to be had
-    return list(settings.indomain_datasets or present or COURSE_INDOMAIN)
+@contextmanager
+def naming(job: Job) -> Iterator[None]:
+    """Let a mistake say in which table it stands."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{job.place}: {str(error).removeprefix(f'{job.place}: ')}") from None
 
 
-def _named(value: Any) -> str | None:
-    return str(value)[1:] if str(value).startswith("@") else None
-
-
-def _is_system(member: Any) -> bool:
-    return isinstance(member, Job) and member.script in ("adapt", "ensemble", "ensemble_weighted")
-
-
-def has_labels(flags: Mapping[str, Any]) -> bool:
+def has_labels(flags: Table) -> bool:
     """Whether any of the questions that these flags ask to answer has a label."""
     files, reading = [path for path in data_files(flags, "eval") if path.exists()], reading_of(flags)
     return any(item.answers is not None for path in files for item in inspect_file(path, reading).examples)
 
 
-def _stand_in(value: Any) -> Any:
-    return f"@{value.key}" if isinstance(value, Job) else None if isinstance(value, Path) else as_written(value)
+def _spelt(plugin: str, folder: Path | None = None) -> str:
+    """With its options in one order and one spelling. Given the `folder` of its table, with its file found too."""
+    file = plugin[: plugin.index(".py:") + len(".py")]
+    return f"{find_file(file, folder) if folder else file}:{parse_reference(plugin).call}"
 
 
-def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
+def _other_inputs(job: Job, flags: Table) -> Iterator[Path | str]:
     """The models, the files and the user's own code that the flags name."""
     for flag, value in sorted(flags.items()):
         for item in flat([value]):
@@ -344,35 +310,17 @@ def _other_inputs(flags: Mapping[str, Any]) -> Iterator[Path | str]:
                     continue
                 yield item
                 if flag in _SYSTEMS and content_of(item) == "missing":  # it holds answers, and no model
-                    yield _latest_system(item)
-            elif is_code(item):
-                yield plugin_digest(item)
+                    headers = saved_evaluations(item).values()
+                    yield next((System(**header["system"]).digest for header in headers), "none")
+            elif is_code(value):
+                existing_file(value)
+                yield _spelt(job.table[flag])
 
 
-def _own_windows(flags: Mapping[str, Any]) -> Iterator[str]:
+def _own_windows(flags: Table) -> Iterator[str]:
     """Those that a voter keeps against the job's. Earlier releases did not let it, so their vote is another job."""
     for run in flags["runs"]:
         if isinstance(run, Path) and content_of(run) != "missing":
             own = answering_of(find_model(run)).windows
             if any(flags.get(name.replace("_", "-"), value) != value for name, value in own.items()):
                 yield digest(own)
-
-
-def _latest_system(folder: Path) -> str:
-    return next((System(**header["system"]).digest for header in saved_evaluations(folder).values()), "none")
-
-
-def _check_method(script: str, flags: Mapping[str, Any]) -> None:
-    """A parser takes any method, since it may be the user's own, and the options of all."""
-    named = {flag.replace("-", "_"): value for flag, value in flags.items()}
-    if script in AUGMENTING:
-        options = ("engine", "vectors", "languages", "translation_models")
-        AugmentSettings(augmentation(flags), **{name: named[name] for name in options if name in named})
-    elif script == "adapt":
-        from robustqa.tta.adaptation import METHODS, all_options  # here, as it imports torch
-
-        known = {name for method in METHODS for name in all_options(method, {})}
-        all_options(flags.get("method", "pcl"), {name: named[name] for name in known if name in named})
-    for flag, value in flags.items():
-        if is_code(value) or (script == "train" and flag in ("loss", "architecture", "learner")):
-            load_plugin(value)

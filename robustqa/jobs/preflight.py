@@ -23,10 +23,10 @@ from robustqa.errors import UserError, first_line
 from robustqa.files.fields import ReadSettings
 from robustqa.files.readers import inspect_file, read_datasets
 from robustqa.inference.predict import predict
-from robustqa.jobs.estimate import disk_bytes
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, augmentation, data_files, is_own, reading_of
-from robustqa.jobs.model_checks import check_models
+from robustqa.jobs.checks import check_models
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, augmentation, data_files, reading_of
 from robustqa.jobs.pipeline import Pipeline
+from robustqa.jobs.runner import disk_bytes
 from robustqa.models.forward import span_logits
 from robustqa.models.hardware import Hardware, choose_hardware
 from robustqa.models.loading import Loaded, Tokenizer, check_length, load_model, load_trained
@@ -69,7 +69,7 @@ def check_machine(pipeline: Pipeline) -> None:
 def _reading(pipeline: Pipeline) -> dict[Path, tuple[list[str], ReadSettings]]:
     """The folders of data that the jobs read, each with its datasets and the way to read them."""
     found: dict[Path, tuple[list[str], ReadSettings]] = {}
-    for job in (job for job in pipeline.jobs if not is_own(job.script)):
+    for job in (job for job in pipeline.jobs if not job.is_own):
         for role in ("train", "val", "eval"):
             if isinstance(folder := job.flags.get(f"{role}-dir"), Path):
                 names, _ = found.setdefault(folder, ([], reading_of(job.flags)))
@@ -110,7 +110,7 @@ def _starting_model(pipeline: Pipeline) -> Loaded:
 
 
 def _model(pipeline: Pipeline, loaded: Loaded) -> str:
-    check_models(pipeline.progress.products)
+    check_models(pipeline.ledger, pipeline.jobs)
     for folder, (names, reading) in _reading(pipeline).items():
         if folder.name in (TRAIN, DEV, TEST):
             try:
@@ -123,7 +123,7 @@ def _model(pipeline: Pipeline, loaded: Loaded) -> str:
 
 def _translator(pipeline: Pipeline) -> str:
     found = []
-    for job in pipeline.progress.due:
+    for job in pipeline.ledger.due():
         if job.script in AUGMENTING and augmentation(job.flags) == "backtranslation":
             files, reading = data_files(job.flags, "train"), reading_of(job.flags)
             questions = [item.question for path in files for item in inspect_file(path, reading).examples]
@@ -134,7 +134,7 @@ def _translator(pipeline: Pipeline) -> str:
 
 def _disk(pipeline: Pipeline, loaded: Loaded) -> str:
     save_dir = pipeline.save_dir
-    needed = disk_bytes(pipeline.progress.due, 4 * loaded.model.num_parameters())
+    needed = disk_bytes(pipeline.ledger.due(), 4 * loaded.model.num_parameters())
     needed -= sum(path.stat().st_size for path in save_dir.glob(f"*/{STATE}"))
     free = shutil.disk_usage(save_dir).free
     sizes = f"{free / 1e9:,.1f} GB free, and this profile needs up to {max(0, needed) / 1e9:,.1f} GB"

@@ -18,15 +18,12 @@ from statistics import fmean
 from robustqa.data.layout import TRAIN
 from robustqa.errors import UserError
 from robustqa.files.text import read_text
-from robustqa.jobs.flags import Parse
-from robustqa.jobs.grid import find_grid, load_toml, read_grid
-from robustqa.jobs.job import Job, is_own
-from robustqa.jobs.own_code import readable
-from robustqa.jobs.plan import datasets_in
-from robustqa.jobs.profile import read_profile
-from robustqa.jobs.settings import Settings, Table
+from robustqa.jobs.commands import Worker, cpu_workers, visible_gpus
+from robustqa.jobs.job import Job, Table, readable
+from robustqa.jobs.plan import Parse
+from robustqa.jobs.settings import Settings
 from robustqa.jobs.sweep import Sweep
-from robustqa.jobs.workers import Worker, cpu_workers, visible_gpus
+from robustqa.jobs.toml_tables import find_grid, load_toml, read_grid, read_profile
 from robustqa.results import course_rules
 from robustqa.results.evaluation_files import read_header
 from robustqa.results.evaluations import saved_evaluations
@@ -46,6 +43,8 @@ _COLUMNS = ("", "Questions", "Target F1", "Gain", "In-domain F1", "In-domain gai
 
 class Quick(Sweep):
     """`flags.idea` holds a table of flags for each idea that was typed."""
+
+    keeps_parents = False  # the trainings are parents, and both sides of a comparison must run the same code
 
     @staticmethod
     def runs(grid: Path) -> bool:
@@ -77,13 +76,14 @@ class Quick(Sweep):
             content["cells"] = own_cells
 
         grid = read_grid(find_grid(flags.grid), content=content)
-        self.against = {name: at for name, entry in grid.entries.items() if (at := entry.flags.pop("against", None))}
+        self.against = {name: at for name, job in grid.tables.items() if (at := job.table.pop("against", None))}
         for name, other in self.against.items():
-            if other not in [label for label, entry in grid.entries.items() if entry.is_cell]:
+            if other not in grid.cells:
                 raise UserError(f"`{name}` is to be compared with `{other}`, which is neither an idea nor a cell.")
         for name in self.ideas:
-            grid.entries[f"{name} run"] = replace(grid.entries[f"{name} run"], place=f"The idea `{name}`")
+            grid.tables[f"{name} run"] = replace(grid.tables[f"{name} run"], place=f"The idea `{name}`")
         # Each set of ideas gets a name of its own, so that the results page keeps the earlier ones' tables.
+        flags = Namespace(**vars(flags) | {"indomain_questions": None})  # the recipe has it, and an idea may change it
         super().__init__(flags, parse, replace(grid, name=f"{grid.name}-{digest(self.typed, recipe, self.seeds)[:6]}"))
         for name in self.ideas:
             if self._jobs(name) == self._jobs(PLAIN):
@@ -99,11 +99,11 @@ class Quick(Sweep):
             if not str(first := table.pop("seed")).isdecimal():
                 raise UserError(f"The idea `{name}` needs a whole number for its seed.")
             seeds = list(islice((seed for seed in count(int(first)) if seed not in self.seeds), len(seeds)))
-        if is_own(str(table.get("script"))):  # a grid tells a user's script only what its table says
+        if str(table.get("script")).endswith(".py"):  # a grid tells a user's script only what its table says
             settings = Settings(indomain_datasets=flags.indomain_datasets or content.get("indomain-datasets", ()))
             keys = self.own_script_keys[name] = {"do-train": True, "model": table["model"]}
             for role in ("train", "val"):
-                keys[f"{role}-datasets"] = datasets_in(flags.data_dir / table[f"{role}-dir"], settings)
+                keys[f"{role}-datasets"] = settings.datasets_in(flags.data_dir / table[f"{role}-dir"])
             table = keys | {"precision": flags.precision, "max-steps": flags.max_steps or False} | table
         content["parents"][f"{name} run"] = table | {"seeds": seeds}
 
@@ -113,13 +113,13 @@ class Quick(Sweep):
         if not _may_know(flags.datasets or content.get("datasets", Settings.datasets), table, idea):
             content["cells"][name + ON_TRAIN] = cell | {"eval-dir": TRAIN}
 
-    def _workers(self) -> list[Worker]:
+    def workers(self) -> list[Worker]:
         """Short trainings side by side use a CPU's cores better than one training can."""
         has_gpu = self.flags.cluster or self.flags.gpus or visible_gpus()
-        return super()._workers() if has_gpu else cpu_workers(min(len(self.seeds), 3))
+        return super().workers() if has_gpu else cpu_workers(min(len(self.seeds), 3))
 
     def log_results(self) -> None:
-        names = [name for name in dict.fromkeys(cell.label for cell in self.cells) if not name.endswith(ON_TRAIN)]
+        names = [name for name in dict.fromkeys(cell.name for cell in self.cells) if not name.endswith(ON_TRAIN)]
         rows = [self._row(name) for name in names]
         used = [column for column in _COLUMNS if any(column in row for row in rows)]
         head, *lines = aligned([used, *([row.get(column, "") for column in used] for row in rows)])
@@ -164,15 +164,15 @@ class Quick(Sweep):
 
     def _evaluations(self, name: str) -> list[Path]:
         """One for each seed, or none unless all are finished."""
-        folders = [self.progress.evaluation_of(cell) for cell in self.cells if cell.label == name]
+        folders = [self.ledger.evaluation(cell) for cell in self.cells if cell.name == name]
         return [folder for folder in folders if folder] if all(folders) else []
 
     def _runs(self, name: str) -> list[Path]:
         jobs = [job.flags["model"] if name in (PLAIN, *self.ideas) else job.home for job in self._jobs(name)]
-        return [self.progress.products[job].path for job in jobs if job]
+        return [self.ledger.path(job) for job in jobs if job]
 
     def _jobs(self, name: str) -> list[Job]:
-        return [cell.job for cell in self.cells if cell.label == name]
+        return [cell for cell in self.cells if cell.name == name]
 
 
 def _content_of(grid: Path) -> Table:
@@ -188,7 +188,7 @@ def _table(value: object, name: str) -> Table:
 def _named(ideas: Sequence[Table]) -> dict[str, Table]:
     """Each idea under the words that were typed. Its files are left out, unless only they tell two ideas apart."""
     typed = {" ".join(f"{flag}={value}".removesuffix("=True") for flag, value in idea.items()): idea for idea in ideas}
-    short = {readable(words, idea.values()): idea for words, idea in typed.items()}
+    short = {readable(words, idea): idea for words, idea in typed.items()}
     return short if len(short) == len(typed) else typed
 
 

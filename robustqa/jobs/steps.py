@@ -10,23 +10,21 @@ import runpy
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from robustqa.cli import headline, steps
 from robustqa.errors import UserError
-from robustqa.jobs import outlook, summary
-from robustqa.jobs.commands import spell
-from robustqa.jobs.flags import Parse
+from robustqa.jobs.checks import check_code, check_models
+from robustqa.jobs.commands import quoted, spell, work
 from robustqa.jobs.job import Job, with_parents
-from robustqa.jobs.memory import section_of
-from robustqa.jobs.model_checks import check_models
+from robustqa.jobs.memory import FOR_ALL_STEPS, spelt
 from robustqa.jobs.pipeline import Pipeline
-from robustqa.jobs.runner import Progress, run_jobs, warn_of_edits
-from robustqa.jobs.workers import calm_worker, local_workers
-from robustqa.storage import file_digest
+from robustqa.jobs.plan import Parse
+from robustqa.jobs.runner import estimate, run_jobs, seconds_of, time_of
+from robustqa.jobs.toml_tables import section_of
 
 log = logging.getLogger(__name__)
 
@@ -46,23 +44,18 @@ def run_step(
         if file.stem == names[0] or not flags.all_steps:
             step.log_flags(pipeline)
         pipeline = step.run(pipeline)
-        if pipeline.jobs:  # before `then`, which may draw the results page from it
-            step.record(pipeline)
         if then:
             then(pipeline)
         if not flags.dry_run:
             pipeline.memory.save()
         if (file.stem == names[-1] or not flags.all_steps) if flags.dry_run else file.stem == names[0]:
-            outlook.log_estimate(step.whole)
+            due = step.whole.ledger.due()
+            own = [job for job in due if step.whole.steps[job] == file.stem]
+            log.info(estimate({" for this step": own, " for all steps that are left": due}, pipeline.model))
 
 
 def plan_steps(pipeline: Pipeline, before: str | None = None) -> None:
     """Add the jobs of all steps, or with `before` of the steps before that one. Each has the flags that it had."""
-    pipeline.plan.loads_code = not before  # step 1 checks all code, and torch would stay in a later step's memory
-    _plan(pipeline, before)
-
-
-def _plan(pipeline: Pipeline, before: str | None = None) -> None:
     for step in steps():
         if step.stem in pipeline.rows or (before and step.stem >= before):
             continue
@@ -71,6 +64,8 @@ def _plan(pipeline: Pipeline, before: str | None = None) -> None:
             pipeline.plan_step(step.stem, runpy.run_path(str(step))["jobs"])
         elif section_of(step) in pipeline.profile.sections:
             raise UserError(f"{step} has no function `jobs`, so nothing reads the profile's [{section_of(step)}].")
+    if not before:  # step 1 checks all code, since torch would stay in a later step's memory
+        check_code(pipeline.jobs)
 
 
 @contextmanager
@@ -101,16 +96,23 @@ class _Step:
         plan_steps(pipeline, before=self.name)
         if self.jobs:
             pipeline.plan_step(self.name, self.jobs)
+        if pipeline.rerun:
+            pipeline.check_rerun((self.whole if self.flags.all_steps else pipeline).names)
         return pipeline
 
     @cached_property
     def whole(self) -> Pipeline:
         """The pipeline with the jobs of all steps, to look ahead."""
         whole = self.begin()
-        whole.plan.loads_code = whole.plan.needs_data = False
+        whole.needs_data = False
         with suppress(UserError):  # a later step says for itself what it lacks
-            _plan(whole)
+            plan_steps(whole, before="after the last")
         return whole
+
+    def own(self, pipeline: Pipeline) -> list[Job]:
+        """The step's jobs, and those of earlier steps that --rerun names or that build on one of them."""
+        asked = {job for job in pipeline.jobs if any(one.name in pipeline.rerun for one in with_parents([job]))}
+        return [job for job, step in pipeline.steps.items() if step == self.name or job in asked]
 
     def log_flags(self, pipeline: Pipeline) -> None:
         if recalled := pipeline.memory.recalled():
@@ -118,69 +120,85 @@ class _Step:
         if pipeline.profile.remark:
             log.info(pipeline.profile.remark)
         if pipeline.memory.differences and pipeline.memory.history["steps"]:
-            outlook.log_differences(self.whole)
+            self._log_differences(self.whole)
 
     def run(self, pipeline: Pipeline) -> Pipeline:
         """Run the step's own jobs, and give the pipeline as it is afterwards."""
-        if not (own := pipeline.jobs_of(self.name)):
-            if self.jobs and not pipeline.rows[self.name]:
-                log.info("This profile leaves the step out.")
+        own, ledger = self.own(pipeline), pipeline.ledger
+        if self.jobs and not pipeline.jobs_of(self.name) and not pipeline.rows[self.name]:
+            log.info("This profile leaves the step out.")
+        if not own:
+            if pipeline.jobs and not self.flags.dry_run:  # the results page shows what is recorded
+                self.record(pipeline)
             return pipeline
-        products = pipeline.progress.products
         if not self.flags.dry_run:
             pipeline.check_up_to_date([job for job in with_parents(own) if job not in own])
-        if done := [job.label for job in own if not products[job].due and job.home not in own]:
+        for job in ledger.due(own):
+            if job.script == "adapt" and job.home and job.home in ledger.outdated and not ledger.is_due(job.home):
+                raise UserError(
+                    f"`{job.name}` answered dev before your edit, and would answer the test set as another system. "
+                    f"Add --rerun {quoted([job.name])}, or undo the edit."
+                )
+        if done := [job.label for job in pipeline.jobs_of(self.name) if not ledger.is_due(job) and job.home not in own]:
             log.info(f"Done already: {'; '.join(done)}")
-        warn_of_edits({job: products[job] for job in own})
-        check_models({job: products[job] for job in with_parents(own)})
+        ledger.log_edits(own if self.flags.all_steps else pipeline.jobs)
+        check_models(ledger, own)
         if self.flags.dry_run:
-            for job in (job for job in own if products[job].due):
-                log.info(f"$ {spell(products[job].command)}")
+            for job in ledger.due(own):
+                log.info(f"$ {spell(ledger.command(job))}")
             return pipeline
 
-        last = pipeline.memory.history["steps"].get(self.name, {})
-        if last.get("jobs") == [job.key for job in own] and last["file"] != file_digest(self.file):
-            log.info(f"{self.file.name} has changed since it last ran, but it asks for the same commands.")
-        # A choice between models that this very step scores is made anew once they have their scores.
-        while pipeline.settled is not None and self._launch(pipeline, pipeline.jobs[: pipeline.settled]):
+        # A choice between models that have yet to be scored is made anew once they have their scores.
+        while any(self._launch(pipeline, pipeline.jobs[:count]) for count in pipeline.unsettled):
             pipeline = self.plan()
         self._launch(pipeline, pipeline.jobs)
-        pipeline.log_scores(pipeline.rows[self.name])
+        self.record(pipeline)
+        pipeline.log_scores(pipeline.rows.get(self.name, []))
         return pipeline
 
     def record(self, pipeline: Pipeline) -> None:
         """Save each step's jobs and rows as they are now. An earlier step that is out of date keeps its last ones."""
-        if self.flags.dry_run:
-            return
-        memory, progress = pipeline.memory, pipeline.progress
+        memory = pipeline.memory
         if pipeline.jobs_of(self.name):
-            memory.note_step(file_digest(self.file))
+            memory.note_step()
         for step, entry in memory.history["steps"].items():
             jobs = pipeline.jobs_of(step)
-            if step in pipeline.rows and (step == self.name or not any(progress.products[job].due for job in jobs)):
+            if step in pipeline.rows and (step == self.name or not pipeline.ledger.due(jobs)):
                 entry["jobs"] = [job.key for job in jobs]
-                entry["rows"] = [
-                    summary.record_of(pipeline.cells[name], progress, pipeline.save_dir)
-                    | {"name": name, "reason": pipeline.reasons.get(name, "")}
-                    for name in pipeline.rows[step]
-                ]
+                entry["rows"] = [row.stored(pipeline.save_dir) for row in pipeline.records(pipeline.rows[step])]
+        pipeline.ledger.note_use()
         memory.save()
 
     def _launch(self, pipeline: Pipeline, jobs: list[Job]) -> bool:
         """Run those of these jobs that are the step's own and due, and say whether there were any."""
-        own, products = pipeline.jobs_of(self.name), pipeline.progress.products
-        needed = with_parents(job for job in own if job in jobs)
-        progress = Progress({job: products[job] for job in pipeline.jobs if job in needed})
-        had_work = bool(progress.due)
-
-        def on_change() -> None:
-            products.update(progress.products)
-            self.record(pipeline)
+        own, ledger = self.own(pipeline), pipeline.ledger
 
         def time_left() -> str:
-            return outlook.time_left(self.whole, [job for job in own if products[job].due])
+            later = [job for job in self.whole.ledger.due() if self.whole.steps[job] > self.name]
+            if None in map(seconds_of, left := ledger.due(own)):
+                return ""
+            in_all = f", {time_of(left + later)} in all" if later and None not in map(seconds_of, later) else ""
+            return f" ({time_of(left)} left in this step{in_all})"
 
-        on_change()
-        workers = local_workers([]) if pipeline.flags.verbose else [calm_worker]
-        run_jobs(progress, pipeline.save_dir, workers, on_change, go_on=False, remark=time_left)
+        if had_work := bool(ledger.due(jobs := [job for job in jobs if job in own])):
+            worker = partial(work, shown="all" if pipeline.flags.verbose else "warnings")
+            run_jobs(ledger, jobs, [worker], partial(self.record, pipeline), go_on=False, remark=time_left)
         return had_work
+
+    def _log_differences(self, whole: Pipeline) -> None:
+        """Say which flags have changed, and which jobs of any step will therefore run again."""
+        memory, again = whole.memory, dict[str, list[str]]()
+        first = "" if any(name in FOR_ALL_STEPS for name, _, _ in memory.differences) else memory.step
+        for job in whole.ledger.due():
+            step, begun = whole.steps[job], memory.history["steps"]
+            if step >= first and step in begun and job.key not in begun[step]["jobs"]:
+                again.setdefault(step, []).append(job.name)
+        changes = [(name, old, new) for name, old, new in memory.differences if old or again]
+        for name, old, new in changes:
+            now = spelt(name, new) if new else f"no {spelt(name, True)}"
+            log.info(f"Changed: {now}, where {memory.save_dir} had {spelt(name, old) if old else 'the default'}.")
+        if changes and again:
+            steps = "; ".join(f"{step} ({', '.join(dict.fromkeys(names))})" for step, names in again.items())
+            log.info(f"So these will run again, and the earlier runs stay: {steps}.")
+        elif changes:
+            log.info("Nothing that has finished will run again.")

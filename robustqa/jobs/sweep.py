@@ -4,132 +4,222 @@ import logging
 from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from robustqa.catalogue.scores import score_text
 from robustqa.errors import UserError
-from robustqa.jobs import estimate, ledger, summary
-from robustqa.jobs.commands import spell
-from robustqa.jobs.flags import Parse
-from robustqa.jobs.grid import SETTINGS, Entry, Grid, find_grid, read_grid
-from robustqa.jobs.job import AUGMENTING, TRAINING, Cell, augmentation, is_own, jobs_of
-from robustqa.jobs.model_checks import check_models
-from robustqa.jobs.own_code import readable
-from robustqa.jobs.plan import Plan
-from robustqa.jobs.rule import rule_for
-from robustqa.jobs.runner import Progress, run_jobs, warn_of_edits
-from robustqa.jobs.settings import Settings, flags_among, without_translation
-from robustqa.jobs.workers import Worker, local_workers, visible_gpus
-from robustqa.results.sweeps import write_sweep_file
+from robustqa.jobs.checks import check_code, check_models
+from robustqa.jobs.commands import Worker, cluster_workers, local_workers, quoted, spell, visible_gpus
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Table, augmentation, is_code, names_in, readable, with_parents
+from robustqa.jobs.pipeline import Pipeline
+from robustqa.jobs.plan import Parse, Plan, naming
+from robustqa.jobs.runner import estimate, run_jobs
+from robustqa.jobs.settings import Settings, is_indomain, rule_for, without_translation
+from robustqa.jobs.steps import plan_steps
+from robustqa.jobs.toml_tables import Grid, find_grid, inheriting, read_grid
+from robustqa.results.job_records import PIPELINE, TableRecord, write_sweep_file
 
 log = logging.getLogger(__name__)
 
+_NO_FLAGS = ("seeds", "answer-test", "from")
+_INPUTS = ("model", "corpus", "train-dir", "train-datasets", "teacher", "xtune-teacher")
 
-class Sweep:
+
+class Sweep(Plan):
     """Whatever is wrong with the grid or its data is raised as this is made, before anything runs."""
 
+    keeps_parents = True  # after an edit
+
     def __init__(self, flags: Namespace, parse: Parse, grid: Grid | None = None) -> None:
-        self.flags, self.parse = flags, parse
-        path = find_grid(flags.grid)
-        is_file, grid = not grid, grid or read_grid(path)
-        given = {name.replace("-", "_"): value for name, value in flags_among(flags, *SETTINGS, "precision").items()}
-        settings = replace(grid.settings, **given, language=flags_among(flags, "language", "squad-rules"))
-        self.model = settings.model
-        self.grid, self.cells = self._planned(grid, settings)
-        if is_file and (earlier := read_grid(path, as_released=True)) != grid and self._has_begun(earlier, settings):
-            log.info(f"{flags.save_dir} keeps the parents that it began with. For today's, choose another --save-dir.")
-            self.grid, self.cells = self._planned(grid := earlier, settings)
+        self.flags, self.pipeline = flags, _pipeline_in(flags, parse) if flags.pipeline else None
+        super().__init__((self.pipeline or flags).data_dir, flags.save_dir, parse, flags.rerun)
+        earlier = grid or read_grid(find_grid(flags.grid), as_released=True)
+        grid = grid or read_grid(find_grid(flags.grid))
+        base = replace(self.pipeline.settings(), rule=self.pipeline.rule) if self.pipeline else Settings()
+        self.settings = replace(base, **grid.settings).with_flags(flags)
+        today = self._plan(grid)
+        if [job.table for job in earlier.tables.values()] != [job.table for job in grid.tables.values()]:
+            # An upgrade has changed the grid's parents, and must not repeat those that the folder has trained.
+            if any(
+                job.script in TRAINING and job.key in self.ledger.files for job in {*self._plan(earlier)} - {*today}
+            ):
+                log.info(
+                    f"{self.save_dir} keeps the parents that it began with. For today's, choose another --save-dir."
+                )
+                grid = earlier
+            today = self._plan(grid)
         # The jobs show which files the grid trains on. If those call for a rule, it is planned again under that.
-        jobs = [job for job in jobs_of(self.cells) if not is_own(job.script) and job.script != "aug_context"]
-        models = [job.origin for job in jobs if job.origin and job.script not in AUGMENTING]
-        if rule := rule_for([job.flags for job in jobs], models):
-            self.grid, self.cells = self._planned(grid, replace(settings, rule=rule))
-        self._shorten_names()
-        if flags.no_backtranslation:
-            self.cells = [
-                replace(cell, label=_renamed(cell.label), axes={axis: _renamed(at) for axis, at in cell.axes.items()})
-                for cell in self.cells
-            ]
-        self.progress = Progress(ledger.survey(jobs_of(self.cells), flags.save_dir))
-        check_models(self.progress.products)
-        total, due = len(self.progress.products), len(self.progress.due)
-        log.info(f"{grid.name}: {len(self.cells)} cell(s) in {total} job(s), of which {total - due} are done.")
-        warn_of_edits(self.progress.products)
+        ours = [job for job in today if not job.is_own and job.script != "aug_context"]
+        models = [job.origin for job in ours if job.origin and job.script not in AUGMENTING]
+        if not self.pipeline and (rule := rule_for([job.flags for job in ours], models)):
+            self.settings = replace(self.settings, rule=rule)
+            today = self._plan(grid)
+        self.jobs = today
+        self._look_up()
+
+    def keeps(self, job: Job) -> bool:
+        return self.flags.keep or (self.keeps_parents and job.name not in self.grid.cells and not job.home)
+
+    def member(self, job: Job, ensemble: Table) -> Job:
+        """Members answer in jobs of their own, so that two ensembles never run one member at the same time."""
+        return (
+            self.answering(job, ensemble["eval-dir"], ensemble["eval-datasets"])
+            if "eval-dir" in ensemble and "eval-datasets" in ensemble
+            else job
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.grid.tables]
 
     def log_plan(self) -> None:
         """The commands that are due, and an estimate of their time and disk."""
-        for job, product in self.progress.products.items():
-            log.info(f"# {job.label}" + (f"\n{spell(product.due)}" if product.due else f": done, {product.path}"))
-        if due := self.progress.due:
-            log.info(f"Estimate: {estimate.needs(due, self.model)}.\n{estimate.basis(due)}")
+        ledger = self.ledger
+        for job in self.jobs:
+            log.info(
+                f"# {job.label}"
+                + (f"\n{spell(ledger.command(job))}" if ledger.is_due(job) else f": done, {ledger.path(job)}")
+            )
+        log.info(estimate({"": ledger.due(self.jobs)}, self.settings.model))
 
     def run(self) -> None:
         """Run the jobs that are due. A failure stops only what depends on it, and `check` raises it afterwards."""
+        workers = self.workers()
+        self.ledger.note_use()
+        run_jobs(self.ledger, self.jobs, workers, lambda: write_sweep_file(self.table()))
 
-        def record() -> None:
-            grid, folder = self.grid, self.flags.save_dir / "sweeps" / self.grid.name
-            cells = [summary.record_of(cell, self.progress, folder) for cell in self.cells]
-            write_sweep_file(
-                folder, {"name": grid.name, "title": grid.title, "baseline": grid.baseline, "cells": cells}
-            )
+    def workers(self) -> list[Worker]:
+        flags = self.flags
+        if not flags.cluster:
+            return local_workers(flags.gpus or visible_gpus())
+        return cluster_workers(
+            flags.cluster, flags.cluster_options, flags.cluster_jobs, self.save_dir / "logs" / "submitit"
+        )
 
-        workers = self._workers()
-        record()
-        run_jobs(self.progress, self.flags.save_dir, workers, record)
+    def table(self) -> TableRecord:
+        """A row does not show the file of a user's code, unless only that tells it from another row."""
+        short = {name: readable(name, self.grid.tables[name].axes) for name in self.grid.cells}
+        times = Counter(short.values())
+        labels = {name: self._renamed(label if times[label] == 1 else name) for name, label in short.items()}
+        rows = [row for job in self.cells for row in self.ledger.rows(job, labels[job.name])]
+        rows = [replace(row, axes={axis: self._renamed(at) for axis, at in row.axes.items()}) for row in rows]
+        rows.sort(key=lambda row: (self.grid.cells.index(row.name), not row.earlier))
+        folder = self.save_dir / "sweeps" / self.grid.name
+        return TableRecord(folder, self.grid.title, labels.get(self.grid.baseline or ""), rows)
 
     def log_results(self) -> None:
-        log.info(f"\n{summary.score_table(self.grid.title, self.grid.baseline, self.cells, self.progress)}\n")
-        for cell in self.cells:
-            if cell.test and not self.progress.products[cell.test].due:
-                log.info(f"Leaderboard file of {cell.label}: {self.progress.products[cell.test].outputs[-1]}")
-        log.info(f"Tables and figures: {spell(['report.py', '--save-dir', self.flags.save_dir])}")
+        log.info(f"\n{score_text(self.save_dir, self.table())}\n")
+        for job in (job for job in self.tests if not self.ledger.is_due(job)):
+            log.info(f"Leaderboard file of {self._renamed(job.name)}: {self.ledger.outputs(job)[-1]}")
+        log.info(f"Tables and figures: {spell(['report.py', '--save-dir', self.save_dir])}")
 
     def check(self) -> None:
-        if failures := self.progress.failures:
-            failed, waiting = ", ".join(f"`{job.label}`" for job in failures), len(self.progress.due) - len(failures)
+        if failures := self.ledger.failures:
+            failed, waiting = ", ".join(f"`{job.label}`" for job in failures), len(self.ledger.due()) - len(failures)
             raise UserError(
                 f"{failed} failed, which held up {waiting} other job(s). The same command tries only those."
             )
 
-    def _planned(self, grid: Grid, settings: Settings) -> tuple[Grid, list[Cell]]:
-        grid = _with_wordnet(grid) if self.flags.no_backtranslation else grid
-        entries = {label: replace(entry, settings=settings) for label, entry in grid.entries.items()}
-        return grid, Plan(self.flags.data_dir, self.flags.save_dir, self.parse, entries).all_cells()
+    def _plan(self, grid: Grid) -> list[Job]:
+        """Add each cell at each of its seeds, after the parents that it needs, and give all their jobs."""
+        self.grid = grid = _with_wordnet(grid) if self._replaces_translation else grid
+        try:
+            TopologicalSorter({name: names_in(job.table) for name, job in grid.tables.items()}).prepare()
+        except CycleError as error:
+            circle = error.args[1][::-1]
+            raise UserError(
+                f"{grid.tables[circle[0]].place}: these wait for each other: {' -> '.join(circle)}."
+            ) from None
+        self.named = {}
+        self.borrowed: list[Job] = []  # from the pipeline
+        self.cells: list[Job] = []  # the job that scores each cell, at each seed
+        self.tests: list[Job] = []
+        for name in grid.cells:
+            jobs = [self.scoring(self.named[name, seed]) for seed in self._add(name)]
+            self.cells += jobs
+            self.tests += map(self.on_test, jobs if grid.tables[name].table.get("answer-test") else ())
+        return with_parents(sorted([*self.cells, *self.tests], key=lambda job: grid.cells.index(job.name)))
 
-    def _has_begun(self, earlier: Grid, settings: Settings) -> bool:
-        """Whether the folder has trainings of a grid from before an upgrade, which today's would repeat."""
-        jobs = set(jobs_of(self._planned(earlier, settings)[1])).difference(jobs_of(self.cells))
-        return any(job.script in TRAINING and ledger.has_begun(job, self.flags.save_dir) for job in jobs)
+    def _add(self, name: str) -> list[int | None]:
+        """Add a table at its own seeds, or else at those of what it builds on, and give them."""
+        if seeds := [seed for other, seed in self.named if other == name]:
+            return seeds
+        written = self.grid.tables.get(name)
+        if self.pipeline and (source := written.table.get("from") if written else name):
+            if not (job := self.pipeline.named.get((source, None))):
+                raise UserError(f"The grid builds on `{source}`, but {self.flags.pipeline} has no job of that name.")
+            self.named[name, None] = job
+            self.borrowed += with_parents([job])
+            return [None]
+        assert written
+        parents = (parent for parent in names_in(written.table) if self.pipeline or parent in self.grid.tables)
+        seeded = {parent: theirs for parent in parents if (theirs := self._add(parent)) != [None]}
+        repeats = name in self.grid.cells and written.script in ("train", "adapt")
+        own = written.table.get("seeds") or (self.settings.seeds if repeats else ())
+        seeds = list(dict.fromkeys(own or next(iter(seeded.values()), [None])))
+        for parent, theirs in seeded.items():
+            if missing := [seed for seed in seeds if seed not in theirs]:
+                raise UserError(f"{written.place}: `{parent}` has no seed {missing[0]}. Give both the same `seeds`.")
+        for seed in seeds:
+            self.add_job(replace(self._with_settings(written), seed=seed))
+        return seeds
 
-    def _shorten_names(self) -> None:
-        """A row does not show the file of a user's code, unless only that tells it from another row."""
-        names = {cell.label: readable(cell.label, cell.axes.values()) for cell in self.cells}
-        times = Counter(names.values())
-        names = {label: name if times[name] == 1 else label for label, name in names.items()}
-        self.cells = [replace(cell, label=names[cell.label]) for cell in self.cells]
-        self.grid = replace(self.grid, baseline=names.get(self.grid.baseline or "", self.grid.baseline))
+    def _with_settings(self, job: Job) -> Job:
+        """With --from, a training has the settings of the pipeline's first of its kind, unless its table has others."""
+        table = {key: value for key, value in job.table.items() if key not in _NO_FLAGS}
+        for other in self.pipeline.jobs if self.pipeline and job.script in TRAINING else ():
+            if (other.script, is_indomain(other.table)) == (job.script, is_indomain(table)):
+                theirs = {flag: other.flags[flag] if is_code(value) else value for flag, value in other.table.items()}
+                table = inheriting({flag: value for flag, value in theirs.items() if flag not in _INPUTS}, table)
+                break
+        return replace(job, table=table, settings=self.settings)
 
-    def _workers(self) -> list[Worker]:
-        flags = self.flags
-        if not flags.cluster:
-            return local_workers(flags.gpus or visible_gpus())
-        from robustqa.jobs.cluster import cluster_workers  # here, as nothing else needs submitit
+    def _look_up(self) -> None:
+        """Check what is planned, find how far it is, and say so."""
+        planned, ledger, pipeline = {name for name, _ in self.named}, self.ledger, self.pipeline
+        for job in (self._with_settings(job) for name, job in self.grid.tables.items() if name not in planned):
+            with naming(job):  # a parent that no cell uses is checked too, though not its files
+                check_code([replace(job, flags=self.read_flags(job))])
+        check_code(job for job in self.jobs if job not in self.borrowed)
+        self.check_rerun(list(dict.fromkeys(job.name for job in (*self.jobs, *self.cells))))
+        if pipeline:
+            pipeline.check_up_to_date([] if self.rerun else self.borrowed)
+            ledger.take_over(pipeline.ledger, self.borrowed)
+        ledger.look_up(self.jobs)
+        check_models(ledger, self.jobs)
+        done = len(self.jobs) - len(ledger.due())
+        log.info(f"{self.grid.name}: {len(self.cells)} cell(s) in {len(self.jobs)} job(s), of which {done} are done.")
+        ledger.log_edits(self.jobs)
+        replaceable = {name for name, job in self.grid.tables.items() if "from" in job.table}
+        if not pipeline and (self.save_dir / PIPELINE).exists() and replaceable & {job.name for job in ledger.due()}:
+            log.info(f"To build on this folder's in-domain runs instead, add --from {quoted([self.save_dir])}")
 
-        folder = flags.save_dir / "logs" / "submitit"
-        return cluster_workers(flags.cluster, flags.cluster_options, flags.cluster_jobs, folder)
+    @property
+    def _replaces_translation(self) -> bool:
+        return self.flags.no_backtranslation or bool(self.pipeline and self.pipeline.flags.no_backtranslation)
+
+    def _renamed(self, value: Any) -> Any:
+        is_renamed = self._replaces_translation and isinstance(value, str)
+        return value.replace("backtranslation", "wordnet for backtranslation") if is_renamed else value
+
+
+def _pipeline_in(flags: Namespace, parse: Parse) -> Pipeline:
+    """The pipeline of --from, up to its fine-tunes. It keeps all that --rerun does not name."""
+    if not (flags.pipeline / PIPELINE).is_file():
+        raise UserError(f"--from needs the save folder of a pipeline, and {flags.pipeline} has no {PIPELINE}.")
+    given = ["--save-dir", flags.pipeline, "--keep", *(["--data-dir", flags.data_dir] if flags.data_dir else [])]
+    theirs = Namespace(**parse("run", [*map(str, given)]) | {"rerun": flags.rerun})
+    plan_steps(pipeline := Pipeline(theirs, parse, "05_finetune"), before="06")
+    return pipeline
 
 
 def _with_wordnet(grid: Grid) -> Grid:
     """With WordNet in the place of back translation, and a title that says so."""
-
-    def changed(entry: Entry) -> Entry:
-        if entry.script not in AUGMENTING or augmentation(entry.flags) != "backtranslation":
-            return entry
-        return replace(entry, flags=without_translation(entry.flags))
-
-    entries = {label: changed(entry) for label, entry in grid.entries.items()}
-    note = " (with WordNet in the place of back translation)" if entries != grid.entries else ""
-    return replace(grid, title=grid.title + note, baseline=_renamed(grid.baseline), entries=entries)
-
-
-def _renamed(value: Any) -> Any:
-    return value.replace("backtranslation", "wordnet for backtranslation") if isinstance(value, str) else value
+    changed = {
+        name: replace(job, table=without_translation(job.table))
+        for name, job in grid.tables.items()
+        if job.script in AUGMENTING and augmentation(job.table) == "backtranslation"
+    }
+    note = " (with WordNet in the place of back translation)" if changed else ""
+    return replace(grid, title=grid.title + note, tables=grid.tables | changed)

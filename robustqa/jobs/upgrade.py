@@ -1,57 +1,98 @@
-"""Take up the finished work of a pipeline that kept its ledger in steps.json, so that none of it is repeated.
+"""Find the work that earlier releases have stored under other keys, so that none of it is repeated."""
 
-An entry of that file has a key, which is a hash of a command's words and of its inputs. A job is done if that command
-was the job's own, however it was spelt, and if the job's inputs of today give the same key.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from robustqa.errors import UserError
 from robustqa.files.readers import find_dataset
-from robustqa.jobs.commands import Command, content_of
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Locate, is_own
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, content_of, is_code
+from robustqa.plugins import digest_in
 from robustqa.results.evaluations import QUESTIONS, saved_evaluations
+from robustqa.results.job_records import Attempt, read_first_ledger, read_job_file
 from robustqa.results.runs import manifest_if_readable, numbered_runs
-from robustqa.storage import digest, read_versioned
+from robustqa.storage import digest
 
-STEPS_VERSION = 1
+RETIRED = "choose-on"  # no script of ours takes this flag any more, but stored jobs have it in their keys
 _PATHS = ("--train-dir", "--val-dir", "--eval-dir", "--save-dir", "--out-dir", "--out-file", "--corpus", "--runs")
 _NO_RECIPE = ("--model", "--run-name", "--visualize-predictions", "--device", "--val-dir")  # the inputs hold these
+Locate = Callable[[str, Job], Path]
 
 
-def read_old_steps(save_dir: Path) -> dict[str, dict[str, Any]]:
-    path = save_dir / "steps.json"
-    return read_versioned(path, STEPS_VERSION)["commands"] if path.exists() else {}
+def as_stored(forms: list[Job], begun: Mapping[str, Path], save_dir: Path) -> Job:
+    """The first of a job's forms that has `begun`, also as a release would have known it. Else today's."""
+    job = forms[0]
+    if job.script in ("train", "ensemble_weighted"):
+        values = [job.table.get(RETIRED, "new-wordings"), "new-wordings"]
+        forms = forms + [replace(form, known_by=form.known_by | {RETIRED: value}) for value in values for form in forms]
+    if job.flags.get("max-answer-length") == 30:
+        # This was the first release's default, and so no part of a key. Its files have no date.
+        for form in list(forms):
+            first = replace(
+                form, known_by={flag: v for flag, v in form.known_by.items() if flag != "max-answer-length"}
+            )
+            forms += [first] if first.key in begun and not read_job_file(begun[first.key]).created else []
+    # The user's own code was part of a key.
+    plugins = {job.known_by[flag]: value for flag, value in job.flags.items() if is_code(value)}
+    code = {written: digest_in(save_dir, found, remember=False) for written, found in plugins.items()}
+    code |= {job.script: content_of(job.program)} if job.is_own else {}
+    forms += [replace(form, inputs=[code.get(item, item) for item in form.inputs]) for form in forms if code]
+
+    for form in (form for form in forms if form.key in begun):
+        for found in plugins.values() if form.inputs != job.inputs else ():
+            digest_in(save_dir, found)  # from now on, a comment does not change that key
+        return form
+    if RETIRED in job.table and not job.home:
+        raise UserError(f"`{RETIRED}` is gone. Remove it: no finished job then runs again.")
+    return job
+
+
+def despite_a_new_rule(job: Job, make_whole: Callable[[Job], Job], has_finished: Callable[[Job], bool]) -> Job:
+    """A training whose teacher is an ensemble, which must answer again now that a table has one rule."""
+
+    def without_rule(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(without_rule, value)]
+        if not isinstance(value, Job):
+            return value
+        table = {flag: without_rule(item) for flag, item in value.table.items()}
+        return make_whole(replace(value, table=table, settings=replace(value.settings, rule=None)))
+
+    stored = without_rule(job)
+    if stored != job and has_finished(stored):
+        return replace(job, known_by=stored.known_by, inputs=stored.inputs, outlasts_parents=True)
+    return job
 
 
 def has_short_corpus(save_dir: Path) -> bool:
     """Whether the profile `full` made its corpus here when it still used the default engine."""
-    steps = read_old_steps(save_dir)
-    return all(steps.get(label, {}).get("key") for label in ("backtranslation variants", "corpus"))
+    return {"backtranslation variants", "corpus"} <= read_first_ledger(save_dir).keys()
 
 
-def outputs_of(job: Job, command: Command, locate: Locate, save_dir: Path) -> list[Path]:
-    if is_own(job.script):
-        return []
+def outputs_of(job: Job, command: Sequence[object], locate: Locate, save_dir: Path) -> list[Path]:
+    """What the job has made in a pipeline of the first release.
+
+    There, an attempt's key is a hash of a command's words and of its inputs. The job is done if that command was its
+    own, however it was spelt, and if its inputs of today give the same key.
+    """
     words = [str(word) for word in command]
-    for label, entry in read_old_steps(save_dir).items():
-        contents = {save_dir / name: content for name, content in entry.get("outputs", {}).items()}
-        for old, outputs in _commands_behind(label, entry, job, words, save_dir):
-            is_same = _recipe(job, old) == _recipe(job, words) and entry["key"] == _key(old, job, locate)
-            if is_same and all(content_of(path) == content for path, content in contents.items()):
+    for label, attempt in read_first_ledger(save_dir).items() if not job.is_own else ():
+        for old, outputs in _commands_behind(label, attempt, job, words, save_dir):
+            is_same = _recipe(job, old) == _recipe(job, words) and attempt.key == _key(old, job, locate)
+            if is_same and all(content_of(save_dir / name) == content for name, content in attempt.outputs.items()):
                 return outputs
     return []
 
 
 def _commands_behind(
-    label: str, entry: Mapping[str, Any], job: Job, words: list[str], save_dir: Path
+    label: str, attempt: Attempt, job: Job, words: list[str], save_dir: Path
 ) -> Iterator[tuple[list[str], list[Path]]]:
-    """The commands that the entry may stand for, each with its outputs. Runs and evaluations record theirs."""
-    outputs = [save_dir / name for name in entry.get("outputs", ())]
+    """The commands that the attempt may stand for, each with its outputs. Runs and evaluations record theirs."""
+    outputs = [save_dir / name for name in attempt.outputs]
     if job.script in TRAINING:
-        for run in outputs if "started" not in entry else numbered_runs(save_dir, label).values():
-            if (manifest := manifest_if_readable(run)).get("finished", "") > entry.get("started", ""):
+        for run in numbered_runs(save_dir, label).values() if attempt.started else outputs:
+            if (manifest := manifest_if_readable(run)).get("finished", "") > attempt.started:
                 yield manifest["command"], [run]
     elif job.script in AUGMENTING:
         flags = _flags(words)
@@ -87,7 +128,7 @@ def _recipe(job: Job, words: Sequence[str]) -> tuple[str, dict[str, list[str]]]:
 
 
 def _key(old: Sequence[str], job: Job, locate: Locate) -> str:
-    flags = {flag: locate(flag, value) for flag, value in job.flags.items()}
+    flags = {flag: locate(flag, value) if isinstance(value, Job) else value for flag, value in job.flags.items()}
     paths = [*_PATHS, "--model"] if isinstance(flags.get("model"), Path) else _PATHS
     without_paths, flag = [], ""
     for word in old:
@@ -99,7 +140,7 @@ def _key(old: Sequence[str], job: Job, locate: Locate) -> str:
     if job.script == "evaluate" and "--model" in old and isinstance(flags["model"], Path):
         inputs.append(str(flags["model"].resolve()))
     members = [member.flags.get("model") for member in job.flags.get("runs", ()) if isinstance(member, Job)]
-    inputs += [locate("model", model) for model in members if model]
+    inputs += [locate("model", model) if isinstance(model, Job) else model for model in members if model]
     names = flags.get("eval-datasets") or flags.get("val-datasets") or flags.get("train-datasets")  # an expert's too
     for role in ("train", "val", "eval"):
         if f"--{role}-dir" in old and f"{role}-dir" in flags:

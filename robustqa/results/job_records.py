@@ -26,7 +26,7 @@ from robustqa.results.evaluation_files import QUESTIONS, read_typed
 from robustqa.results.runs import manifest_if_readable, now, numbered_runs
 from robustqa.storage import read_versioned, write_versioned
 
-LEDGER, PIPELINE, SWEEP, VERSION = ".ledger", "pipeline.json", "sweep.json", 1
+LEDGER, FIRST_LEDGER, PIPELINE, SWEEP, VERSION = ".ledger", "steps.json", "pipeline.json", "sweep.json", 1
 
 
 @dataclass
@@ -105,7 +105,7 @@ def write_job_file(file: Path, content: JobFile) -> None:
 
 
 def read_first_ledger(save_dir: Path) -> dict[str, Attempt]:
-    return read_job_file(save_dir / "steps.json").commands
+    return read_job_file(save_dir / FIRST_LEDGER).commands
 
 
 def read_history(save_dir: Path) -> dict[str, Any]:
@@ -140,13 +140,15 @@ def _rows(stored: list[Any], file: Path) -> list[RowRecord]:
 def runs_of(attempt: Attempt, save_dir: Path) -> dict[Path, dict[str, Any]]:
     """The manifests of the runs that an unfinished attempt's very command has begun or finished."""
     manifests = {run: manifest_if_readable(run) for run in numbered_runs(save_dir, attempt.name).values()}
+    if not attempt.command:  # the first release did not record it, but gave a sweep's run a name of its own
+        return manifests
     return {
         run: its for run, its in manifests.items() if attempt.command in (its.get("command"), its.get("finished_by"))
     }
 
 
 def read_pipeline(folder: Path) -> PipelineRecord | None:
-    if not any((folder / name).exists() for name in (LEDGER, PIPELINE, "steps.json")):
+    if not any((folder / name).exists() for name in (LEDGER, PIPELINE, FIRST_LEDGER)):
         return None
 
     def results_of(attempt: Attempt) -> set[Path]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from frozen import released_2  # noqa: F401  (a fixture)
 
-from robustqa.jobs import profile
+from robustqa.jobs import memory
 from robustqa.storage import digest
 
 PROFILES = Path(__file__).parents[2] / "profiles"
@@ -40,7 +40,7 @@ def test_a_released_recipe_changes_only_with_its_revision(name):
 def included(tmp_path, monkeypatch):
     """A copy of the folder of the profiles that come with robustqa."""
     folder = shutil.copytree(PROFILES, tmp_path / "installed" / "profiles")
-    for module in ("profile", "grid"):
+    for module in ("memory", "toml_tables"):
         monkeypatch.setattr(f"robustqa.jobs.{module}.scripts_folder", lambda: folder.parent)
     return folder
 
@@ -56,7 +56,7 @@ def test_an_edit_of_an_included_profile_counts_and_an_upgrade_does_not(pipeline,
 
     (included / "quick.toml").write_text(RECIPE.format(revision=2, lr=0.03))
     assert not trainings(output := step()) and output.count("--forget recipe") == 1
-    (tmp_path / "copy.toml").write_text(profile.profile_text("demo", tmp_path / "save"))
+    (tmp_path / "copy.toml").write_text(memory.profile_text("demo", tmp_path / "save"))
     assert not trainings(step("--profile", tmp_path / "copy.toml") + step())  # not after another profile either
     assert "--lr 0.03" in trainings(step("--save-dir", tmp_path / "new", "--dry-run"))[0]
     assert "--lr 0.03" in trainings(step("--forget", "recipe"))[0]

@@ -9,7 +9,7 @@ import tiny
 from runs import manifest
 
 from robustqa import cli
-from robustqa.jobs import ledger, steps
+from robustqa.jobs import steps
 from robustqa.results.evaluations import saved_evaluations
 
 ROOT = Path(__file__).parents[2]
@@ -129,10 +129,13 @@ def test_a_students_own_script_and_step_join_the_ensembles_and_the_table(short, 
     _, output = short(text=text, only="9", ok=False)
     assert "fine-tune copied" in output and "my idea" in output
 
-    shutil.copy(tmp_path / "copier.py", tmp_path / "renamed.py")
-    assert short(text=text.replace("copier.py", "renamed.py"), only="5")[0] == []
-    (tmp_path / "copier.py").write_text(OWN_SCRIPT + "# edited")
+    (tmp_path / "copier.py").write_text(OWN_SCRIPT + "# a comment")
+    assert short(text=text, only="5")[0] == []
+    (tmp_path / "copier.py").write_text(OWN_SCRIPT + "print('done')")
     assert short(text=text, only="5")[0] == ["copier.py", "train.py"]
+    assert len(list((tmp_path / "save").glob("copied-*"))) == 2
+    (tmp_path / "copier.py").write_text(OWN_SCRIPT)
+    assert short(text=text, only="5")[0] == []
 
 
 def test_an_interrupted_step_resumes_its_own_run_and_no_other(short, script, tmp_path, monkeypatch):
@@ -194,11 +197,6 @@ def test_what_is_out_of_date_runs_again_or_is_named(short, course, tiny_qa, tmp_
 
     shutil.rmtree(save / "baseline" / "evaluations")
     assert "03_baseline" in short(only="6", ok=False)[1] and short(only="3")[0] == ["train.py"]
-
-    monkeypatch.setattr(ledger._Record, "_script_digest", lambda record: "edited")
-    monkeypatch.setattr(steps, "file_digest", lambda path: "edited")
-    launched, output = short(only="5")
-    assert not launched and "train.py has changed since it made" in output and "05_finetune.py has changed" in output
 
     tiny.write_dataset(course / "oodomain_train" / "towns", tiny.examples(20, skip=50))
     launched, output = short(only="5", ok=False)

@@ -1,9 +1,11 @@
 """Running a grid: what is skipped, what is repeated, what a failure stops, and where the jobs go."""
 
 import json
+import re
 import shutil
 import threading
 import time
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from statistics import fmean
 
@@ -11,14 +13,15 @@ import pytest
 import submitit
 import sweeping
 import tiny
-from filelock import FileLock
 
 from robustqa.errors import UserError
-from robustqa.jobs import cluster, ledger, workers
+from robustqa.jobs import commands
 from robustqa.jobs.job import Job
-from robustqa.jobs.ledger import Product
-from robustqa.jobs.runner import Progress, run_jobs
+from robustqa.jobs.ledger import Ledger
+from robustqa.jobs.runner import run_jobs
+from robustqa.jobs.settings import Settings
 from robustqa.results.evaluations import read_header
+from robustqa.results.job_records import Attempt
 
 FAMILY = """
 baseline = "given"
@@ -54,21 +57,22 @@ def launched(script, monkeypatch):
     return sweeping.in_process(script, monkeypatch)
 
 
-def taken(commands):
+def taken(launched):
     """What each command since the last look was for."""
     found = [
         words[words.index("--run-name") + 1].partition("-")[0]
         if "--run-name" in words
         else words[0].removesuffix(".py")
-        for words in commands
+        for words in launched
     ]
-    commands.clear()
+    launched.clear()
     return [{"train": "evaluation"}.get(name, name) for name in found]
 
 
 def table(result):
-    """The closing table's rows, by their first words."""
-    return {line.split()[0]: line for line in result.stdout.split("\n\n")[-2].splitlines()[2:]}
+    """The lines of the closing tables, by their first words."""
+    lines = "\n".join(result.stdout.split("\n\n")[1:-1]).splitlines()
+    return {line.split()[0].rstrip(":"): line for line in lines if re.match(r"\S.*(  |: \d+ [a-z]+$)", line)}
 
 
 def statuses(tmp_path):
@@ -113,7 +117,7 @@ def test_a_failure_stops_only_what_depends_on_it(sweep, script, tmp_path, monkey
     assert result.returncode == 1 and "error: `child` failed, which held up 2 other job(s)" in result.stderr
     assert statuses(tmp_path) == {"child": "failed", "grandchild": "pending", "given": "finished"}
     assert sweeping.cells(tmp_path / "save", "grid")["grandchild"]["folder"] is None
-    assert [row.split()[-1] for row in table(result).values()][:2] == ["failed", "pending"]
+    assert [table(result)[name].split()[-1] for name in ("child", "grandchild")] == ["failed", "pending"]
 
     launched = sweeping.in_process(script, monkeypatch)
     sweep(FAMILY)
@@ -161,44 +165,54 @@ def test_each_seed_builds_on_its_own_and_the_table_averages_them(sweep, launched
     assert (
         mean != f1["given"] and f" {mean:.2f} ± " in rows["tuned"] and f"{mean - f1['given']:+.2f} (" in rows["tuned"]
     )
-    assert "transductive" in rows["tent"] and "other questions" in rows["elsewhere"]
+    assert "transductive" in rows["tent"] and "(" not in rows["elsewhere"]  # it has no gain
 
 
 def test_it_waits_for_a_job_that_another_sweep_is_at(sweep, script, tmp_path, monkeypatch):
-    grid, make, released = '[cells.given]\nscript = "evaluate"', ledger.make, []
+    grid, holding, released = '[cells.given]\nscript = "evaluate"', Ledger.holding, []
 
-    def contested(job, *more):
-        if released:
-            return make(job, *more)
-        with FileLock(tmp_path / "save" / ledger.LEDGERS / f"{job.key}.lock"):
+    @contextmanager
+    def contested(ledger, job):
+        with holding(ledger, job) if not released else nullcontext():
             released.append(True)
-            return make(job, *more)
+            with holding(ledger, job):
+                yield
 
     launched = sweeping.in_process(script, monkeypatch)
-    monkeypatch.setattr(ledger, "make", contested)
+    monkeypatch.setattr(Ledger, "holding", contested)
     assert "Waiting for another sweep" in sweep(grid).stdout and taken(launched) == ["evaluation"]
 
 
 def jobs_of(parents):
     """Jobs that stand for nothing but their order, from each one's name to its parents' names."""
     jobs = {}
-    for number, (name, needs) in enumerate(parents.items()):
-        jobs[name] = Job(str(number), name, "evaluate", {"runs": [jobs[need] for need in needs]}, [], None)
-    return Progress({job: Product(Path(), [], [job.label]) for job in jobs.values()})
+    for name, needs in parents.items():
+        flags = {"runs": [jobs[need] for need in needs]}
+        jobs[name] = Job(name, "evaluate", {}, Settings(), "", Path(), flags=flags, inputs=[name])
+    return list(jobs.values())
 
 
-@pytest.fixture
-def bare(monkeypatch):
-    """Jobs are launched by their labels, and leave nothing."""
+class BareLedger(Ledger):
+    """Its jobs are launched by their names, and leave nothing."""
 
-    def make(job, products, save_dir, launcher):
-        launcher([job.label])
-        return Product(Path(), [])
+    def look_again(self, job):
+        self.attempts[job] = Attempt("")
 
-    monkeypatch.setattr(ledger, "make", make)
+    def command(self, job):
+        return [job.name]
+
+    def finish(self, job, code, seconds):
+        self.attempts[job] = Attempt("", outputs={"made": ""})
 
 
-def test_each_gpu_takes_one_job_at_a_time(bare, tmp_path, monkeypatch):
+def run_bare(jobs, save_dir, workers, on_change=lambda ledger: None):
+    ledger = BareLedger(save_dir)
+    ledger.look_up(jobs)
+    run_jobs(ledger, jobs, workers, lambda: on_change(ledger))
+    return ledger
+
+
+def test_each_gpu_takes_one_job_at_a_time(tmp_path, monkeypatch):
     busy, done, together = set(), {}, threading.Barrier(2, timeout=30)
 
     def launch(command, stop, env, **output):
@@ -213,15 +227,15 @@ def test_each_gpu_takes_one_job_at_a_time(bare, tmp_path, monkeypatch):
             raise UserError("no memory")
         done[name] = gpu
 
-    monkeypatch.setattr(workers, "launch", launch)
+    monkeypatch.setattr(commands, "launch", launch)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-left, GPU-right")
-    progress = jobs_of({"a": "", "b": "", "c": "", "d": "c", "e": "ab", "f": ""})
-    run_jobs(progress, tmp_path, workers.local_workers(workers.visible_gpus()), lambda: None)
+    jobs = jobs_of({"a": "", "b": "", "c": "", "d": "c", "e": "ab", "f": ""})
+    ledger = run_bare(jobs, tmp_path, commands.local_workers(commands.visible_gpus()))
     assert sorted(done) == ["a", "b", "e", "f"] and {done["a"], done["b"]} == {"GPU-left", "GPU-right"}
-    assert {job.label: why for job, why in progress.failures.items()} == {"c": "no memory"}
+    assert {job.label: why for job, why in ledger.failures.items()} == {"c": "no memory"}
 
 
-def test_an_interruption_ends_the_processes_on_every_gpu(bare, tmp_path):
+def test_an_interruption_ends_the_processes_on_every_gpu(tmp_path):
     slow, quick = tmp_path / "slow.py", tmp_path / "quick.py"
     slow.write_text(
         "import os, pathlib, signal, sys, time\n"
@@ -230,13 +244,14 @@ def test_an_interruption_ends_the_processes_on_every_gpu(bare, tmp_path):
     )
     quick.write_text(f"import os, time\nwhile not os.path.exists({str(tmp_path / 'started')!r}): time.sleep(0.05)")
 
-    def interrupt():
-        raise KeyboardInterrupt
+    def interrupt(ledger):
+        if len(ledger.due()) < 2:
+            raise KeyboardInterrupt
 
-    progress = jobs_of({str(slow): [], str(quick): []})
+    jobs = jobs_of({str(slow): [], str(quick): []})
     with pytest.raises(KeyboardInterrupt):
-        run_jobs(progress, tmp_path, workers.local_workers(["3", "5"]), interrupt)
-    assert [log.read_text().strip() for log in (tmp_path / "logs").glob("*-0.txt")] == ["ended on 3"]
+        run_bare(jobs, tmp_path, commands.local_workers(["3", "5"]), interrupt)
+    assert [log.read_text().strip() for log in (tmp_path / "logs").glob(f"*-{jobs[0].key}.txt")] == ["ended on 3"]
 
 
 def test_through_submitit_with_real_processes(sweep, tmp_path):
@@ -267,7 +282,7 @@ def test_a_cluster_that_cannot_be_used_is_one_line(sweep, flags, message, monkey
 def test_slurm_takes_setup_lines_and_other_ways_to_ask_for_a_gpu(tmp_path, monkeypatch):
     def sbatch(*options):
         executor = submitit.AutoExecutor(tmp_path, cluster="slurm")
-        executor.update_parameters(**cluster.parameters_of("slurm", options))
+        executor.update_parameters(**commands.parameters_of("slurm", options))
         return executor._executor._make_submission_file_text("true", "0").splitlines()
 
     monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda kind: 2))  # as if srun were here

@@ -11,7 +11,7 @@ import tiny
 
 import args
 import robustqa as rq
-from robustqa.jobs import estimate
+from robustqa.jobs import runner
 
 TRAIN = '[cells.a]\nscript = "train"\n'
 
@@ -146,7 +146,7 @@ def test_a_mistake_is_one_line_before_anything_runs(refusal, flags, tmp_path, te
 
 
 def test_an_unknown_grid_gets_the_list_of_those_that_exist(refusal):
-    assert "appendix_f, laptop, " in refusal("sweep.py", "table9")
+    assert {"appendix_f", "laptop"} < set(refusal("sweep.py", "table9").split(", "))
 
 
 def test_the_estimate_scales_the_seconds_of_a_similar_job(dry_run, flags, tmp_path, monkeypatch):
@@ -157,7 +157,7 @@ def test_the_estimate_scales_the_seconds_of_a_similar_job(dry_run, flags, tmp_pa
     monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / "cache"))
     assert minutes("train-questions = 4") is None
     sweep = rq.Sweep(args_of(monkeypatch, tmp_path / "grid.toml", *flags), args.parse)
-    estimate.note_seconds(sweep.progress.due[0], 600)
+    runner.note_seconds(sweep.jobs[0], 600)
     assert minutes("train-questions = 4\nlr = 0.5") == 10
     assert minutes("train-questions = 8\nnum-epochs = 6") == 40
     assert minutes("train-questions = 4\ncrop = [8, 16]") is None
@@ -218,7 +218,7 @@ def test_an_axis_runs_over_a_plug_ins_options_or_over_plug_ins(dry_run, tmp_path
     assert "# after mine weight=2\n" in printed
 
 
-def test_a_plug_in_is_known_by_its_content_and_options_from_any_folder(dry_run, tmp_path, monkeypatch):
+def test_a_plug_in_is_known_by_its_name_and_options_from_any_folder(dry_run, tmp_path, monkeypatch):
     def name(options="weight=1, layers=2"):
         return commands(dry_run(f'{TRAIN}loss = "ideas.py:mine({options})"'), "--do-train")[0]["run-name"]
 
@@ -226,8 +226,6 @@ def test_a_plug_in_is_known_by_its_content_and_options_from_any_folder(dry_run, 
     first = name()
     monkeypatch.chdir(tmp_path)
     assert name() == name("layers = 2,weight=1") == first != name("weight=2, layers=2")
-    (tmp_path / "ideas.py").write_text(f"{IDEAS}# edited")
-    assert name() != first
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+import submitit
 import tiny
 from huggingface_hub import constants
 from runs import manifest, training
@@ -20,7 +21,7 @@ from tiny_translator import save_translator
 from robustqa import storage
 from robustqa.augment import translators
 from robustqa.augment.wordnet import load_wordnet
-from robustqa.jobs import cluster
+from robustqa.jobs import commands
 from robustqa.models import hardware, sources
 from robustqa.models.loading import load_model
 from robustqa.models.sources import find_model
@@ -129,12 +130,12 @@ def test_at_a_clusters_timeout_a_training_saves_and_the_message_says_so(data, ti
     def time_out(*_):
         if has_taken_steps(tmp_path / "run-01"):
             signal.setitimer(signal.ITIMER_REAL, 0)
-            raise cluster.submitit.core.utils.UncompletedJobError("timed-out and not checkpointable")
+            raise submitit.core.utils.UncompletedJobError("timed-out and not checkpointable")
 
     before = signal.signal(signal.SIGALRM, time_out)
     signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
     try:
-        assert "timeout" in cluster._on_node(endless(data, tiny_qa, tmp_path), tmp_path / "log.txt")
+        assert "timeout" in commands._on_node(endless(data, tiny_qa, tmp_path), tmp_path / "log.txt")
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
