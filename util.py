@@ -22,16 +22,16 @@ from tqdm import tqdm
 
 import args
 import robustqa as rq
-from robustqa import edits, plugins, stopping
+from robustqa import edits, errors, plugins
 from robustqa.errors import is_out_of_memory
-from robustqa.progress import is_first_process
 from robustqa.settings import GC_THRESHOLD_AT_START
+from robustqa.terminal import is_first_process
 
 if TYPE_CHECKING:
     from robustqa.models.hardware import Hardware
 
 log = logging.getLogger("robustqa")
-stopping.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
+errors.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
 gc.set_threshold(GC_THRESHOLD_AT_START)
 
 
@@ -74,7 +74,7 @@ def hardware(flags: argparse.Namespace) -> Hardware:
 
 
 def evaluator(flags: argparse.Namespace) -> rq.Evaluator:
-    from robustqa.inference.task_kind import QUESTIONS
+    from robustqa.inference.evaluate import QUESTIONS
     from robustqa.ner.tagger import TAGGING
 
     windows = args.given(flags, "max_length", "overlap", "max_question_length")
@@ -150,9 +150,9 @@ def run(main: Callable[[], object]) -> None:
     log.handlers = [_Console()]
     log.setLevel(logging.INFO if is_first_process() else logging.ERROR)
     log.propagate = False
-    signal.signal(signal.SIGTERM, stopping.interrupt)
+    signal.signal(signal.SIGTERM, errors.interrupt)
     try:
-        stopping.end_with_launcher()
+        errors.end_with_launcher()
         with edits.watching():
             _with_own_tracebacks(main)
         sys.stdout.flush()  # here, where a failure still gets its one line
@@ -175,8 +175,8 @@ def run(main: Callable[[], object]) -> None:
         sys.exit("error: Out of memory. Close other programs, or use --device cpu: either keeps the effective batch.")
     except KeyboardInterrupt:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a launcher may pass the same interruption on again
-        print(stopping.MESSAGE, file=sys.stderr)
-        sys.exit(stopping.STATUS)
+        print(errors.INTERRUPTED, file=sys.stderr)
+        sys.exit(errors.INTERRUPTED_STATUS)
 
 
 def _with_own_tracebacks(main: Callable[[], object]) -> None:

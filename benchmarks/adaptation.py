@@ -13,8 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robustqa.inference.evaluate import Evaluator
-from robustqa.inference.task_kind import QUESTIONS
+from robustqa.inference.evaluate import QUESTIONS, Evaluator
 from robustqa.models.hardware import choose_hardware
 from robustqa.models.sources import find_model
 from robustqa.ner.tagger import TAGGING

@@ -19,7 +19,7 @@ from robustqa.jobs.quick import ON_TRAIN, PLAIN
 from robustqa.results.intervals import Interval
 from robustqa.results.job_records import SWEEP, read_sweep_file
 from robustqa.results.verdicts import F1s, gain_over_seeds, unseen_f1s, verdict
-from robustqa.text_tables import aligned
+from robustqa.terminal import aligned
 
 TRUE_GAINS = (2, 4, 8)
 OTHER_SPREADS = (0.0, 0.5, 1.0, 2.0)

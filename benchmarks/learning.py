@@ -25,7 +25,7 @@ from robustqa.jobs.job import words
 from robustqa.results import metrics
 from robustqa.results.intervals import paired_gain
 from robustqa.results.runs import manifest_if_readable
-from robustqa.text_tables import aligned
+from robustqa.terminal import aligned
 
 ROOT = Path(__file__).parent.parent
 PROFILE = tomllib.loads((ROOT / "profiles" / "small.toml").read_text(encoding="utf-8"))

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import robustqa
-from robustqa.stopping import handle_ctrl_c
+from robustqa.errors import handle_ctrl_c
 
 NOT_COMMANDS = {"args", "util"}
 
@@ -15,6 +15,10 @@ def scripts_folder() -> Path:
     """Inside the package once it is installed from a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parent
     return package / "scripts" if (package / "scripts").is_dir() else package.parent
+
+
+def this_command() -> list[str]:
+    return [Path(sys.argv[0]).name, *sys.argv[1:]]
 
 
 def steps() -> list[Path]:

@@ -22,8 +22,8 @@ from types import CodeType
 from typing import Any
 
 from robustqa.cli import scripts_folder
-from robustqa.progress import is_first_process
 from robustqa.storage import atomic_path, digest, read_versioned, write_versioned
+from robustqa.terminal import is_first_process
 
 PACKAGE, SCRIPTS = Path(__file__).resolve().parent, scripts_folder()
 SHIPPED, VERSION = PACKAGE / "shipped.json", 1

@@ -3,23 +3,30 @@
 Each folder that gets such a file also gets the hidden file `.robustqa-written`, with a line of JSON for each: its name,
 its hash, and the `writer`, which is the script or flag that wrote it. Lines are only ever added, and before their file
 is in place. So processes that share a folder need no lock, and a kill at any moment leaves every file accounted for.
+
+The command that made a data file is noted in the cache instead, under the file's content, so that a run can say how to
+make its data again. The file then depends on its seed alone, and may be moved.
 """
 
 import filecmp
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from robustqa import edits
+from robustqa.cli import this_command
 from robustqa.errors import UserError
-from robustqa.storage import atomic_path, cache_dir, check_version, file_digest
+from robustqa.storage import atomic_path, cache_dir, check_version, file_digest, read_versioned, write_versioned
 
 RECORD, RECORD_VERSION = ".robustqa-written", 1
 OVERWRITE = "ROBUSTQA_OVERWRITE"  # --overwrite sets this variable, which also reaches the jobs of a pipeline
 _FORMULA = re.compile(r"\s*[-+=@]")
 _NEGATIVE_NUMBER = re.compile(r"-\d+([.,]\d+)?")
+ORIGIN_VERSION = 1
 
 
 def check(paths: Iterable[Path], writer: str, inputs: Sequence[Path] = ()) -> None:
@@ -107,9 +114,9 @@ def _record(path: Path, writer: str, content: str) -> None:
 
 def _is_from_a_release_without_records(path: Path) -> bool:
     """Such a release noted its files elsewhere: in the cache, in a pipeline's ledger, or in a results page's list."""
-    content, path = file_digest(path), path.absolute()
-    if (cache_dir("origins") / f"{content}.json").exists():
+    if _note(path).exists():
         return True
+    content, path = file_digest(path), path.absolute()
     for folder in path.parents[:3]:
         mentions = dict.fromkeys([folder / "steps.json", *folder.glob(".ledger/*.json")], content)
         mentions[folder / ".files.json"] = path.relative_to(folder).as_posix()
@@ -118,3 +125,25 @@ def _is_from_a_release_without_records(path: Path) -> bool:
                 if json.dumps(word).encode() in file.read_bytes():
                     return True
     return False
+
+
+def _note(path: Path) -> Path:
+    return cache_dir("origins") / f"{file_digest(path)}.json"
+
+
+def remember_origin(path: Path) -> None:
+    """Note that the running command wrote this file, and keep its edits and the user's own files with the note."""
+    code, note = edits.running(), _note(path)
+    with suppress(OSError):  # the note is a convenience, and the file matters
+        shutil.rmtree(note.with_suffix(""), ignore_errors=True)
+        code.copy(code.in_use(), note.with_suffix(""))
+        write_versioned(note, ORIGIN_VERSION, {"command": this_command()})
+
+
+def origins(paths: Iterable[Path]) -> dict[tuple[str, ...], Path]:
+    """The distinct commands that are known to have written these files, each with the folder for copies of its code."""
+    found = {}
+    for note in map(_note, paths):
+        with suppress(OSError, UserError, KeyError):
+            found[tuple(read_versioned(note, ORIGIN_VERSION)["command"])] = note.with_suffix("") / edits.CODE
+    return found

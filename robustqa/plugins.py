@@ -16,7 +16,7 @@ from typing import Any
 
 from robustqa import edits
 from robustqa.errors import UserError
-from robustqa.storage import cache_dir, digest, file_digest, read_versioned, write_text, write_versioned
+from robustqa.storage import cache_dir, digest, read_versioned, write_text, write_versioned
 
 _REFERENCE = re.compile(r"(.+?\.py):(\w+)\s*(\(.*)?", re.DOTALL)
 _MODULE_PREFIX = "robustqa_plugin_"
@@ -140,12 +140,6 @@ def class_of(plugin: Any) -> type | None:
     """The class behind what `load_plugin` gave, unless that is a function."""
     found = plugin.func if isinstance(plugin, partial) else plugin
     return found if isinstance(found, type) else None
-
-
-def plugin_digest(reference: str) -> str:
-    """Changes when the file or an option does, so that an edited idea is not mistaken for the earlier one."""
-    found = existing_file(reference)
-    return digest(file_digest(found.file), found.call)
 
 
 def digest_in(save_dir: Path, reference: str, remember: bool = True) -> str:

@@ -18,7 +18,7 @@ from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import dataset_name, find_dataset, read_datasets
 from robustqa.files.text import read_corpus
 from robustqa.files.writer import write_squad
-from robustqa.results.origins import remember_origin
+from robustqa.outputs import remember_origin
 from robustqa.storage import file_digest
 
 log = logging.getLogger(__name__)

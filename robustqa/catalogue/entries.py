@@ -16,10 +16,9 @@ from robustqa.catalogue.results import Result
 from robustqa.errors import UserError
 from robustqa.models.sources import missing_file
 from robustqa.results.evaluation_files import EVALUATIONS
-from robustqa.results.manifests import Training, read_training
+from robustqa.results.evaluations import read_command
 from robustqa.results.old_commands import last_part, parts_of
-from robustqa.results.runs import CHECKPOINT, MANIFEST, read_progress
-from robustqa.results.work import read_command
+from robustqa.results.runs import CHECKPOINT, MANIFEST, Training, read_progress, read_training
 
 FINISHED, RUNNING, INTERRUPTED, OUT_OF_DATE, DAMAGED = "finished", "running", "interrupted", "out of date", "damaged"
 _STAGES = {"qa": "training", "tapt": "TAPT", "ner": "tagger"}

@@ -15,9 +15,9 @@ from robustqa.errors import UserError
 from robustqa.ner.tagging import Tags, read_tags, tally
 from robustqa.results import metrics, uploads
 from robustqa.results.evaluation_files import Decoding, Header, Prediction, System, read_answers, read_trained_on
-from robustqa.results.languages import rules_name
-from robustqa.results.manifests import Training
+from robustqa.results.metrics import rules_name
 from robustqa.results.old_commands import flags_of, last_part, value_of
+from robustqa.results.runs import Training
 from robustqa.storage import digest, file_digest
 
 DEV, IN_DOMAIN_DEV, TEST, TRAINING = "dev", "in-domain dev", "test", "training data"

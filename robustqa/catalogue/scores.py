@@ -15,7 +15,7 @@ from robustqa.catalogue.results import TEST, Result
 from robustqa.catalogue.rows import MARKS, Comparison, Row, estimate
 from robustqa.results.intervals import FEWEST_IN_ALL, FEWEST_IN_EACH, Interval
 from robustqa.results.job_records import TableRecord
-from robustqa.text_tables import aligned
+from robustqa.terminal import aligned
 
 _LEGEND = {
     "*": "Its weights or its models were chosen on dev.",  # a pipeline puts this mark in the row's label

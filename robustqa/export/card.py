@@ -25,10 +25,10 @@ from robustqa.export.reproduce import SCRIPT, Replay
 from robustqa.inference.members import save_dir_of
 from robustqa.inference.systems import Saved
 from robustqa.results import course_rules
-from robustqa.results.answering_file import Answering
+from robustqa.results.calibration import Answering
 from robustqa.results.evaluation_files import EVALUATIONS, read_answers
 from robustqa.results.leaderboard import answers_csv, is_for_leaderboard
-from robustqa.results.manifests import Training
+from robustqa.results.runs import Training
 from robustqa.training.recipe import data_digest
 
 CARD = "README.md"

@@ -16,9 +16,9 @@ from robustqa.export.reproduce import SCRIPT
 from robustqa.inference.systems import EDITS, ENSEMBLE, EXPORT_VERSION, MEMBERS, Saved, open_system
 from robustqa.models.loading import load_trained, save_model
 from robustqa.models.sources import HAS_ANSWERING, TOKENIZER_FILES, WEIGHT_FILES, answering_of
-from robustqa.results.answering_file import ANSWERING, Answering
+from robustqa.results.calibration import ANSWERING, Answering
+from robustqa.results.comparisons import TRAINED, write_trained
 from robustqa.results.evaluation_files import System
-from robustqa.results.trained_on import TRAINED, write_trained
 from robustqa.storage import SCRATCH_SUFFIX, atomic_path, commit, digest, write_versioned
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from robustqa.errors import UserError
 from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import dataset_name, first_part, inspect_file, tell
 from robustqa.files.splitting import wording
-from robustqa.text_tables import aligned
+from robustqa.terminal import aligned
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from typing import Any
 from robustqa import outputs
 from robustqa.data.records import Example
 from robustqa.errors import UserError
-from robustqa.progress import progress_bar
 from robustqa.results.evaluation_files import Prediction, read_typed
 from robustqa.storage import digest, remove_scratch, write_versioned
+from robustqa.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 

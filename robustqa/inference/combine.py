@@ -18,14 +18,13 @@ from robustqa.models.soup import common_decoding, on_threshold
 from robustqa.models.sources import unusual_limit
 from robustqa.results import course_rules
 from robustqa.results.calibration import FOLDS, folds
-from robustqa.results.comparisons import held_out_from_all
+from robustqa.results.comparisons import are_trained_on, hashes, held_out_from_all
 from robustqa.results.decode import Decoding, Spans, decode
 from robustqa.results.evaluation_files import Key
 from robustqa.results.evaluations import Evaluation, Seen, System, answering_code, from_logits
 from robustqa.results.intervals import interval
 from robustqa.results.logits import Logits, joined
 from robustqa.results.metrics import marks
-from robustqa.results.trained_on import are_trained_on, hashes
 
 FEW_PASSAGES = 50  # with fewer, one passage can decide between members that are about as good
 ROUNDS = 3  # of adding a member, so a weight is a half, a third or two thirds; finer ones would fit the noise

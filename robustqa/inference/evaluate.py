@@ -1,4 +1,9 @@
-"""Evaluate a model on some questions or other items, without running it if its logits for them are already saved."""
+"""Evaluate a model on some questions or other items, without running it if its logits for them are already saved.
+
+A `TaskKind` holds all that this code cannot know about a task. Its items are what a model is asked about, such as
+questions. Its rows are what the model reads, such as windows. Its result is an `Evaluation`, or a class with the same
+`system`, `examples`, `scores`, `folder` and `applied_to`.
+"""
 
 import logging
 import shutil
@@ -13,29 +18,89 @@ from typing import Any, TypeVar
 import numpy as np
 
 from robustqa import edits
+from robustqa.data.readability import check_readable
 from robustqa.data.records import Example
-from robustqa.data.windows import WindowSettings
+from robustqa.data.tokens import PairTokenizer
+from robustqa.data.windows import Windows, WindowSettings, make_windows
 from robustqa.errors import UserError
-from robustqa.inference.predict import fill_outputs, gives_again
-from robustqa.inference.task_kind import QUESTIONS, Items, Result, Rows, TaskKind, Work
+from robustqa.files.readers import read_file
+from robustqa.inference.predict import Outputs, fill_outputs, gives_again, window_outputs
 from robustqa.models.hardware import Hardware
-from robustqa.models.loading import Loaded, check_length
+from robustqa.models.loading import Loaded, check_length, load_trained
 from robustqa.models.sources import ModelSource, answering_of, unusual_limit
 from robustqa.plugins import helper_edits
 from robustqa.results import evaluations
-from robustqa.results.answering_file import ThresholdFit
-from robustqa.results.calibration import fit_threshold
-from robustqa.results.comparisons import has_unanswerable
+from robustqa.results.calibration import ThresholdFit, fit_threshold
+from robustqa.results.comparisons import are_trained_on, has_unanswerable, read_trained, unseen
 from robustqa.results.decode import Decoding
-from robustqa.results.evaluations import Evaluation, Seen, System
-from robustqa.results.trained_on import are_trained_on, read_trained, unseen
-from robustqa.results.work import has_saved_work, working_in
+from robustqa.results.evaluations import Evaluation, Seen, System, has_saved_work, working_in
+from robustqa.results.logits import blank_logits
 from robustqa.storage import cache_dir, digest
 
 log = logging.getLogger(__name__)
+
+Items = Sequence[Any]
+Rows = Any
+Result = Any
 T = TypeVar("T")
 
 FOR_THRESHOLDS = "thresholds"  # the cache's folder for the answers that thresholds are fitted on
+
+
+@dataclass(frozen=True)
+class Work:
+    """Rows that wait for their logits."""
+
+    item: np.ndarray  # the number of each row's item
+    outputs: Outputs
+    result: Callable[[System, dict[str, Any]], Result]  # made from the filled outputs, with some notes
+
+
+@dataclass(frozen=True)
+class TaskKind:
+    # Its data.
+    read_file: Callable[[Path], list[Any]]
+    examples: Callable[[Items], Sequence[Example]]  # each item's text, dataset and id
+    # Running a model.
+    load: Callable[[ModelSource, Items], Loaded]  # refuses a model that is not trained for these items
+    rows: Callable[[Items, Loaded, WindowSettings, bool], Rows]  # the last argument says to ignore cached tokens
+    work: Callable[[Items, Loaded, Rows, Decoding], Work]
+    # Its evaluation folder.
+    read_result: Callable[[Path], Result]
+    save: Callable[[Result, Path], Path]
+    # Where it departs from the way with questions, which stands in train.py and in the defaults of adaptation.
+    recipe: Callable[..., Any] | None = None
+    stream_defaults: Mapping[str, Any] = field(default_factory=dict)
+    method_defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+def _load(source: ModelSource, examples: Sequence[Example]) -> Loaded:
+    return load_trained(source)
+
+
+def _windows(examples: Sequence[Example], loaded: Loaded, settings: WindowSettings, recompute: bool) -> Windows:
+    check_readable(loaded.tokenizer, examples)
+    return make_windows(examples, PairTokenizer(loaded.tokenizer), settings, recompute=recompute)
+
+
+def _work(examples: Sequence[Example], loaded: Loaded, windows: Windows, decoding: Decoding) -> Work:
+    logits = blank_logits(windows)
+
+    def result(system: System, notes: dict[str, Any]) -> Evaluation:
+        return evaluations.from_logits(system, examples, decoding, logits, notes)
+
+    return Work(windows.example, window_outputs(windows, logits), result)
+
+
+QUESTIONS = TaskKind(
+    read_file=read_file,
+    examples=list,
+    load=_load,
+    rows=_windows,
+    work=_work,
+    read_result=evaluations.read_evaluation,
+    save=evaluations.save_evaluation,
+)
 
 
 def window_settings(source: ModelSource, changes: Mapping[str, int]) -> WindowSettings:

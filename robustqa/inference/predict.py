@@ -18,9 +18,9 @@ from robustqa.errors import UserError
 from robustqa.models.forward import span_logits
 from robustqa.models.hardware import Hardware
 from robustqa.models.packing import packs
-from robustqa.progress import progress_bar
 from robustqa.results.logits import Logits, blank_logits
 from robustqa.storage import digest, read_arrays, write_arrays
+from robustqa.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 

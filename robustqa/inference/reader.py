@@ -13,9 +13,9 @@ from robustqa.inference import bulk
 from robustqa.inference.systems import Ensemble, Loader, Model, open_system
 from robustqa.models.hardware import choose_hardware
 from robustqa.results import calibration
-from robustqa.results.answering_file import ANSWERING, ConfidenceFit
+from robustqa.results.calibration import ANSWERING, ConfidenceFit
+from robustqa.results.comparisons import unseen
 from robustqa.results.decode import N_BEST, Prediction, decode
-from robustqa.results.trained_on import unseen
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)

@@ -23,13 +23,12 @@ from robustqa.models.hardware import Hardware
 from robustqa.models.loading import check_length, load_trained
 from robustqa.models.soup import on_threshold
 from robustqa.models.sources import ModelSource, answering_of, find_again, find_model
-from robustqa.results.answering_file import ANSWERING, Answering, read_answering
-from robustqa.results.calibration import fit_confidence
+from robustqa.results.calibration import ANSWERING, Answering, fit_confidence, read_answering
+from robustqa.results.comparisons import read_trained, unseen
 from robustqa.results.decode import Decoding, Spans, decode
 from robustqa.results.evaluation_files import parse_header, read_answers, read_typed
 from robustqa.results.evaluations import System, answering_code, saved_evaluations
 from robustqa.results.logits import Logits, blank_logits
-from robustqa.results.trained_on import read_trained, unseen
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)

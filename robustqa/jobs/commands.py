@@ -14,7 +14,7 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import Any
 
-from robustqa import stopping
+from robustqa import errors
 from robustqa.cli import scripts_folder
 from robustqa.edits import RECORD_VARIABLE
 from robustqa.errors import UserError, first_line
@@ -58,7 +58,7 @@ def launch(command: Command, stop: Event | None = None, env: Mapping[str, str] |
     `stop` stands in for Ctrl-C in a thread, which never gets one. `env` has further variables for it.
     """
     script, *arguments = map(str, command)
-    environment = {**os.environ, **(env or {}), stopping.VARIABLE: str(os.getpid())}
+    environment = {**os.environ, **(env or {}), errors.LAUNCHER_VARIABLE: str(os.getpid())}
     if Path(script).is_absolute():  # a user's copy of one of our scripts imports `args` and `util`, wherever it is
         folders = [environment.get("PYTHONPATH"), str(scripts_folder())]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))

@@ -30,7 +30,7 @@ from robustqa.results.evaluations import saved_evaluations
 from robustqa.results.runs import MANIFEST, manifest_if_readable
 from robustqa.results.verdicts import F1s, compare, unseen_f1s, verdict
 from robustqa.storage import digest
-from robustqa.text_tables import aligned
+from robustqa.terminal import aligned
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from threading import Event
 
 from filelock import Timeout
 
-from robustqa import edits, outputs, stopping
+from robustqa import edits, errors, outputs
 from robustqa.data.layout import TARGET_SPLITS
 from robustqa.errors import UserError
 from robustqa.jobs.commands import Command, Worker, spell
@@ -90,7 +90,7 @@ def run_jobs(
             make(job, worker)
         except (UserError, SystemExit) as error:
             code = getattr(error, "code", None)
-            if code == stopping.STATUS or not go_on:
+            if code == errors.INTERRUPTED_STATUS or not go_on:
                 raise
             ledger.failures[job] = f"it ended with code {code}, and says why above." if code else str(error)
             log.warning(f"`{job.label}` failed: {ledger.failures[job]}")

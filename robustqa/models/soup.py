@@ -14,11 +14,11 @@ from robustqa.models.architecture import changes_of
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, load_error, load_trained, save_model
 from robustqa.models.sources import ModelSource, answering_of, find_again, find_model
-from robustqa.results.answering_file import Answering
+from robustqa.results.calibration import Answering
+from robustqa.results.comparisons import read_trained, write_trained
 from robustqa.results.decode import Decoding
 from robustqa.results.logits import Logits
 from robustqa.results.runs import CHECKPOINT, MANIFEST, Run, manifest_if_readable, start_manifest
-from robustqa.results.trained_on import read_trained, write_trained
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from typing import Any
 
 from robustqa.errors import UserError, first_line
 from robustqa.results import course_rules
-from robustqa.results.answering_file import ANSWERING, Answering, read_answering
+from robustqa.results.calibration import ANSWERING, Answering, read_answering
 from robustqa.results.decode import Decoding
 from robustqa.results.runs import CHECKPOINT, MANIFEST, numbered_runs, read_manifest
 from robustqa.storage import digest, file_digest

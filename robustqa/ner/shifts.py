@@ -20,7 +20,7 @@ from robustqa.models.loading import load_model, whole_words, within_positions
 from robustqa.models.sources import find_model
 from robustqa.ner.conll import Entity, Sentence, bio, conll_text, entities, read_conll
 from robustqa.ner.tagger import make_rows
-from robustqa.progress import progress_bar
+from robustqa.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,8 @@ from robustqa.data.batches import Batch, pad
 from robustqa.data.readability import check_readable
 from robustqa.data.tokens import PairTokenizer, ranges
 from robustqa.errors import UserError
-from robustqa.inference.evaluate import Evaluator
+from robustqa.inference.evaluate import Evaluator, TaskKind, Work
 from robustqa.inference.predict import Outputs, fill_outputs
-from robustqa.inference.task_kind import TaskKind, Work
 from robustqa.models.forward import apply_head, encode
 from robustqa.models.loading import Loaded, load_model, save_model
 from robustqa.models.sources import ModelSource, find_model

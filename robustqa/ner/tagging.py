@@ -17,11 +17,11 @@ from robustqa import outputs
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.ner.conll import Sentence, conll_text, entities, kinds
-from robustqa.progress import is_first_process
 from robustqa.results import evaluations
 from robustqa.results.evaluations import ARRAYS, EVALUATION_VERSION, QUESTIONS, System
 from robustqa.results.metrics import Score, Scores, log_scores
 from robustqa.storage import read_arrays, read_versioned, write_arrays, write_text, write_versioned
+from robustqa.terminal import is_first_process
 
 log = logging.getLogger(__name__)
 

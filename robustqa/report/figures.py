@@ -20,7 +20,7 @@ from robustqa.catalogue.formats import printable
 from robustqa.catalogue.grouping import slug, spelled
 from robustqa.catalogue.rows import Comparison, Row, grouped, ranked
 from robustqa.report.mistakes import Study
-from robustqa.results.manifests import Training
+from robustqa.results.runs import Training
 from robustqa.storage import digest
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, with a darker yellow and a wine red.

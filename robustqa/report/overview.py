@@ -25,7 +25,7 @@ from robustqa.results.evaluation_files import EVALUATIONS
 from robustqa.results.old_commands import value_of
 from robustqa.results.runs import STATE
 from robustqa.storage import delete_file, is_scratch, previous_version
-from robustqa.text_tables import aligned
+from robustqa.terminal import aligned
 
 log = logging.getLogger(__name__)
 

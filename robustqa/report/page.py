@@ -24,8 +24,8 @@ from robustqa.errors import UserError
 from robustqa.jobs.commands import quoted
 from robustqa.report import diagnoses, figures, mistakes, summary
 from robustqa.report.figures import Picture
-from robustqa.results.manifests import Training
 from robustqa.results.old_commands import last_part, value_of
+from robustqa.results.runs import Training
 from robustqa.storage import digest
 
 log = logging.getLogger(__name__)

@@ -5,22 +5,26 @@ SAVE_DIR/evaluations/SPLIT-KEY/
     questions.json       passages, questions, gold answers and predictions
     code/                the edited and the user's own files that its command ran, if there are any
     evaluation.json      the scores and what made them; written last, so a folder without it does not count
+SAVE_DIR/evaluations/.progress-KEY/
+    a prediction or an adaptation in progress, with its command, and a lock while it runs
 """
 
 import logging
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from robustqa import edits
+from robustqa.cli import this_command
 from robustqa.data.records import Example
-from robustqa.errors import UserError
-from robustqa.progress import is_first_process
+from robustqa.errors import LAUNCHER, UserError
 from robustqa.results import course_rules, leaderboard, metrics
 from robustqa.results.decode import Decoding, Prediction, Spans, decode
 from robustqa.results.evaluation_files import (
@@ -37,12 +41,13 @@ from robustqa.results.evaluation_files import (
 )
 from robustqa.results.logits import Logits
 from robustqa.results.runs import provenance
-from robustqa.stopping import LAUNCHER
 from robustqa.storage import digest, read_arrays, read_versioned, write_arrays, write_versioned
+from robustqa.terminal import is_first_process
 
 log = logging.getLogger(__name__)
 
 NEGLIGIBLE = 0.02  # public splits share a few questions by chance, and a share up to this one counts as none
+COMMAND, COMMAND_VERSION = "command.json", 1
 
 
 def split_of(examples: Sequence[Example]) -> str:
@@ -299,3 +304,26 @@ def publish(evaluation: Evaluation, save_dir: Path, sub_file: str = "") -> None:
         path = save_dir / f"{split_of(evaluation.examples)}_{sub_file}"
         leaderboard.write_answers(path, evaluation.examples, [answer.text for answer in evaluation.predictions])
         log.info(f"Wrote {path}")
+
+
+def has_saved_work(scratch: Path) -> bool:
+    return any(scratch.glob("*.safetensors*"))
+
+
+@contextmanager
+def working_in(scratch: Path) -> Iterator[None]:
+    """Let status.py see this work. If it ends with nothing saved to resume from, it leaves no folder."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(scratch / ".lock"):
+            write_versioned(scratch / COMMAND, COMMAND_VERSION, {"command": this_command()})
+            yield
+    finally:
+        if not has_saved_work(scratch):
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def read_command(scratch: Path) -> list[str]:
+    """Empty for work that the first release began."""
+    path = scratch / COMMAND
+    return list(map(str, read_versioned(path, COMMAND_VERSION)["command"])) if path.exists() else []

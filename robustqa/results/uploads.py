@@ -9,12 +9,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from robustqa.errors import UserError
+from robustqa.errors import LAUNCHER, UserError
 from robustqa.results import course_rules
 from robustqa.results.evaluation_files import EVALUATIONS, HEADER, Header, parse_header, read_answers, read_typed
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import now
-from robustqa.stopping import LAUNCHER
 from robustqa.storage import file_digest, write_versioned
 
 log = logging.getLogger(__name__)

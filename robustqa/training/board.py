@@ -11,11 +11,11 @@ from types import ModuleType
 from typing import Any
 
 from robustqa.data.layout import COURSE_INDOMAIN
-from robustqa.progress import is_first_process
 from robustqa.results.course_rules import COURSE_DATASETS
 from robustqa.results.evaluations import Evaluation
 from robustqa.results.metrics import Scores
 from robustqa.results.runs import manifest_if_readable
+from robustqa.terminal import is_first_process
 
 # TensorBoard imports TensorFlow wherever that is installed, as on Colab, unless it finds a module of this name. That
 # would cost every job several seconds and half a gigabyte. The imports below must therefore come after this line.

@@ -14,10 +14,10 @@ from robustqa.models.loading import load_error, save_model
 from robustqa.models.soup import average_weights, common_decoding
 from robustqa.models.sources import ModelSource, find_model
 from robustqa.results import evaluations
+from robustqa.results.comparisons import hashes, read_trained, write_trained
 from robustqa.results.evaluations import Evaluation, System
 from robustqa.results.logits import joined
 from robustqa.results.runs import CHECKPOINT, Run, manifest_if_readable, numbered_runs
-from robustqa.results.trained_on import hashes, read_trained, write_trained
 from robustqa.settings import TrainSettings
 from robustqa.training.loop import Progress
 from robustqa.training.recipe import Recipe

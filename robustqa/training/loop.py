@@ -13,9 +13,9 @@ from torch import Tensor
 
 from robustqa.errors import UserError
 from robustqa.models.loading import load_error
-from robustqa.progress import progress_bar
 from robustqa.results.runs import Run
 from robustqa.storage import disk_usage
+from robustqa.terminal import progress_bar
 from robustqa.training import state
 from robustqa.training.board import Board, final_tags
 from robustqa.training.learner import Learner

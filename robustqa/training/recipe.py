@@ -20,9 +20,9 @@ from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded
 from robustqa.models.sources import ModelSource
 from robustqa.models.surgery import freeze, reinitialise, set_dropout, transformer_blocks
+from robustqa.outputs import origins
 from robustqa.plugins import Reference, class_of, digest_in, load_plugin, parse_reference
 from robustqa.results import course_rules
-from robustqa.results.origins import origins
 from robustqa.results.runs import Run, claim_run, manifest_if_readable
 from robustqa.settings import SAVE_SECONDS, TrainSettings
 from robustqa.storage import cache_dir, file_digest

@@ -23,9 +23,8 @@ from robustqa.files.fields import USUAL, ReadSettings
 from robustqa.files.readers import find_dataset, inspect_file, read_datasets
 from robustqa.models.loading import Tokenizer
 from robustqa.plugins import load_plugin
-from robustqa.results.comparisons import is_course_dataset
+from robustqa.results.comparisons import hashes, is_course_dataset
 from robustqa.results.evaluations import NEGLIGIBLE, split_of
-from robustqa.results.trained_on import hashes
 
 log = logging.getLogger(__name__)
 

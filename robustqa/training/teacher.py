@@ -16,10 +16,10 @@ from robustqa.inference.reader import Reader
 from robustqa.inference.systems import Ensemble, Model
 from robustqa.models.hardware import Hardware
 from robustqa.models.sources import ModelSource
-from robustqa.progress import progress_bar
+from robustqa.results.comparisons import exact_hashes
 from robustqa.results.decode import N_BEST, Prediction, Spans
-from robustqa.results.trained_on import exact_hashes
 from robustqa.storage import digest, read_arrays, write_arrays
+from robustqa.terminal import progress_bar
 
 log = logging.getLogger(__name__)
 

@@ -20,13 +20,19 @@ from robustqa.inference.predict import predict
 from robustqa.models.loading import Tokenizer, save_model
 from robustqa.models.sources import ModelSource, answering_of
 from robustqa.results import evaluations
-from robustqa.results.answering_file import Answering, ThresholdFit
-from robustqa.results.calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, fit_confidence
-from robustqa.results.comparisons import has_unanswerable, own_answers, suitable_limit
+from robustqa.results.calibration import FEWEST_OF_A_KIND, FEWEST_QUESTIONS, Answering, ThresholdFit, fit_confidence
+from robustqa.results.comparisons import (
+    has_unanswerable,
+    hashes,
+    own_answers,
+    read_trained,
+    suitable_limit,
+    unseen,
+    write_trained,
+)
 from robustqa.results.decode import Decoding
 from robustqa.results.evaluations import Evaluation, System, warn_of_long_answers
 from robustqa.results.runs import CHECKPOINT
-from robustqa.results.trained_on import hashes, read_trained, unseen, write_trained
 from robustqa.training.board import samples, score_tags, section_of, section_tags, shown_scores
 from robustqa.training.learner import Validation
 

@@ -15,8 +15,7 @@ from robustqa.data.records import dataset_numbers
 from robustqa.errors import UserError
 from robustqa.files.fields import settings_in
 from robustqa.files.readers import read_file
-from robustqa.inference.evaluate import Evaluator
-from robustqa.inference.task_kind import QUESTIONS, Items, Result
+from robustqa.inference.evaluate import QUESTIONS, Evaluator, Items, Result
 from robustqa.models.sources import ModelSource
 from robustqa.plugins import digest_in, helper_edits, load_plugin, parse_reference
 from robustqa.results.evaluations import System, split_of

@@ -16,9 +16,9 @@ from robustqa.data.batches import Batch
 from robustqa.errors import UserError
 from robustqa.inference.predict import Outputs
 from robustqa.models.hardware import Hardware
-from robustqa.progress import progress_bar
 from robustqa.results.runs import Run
 from robustqa.settings import StreamSettings
+from robustqa.terminal import progress_bar
 from robustqa.training import loop, state
 from robustqa.training.board import Board
 from robustqa.tta.adapted_model import AdaptedModel, Method, entropy

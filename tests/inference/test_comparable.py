@@ -12,11 +12,17 @@ from runs import eval_f1, manifest, training
 
 import robustqa as rq
 from robustqa.data.records import Answer, Example
-from robustqa.results.answering_file import Answering, read_answering
-from robustqa.results.comparisons import best_first, held_out_f1s, shared_rule
+from robustqa.results.calibration import Answering, read_answering
+from robustqa.results.comparisons import (
+    are_trained_on,
+    best_first,
+    exact_hashes,
+    held_out_f1s,
+    read_trained,
+    shared_rule,
+)
 from robustqa.results.evaluation_files import Decoding, parse_header
 from robustqa.results.evaluations import Seen, read_evaluation, save_evaluation, saved_evaluations
-from robustqa.results.trained_on import are_trained_on, exact_hashes, read_trained
 
 
 def retyped(example):

@@ -16,7 +16,7 @@ from robustqa.errors import UserError
 from robustqa.inference.combine import average_logits, choose_per_dataset, vote
 from robustqa.inference.members import Member
 from robustqa.results import calibration, metrics
-from robustqa.results.answering_file import Answering, read_answering
+from robustqa.results.calibration import Answering, read_answering
 from robustqa.results.comparisons import suitable_limit
 from robustqa.results.decode import Decoding, Prediction, decode
 from robustqa.results.evaluations import Seen, System, from_logits, read_evaluation, saved_evaluations

@@ -20,7 +20,7 @@ from robustqa.inference import evaluate
 from robustqa.models import sources
 from robustqa.models.loading import load_trained, save_model
 from robustqa.models.sources import HAS_ANSWERING, missing_file
-from robustqa.results.answering_file import Answering, read_answering
+from robustqa.results.calibration import Answering, read_answering
 from robustqa.results.evaluations import saved_evaluations
 from robustqa.storage import write_versioned
 

@@ -20,7 +20,7 @@ from robustqa.report import figures
 from robustqa.results.evaluation_files import parse_header
 from robustqa.results.evaluations import Seen, read_evaluation, save_evaluation
 from robustqa.results.job_records import RowRecord, read_sweep_file
-from robustqa.results.manifests import kept_epoch
+from robustqa.results.runs import kept_epoch
 from robustqa.storage import write_versioned
 
 DEV = invented(36, ["notes"])

@@ -14,7 +14,7 @@ from matplotlib.image import imread
 from robustqa.catalogue.formats import Number, Piece, Table, latex, latex_text, markdown, spreadsheet
 from robustqa.report.figures import Picture, label
 from robustqa.results.intervals import Interval
-from robustqa.text_tables import aligned
+from robustqa.terminal import aligned
 
 
 def table(title, columns, rows, *more):

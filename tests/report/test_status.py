@@ -18,8 +18,8 @@ from runs import eval_f1, manifest, training
 from stops import after_calls, interrupt
 
 from robustqa.catalogue import entries
+from robustqa.results.evaluations import working_in
 from robustqa.results.runs import claim_run
-from robustqa.results.work import working_in
 from robustqa.training.learner import Learner
 
 ROOT = Path(__file__).parents[2]

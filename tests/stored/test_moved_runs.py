@@ -16,16 +16,15 @@ from robustqa.errors import UserError
 from robustqa.models.loading import load_model, load_trained
 from robustqa.models.sources import find_model
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
-from robustqa.results.manifests import read_training
-from robustqa.results.runs import Run
+from robustqa.results.runs import Run, read_training
 from robustqa.training import learner, saveable
 
 IDEAS = """
 import torch
 from torch import nn
-from robustqa.results.manifests import read_training
+from robustqa.results.runs import read_training
 from robustqa.ner.tagger import tag_loss
-from robustqa.results.manifests import read_training
+from robustqa.results.runs import read_training
 from train import loss as span_loss
 
 class Idea(nn.Module):

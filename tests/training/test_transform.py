@@ -11,8 +11,8 @@ from stops import after_calls, interrupt
 
 import robustqa as rq
 from robustqa.data.tokens import PairTokenizer
-from robustqa.results.manifests import read_training
-from robustqa.results.trained_on import are_trained_on, read_trained
+from robustqa.results.comparisons import are_trained_on, read_trained
+from robustqa.results.runs import read_training
 
 IDEAS = """
 import os

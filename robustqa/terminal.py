@@ -1,7 +1,8 @@
-"""Progress bars with the time left, on a terminal and in a log alike."""
+"""Progress bars and tables, for a terminal and a log alike."""
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -37,3 +38,14 @@ def progress_bar(title: str, total: int, unit: str, done: int = 0) -> "tqdm":
         leave=False,
         disable=not is_first_process(),
     )
+
+
+def aligned(rows: Sequence[Sequence[str]], gap: int = 2) -> list[str]:
+    """A line for each row, all equally long, with the first column to the left and the others to the right."""
+    from tabulate import simple_separated_format, tabulate
+
+    cells = [[cell.replace("\n", " ") for cell in row] for row in rows]
+    layout = simple_separated_format(" " * gap)
+    lines = tabulate(cells, tablefmt=layout, stralign="right", colalign=["left"], disable_numparse=True).split("\n")
+    width = max(map(len, lines))
+    return [line.ljust(width) for line in lines]
