@@ -45,8 +45,10 @@ MAKE_WEIGHTS = ("robustqa/models/surgery.py", "robustqa/models/soup.py")  # thes
 @lru_cache(maxsize=64)
 def code_digest(source: bytes) -> str:
     """The same on every Python, whatever the comments, the docstrings, the layout and the line ends."""
-    tree = _parse(source)
-    return digest(_outline(tree)) if tree else bytes_digest(source)
+    with suppress(RecursionError):  # as from a sum of hundreds of terms
+        if tree := _parse(source):
+            return digest(_outline(tree))
+    return bytes_digest(source)
 
 
 def bytes_digest(source: bytes) -> str:
@@ -56,7 +58,7 @@ def bytes_digest(source: bytes) -> str:
 @lru_cache(maxsize=64)
 def _parse(source: bytes) -> ast.Module | None:
     """A mistake in the file is left for Python to report when it runs."""
-    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
         return ast.parse(source)
     return None
 
@@ -185,7 +187,7 @@ class Code:
             files = [path_of(name)]
             if name in places or not files[0].is_file():
                 files = [folder.resolve() / name.removeprefix("own/") for folder in folders]
-                place = Path(places.get(name, name))
+                place = Path(str(places.get(name, name)))
                 files = [place] if place in files else [*files, place]
             if file := next(filter(Path.is_file, files), None):
                 now[name] = code_digest(self.read(file))

@@ -202,6 +202,7 @@ def write_header(
         "scores": scores and scores.record(),
     }
     code, files = edits.running(), answering_code(system.kind)
+    shutil.rmtree(folder / edits.CODE, ignore_errors=True)  # an earlier command may have left other files there
     code.copy(files | code.in_use(), folder)  # all that its command needs to run again
     header |= edits.on_record(system.settings.get("edits", {}) | code.edits(files))
     write_versioned(folder / HEADER, EVALUATION_VERSION, {**details, **header, **provenance()})

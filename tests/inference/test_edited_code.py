@@ -83,7 +83,7 @@ def test_logits_serve_only_the_code_that_predicts(checkout, evaluate):
         changed = evaluate(reused=False)
         assert evaluate("--recompute-features", reused=False) == changed
     assert np.array_equal(logits(changed), -plain) and [*parse_header(changed).edits] == [FORWARD]
-    assert evaluate(reused=True) == first and np.array_equal(logits(first), plain)
+    assert evaluate(reused=True) == first and np.array_equal(logits(first), plain) and not (first / "code").exists()
 
 
 def test_cached_tokens_serve_only_the_code_that_made_them(checkout, evaluate):

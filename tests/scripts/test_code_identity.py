@@ -77,6 +77,7 @@ def test_a_digest_is_the_same_on_every_python():
         (".2f", ".3f", True),
         ("::2", ":2", True),
         ("        return [", "    return [", True),
+        pytest.param("0x10", " + ".join(["1"] * 500), True, id="a long sum"),
         ("class Thing", "class class", True),
     ],
 )

@@ -51,11 +51,11 @@ def ideas(tmp_path):
     return f"{tmp_path}/my ideas.py"
 
 
-def test_options_are_filled_in_and_tell_ideas_apart(ideas):
+def test_options_are_filled_in_and_tell_ideas_apart(ideas, tmp_path):
     found = load_plugin(f"{ideas}:given(weight=-0.3, layers=[4, (5, 'a.py:b')])")
     assert found("x") == ("x", -0.3, [4, (5, "a.py:b")])
     calls = ["given", "given()", "given(weight=2, text='')", 'given (text="",weight=2)', "given(weight=3, text='')"]
-    digests = [digest_in(ideas.parent, f"{ideas}:{call}") for call in calls]
+    digests = [digest_in(tmp_path, f"{ideas}:{call}") for call in calls]
     assert digests[0] == digests[1] != digests[2] == digests[3] != digests[4]
     assert parse_reference(r"C:\my\idea.py:f(a=1)").options == {"a": 1}
     with pytest.raises(
