@@ -31,7 +31,7 @@ def plain_runs(save_dir: Path) -> list[F1s]:
     for file in sorted(save_dir.glob(f"sweeps/*/{SWEEP}")):
         folders: dict[int | None, list[Path]] = {}
         for cell in read_sweep_file(file.parent).cells:
-            if cell.label in (PLAIN, PLAIN + ON_TRAIN) and cell.evaluation:
+            if cell.label in (PLAIN, PLAIN + ON_TRAIN) and cell.evaluation and not cell.earlier:
                 folders.setdefault(cell.seed, []).append(cell.evaluation)
         found.append([unseen_f1s(both) for both in folders.values() if len(both) == 2])
     return max(found, key=len)

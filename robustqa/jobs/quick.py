@@ -19,7 +19,7 @@ from robustqa.data.layout import TRAIN
 from robustqa.errors import UserError
 from robustqa.files.text import read_text
 from robustqa.jobs.commands import Worker, cpu_workers, visible_gpus
-from robustqa.jobs.job import Job, Table, readable
+from robustqa.jobs.job import Job, Table, readable, with_parents
 from robustqa.jobs.plan import Parse
 from robustqa.jobs.settings import Settings
 from robustqa.jobs.sweep import Sweep
@@ -47,7 +47,7 @@ class Quick(Sweep):
     keeps_parents = False  # the trainings are parents, and both sides of a comparison must run the same code
 
     @staticmethod
-    def runs(grid: Path) -> bool:
+    def runs(grid: str | Path) -> bool:
         return "recipe" in _content_of(grid)
 
     def __init__(self, flags: Namespace, parse: Parse) -> None:
@@ -56,7 +56,7 @@ class Quick(Sweep):
         if not (name := next((name for name in tables if "train-dir" in tables[name]), None)):
             raise UserError(f"{profile.path} has no in-domain training under [baseline], so `quick` has no recipe.")
         recipe = {flag: value for flag, value in tables[name].items() if flag not in ("seed", "title")}
-        recipe |= _content_of(Path("quick"))["recipe"] | _table(content.pop("recipe"), "[recipe]")
+        recipe |= _content_of("quick")["recipe"] | _table(content.pop("recipe"), "[recipe]")
         recipe |= {"train-questions": flags.indomain_questions} if flags.indomain_questions else {}
         self.flags, self.recipe, self.windows, self.table_name = flags, recipe, profile.windows, f"baseline.{name}"
         self.own_script_keys: dict[str, Table] = {}  # what the table of an idea that is a script needs besides
@@ -85,9 +85,10 @@ class Quick(Sweep):
         # Each set of ideas gets a name of its own, so that the results page keeps the earlier ones' tables.
         flags = Namespace(**vars(flags) | {"indomain_questions": None})  # the recipe has it, and an idea may change it
         super().__init__(flags, parse, replace(grid, name=f"{grid.name}-{digest(self.typed, recipe, self.seeds)[:6]}"))
-        for name in self.ideas:
-            if self._jobs(name) == self._jobs(PLAIN):
-                raise UserError(f"The idea `{name}` changes nothing: the plain runs do that already.")
+        if same := [name for name in self.ideas if self._jobs(name) == self._jobs(PLAIN)]:
+            raise UserError(f"The idea `{same[0]}` changes nothing: the plain runs do that already.")
+        # The ideas train first, so that a mistake in one shows at once. The short jobs come last, and fill idle cores.
+        self.jobs = with_parents(sorted(self.jobs, key=lambda job: (not job.makes_model, job.name == f"{PLAIN} run")))
 
     def _add_side(self, content: Table, name: str, idea: Table) -> None:
         if fixed := [flag for flag in _SCORING if flag in idea]:
@@ -119,8 +120,7 @@ class Quick(Sweep):
         return super().workers() if has_gpu else cpu_workers(min(len(self.seeds), 3))
 
     def log_results(self) -> None:
-        names = [name for name in dict.fromkeys(cell.name for cell in self.cells) if not name.endswith(ON_TRAIN)]
-        rows = [self._row(name) for name in names]
+        rows = [self._row(name) for name in self.grid.cells if not name.endswith(ON_TRAIN)]
         used = [column for column in _COLUMNS if any(column in row for row in rows)]
         head, *lines = aligned([used, *([row.get(column, "") for column in used] for row in rows)])
         lines = [f"{line}  {row['Verdict']}".rstrip() for line, row in zip(lines, rows, strict=True)]
@@ -132,8 +132,8 @@ class Quick(Sweep):
         other = self.against.get(name, name)
         if not (self._evaluations(name) and self._evaluations(other)):
             return {"": name, "Verdict": "not finished"}
-        found, in_domain = (compare(f1s(name), f1s(other)) for f1s in (self._target_f1s, self._in_domain_f1s))
-        if not found:
+        targets, in_domain = self._target_f1s(name), compare(self._in_domain_f1s(name), self._in_domain_f1s(other))
+        if not (found := compare(targets, self._target_f1s(other))):
             return {"": name, "Verdict": "no labelled question is left that both sides have not seen"}
         row, words = {"": name, "Questions": f"{found.questions:,}", "Target F1": f"{found.f1:.1f}"}, []
         row |= {"In-domain F1": f"{in_domain.f1:.1f}"} if in_domain else {}
@@ -144,9 +144,11 @@ class Quick(Sweep):
             row |= {"Cost": f"x{minutes / base_minutes:.1f}"} if minutes and base_minutes else {}
             words.append(verdict(found.gain) + ("" if other == PLAIN else f", against {other}"))
         header = read_header(self._evaluations(name)[0])
-        if course_rules.is_course_data(item.key for item in self._target_f1s(name)[0]):
+        if course_rules.is_course_data(item.key for item in targets[0]):
             touched = course_rules.of_system(header["system"], header["split"])
             words += [f"a course may not allow {course_rules.RULES[rule]}" for rule in touched]
+        if changed := {file for job in self._jobs(name) for file in self.ledger.predates(job)}:
+            words.append(f"made before the edit of {', '.join(sorted(changed))}")
         return row | {"Verdict": "; ".join(words)}
 
     def _target_f1s(self, name: str) -> list[F1s]:
@@ -175,8 +177,8 @@ class Quick(Sweep):
         return [cell for cell in self.cells if cell.name == name]
 
 
-def _content_of(grid: Path) -> Table:
-    return load_toml(path := find_grid(grid), read_text(path))
+def _content_of(grid: str | Path) -> Table:
+    return load_toml(path := find_grid(Path(grid)), read_text(path))
 
 
 def _table(value: object, name: str) -> Table:

@@ -112,16 +112,17 @@ def test_an_idea_may_have_several_flags_switches_and_removals(quick, common, tmp
     loss = "examples/adversarial.py:DomainAdversarial(strength=0.2, most_datasets=3)"
     idea = [f"loss={loss} max_length=128", "one-variant", "crop=false"]
     _, launched, printed = quick("--idea", *idea, "--seeds", 1, "--dry-run", "--save-dir", tmp_path / "save")
-    plain, changed = trainings(planned(printed))
+    changed, plain = trainings(planned(printed))
     assert not launched and not (tmp_path / "save").exists()
     assert "--crop" in plain and "--crop" not in changed and "--one-variant" in changed
     assert value(changed, "--loss").endswith("DomainAdversarial(most_datasets=3, strength=0.2)")
-    assert [value(command, "--max-length") for command in planned(printed)[-3:]] == ["128"] * 3
+    lengths = [int(value(command, "--max-length")) for command in planned(printed)]
+    assert lengths == [128, 384, 192, 192, 128, 128]
 
 
 def test_another_seed_is_none_of_the_plain_runs(quick, tmp_path):
     printed = quick("--idea", "seed=2", "--dry-run", "--save-dir", tmp_path)[2]
-    assert [value(command, "--seed") for command in trainings(planned(printed))] == list("123456")
+    assert [value(command, "--seed") for command in trainings(planned(printed))] == list("456123")
 
 
 def test_no_run_is_scored_on_what_it_may_have_seen(quick, common, course, tiny_base, tmp_path):
@@ -140,6 +141,26 @@ def test_an_edited_copy_of_the_script_is_an_idea(quick, tmp_path):
     ideas = [f"--idea=script={tmp_path / name}" for name in ("mine.py", "same.py")]
     _, changed, same = quick(*ideas, "--seeds", 1)[0].values()
     assert changed[0] == same[0] == "22" and same[-1] == "changes no score" != changed[-1]
+
+
+def test_an_edit_to_an_idea_trains_only_that_idea_again(quick, tmp_path):
+    (tmp_path / "mine.py").write_text("from sizes import KEPT\ndef some(examples, rng, epoch): return examples[:KEPT]")
+    (tmp_path / "sizes.py").write_text("KEPT = 100")
+    flags = ["--idea", f"transform={tmp_path / 'mine.py'}:some", "--seeds", 1]
+    assert quick(*flags)[0]["transform=some"][-1] == "changes no score"
+    (tmp_path / "sizes.py").write_text("KEPT = 3")
+    rows, commands, _ = quick(*flags, "--keep")
+    assert not commands and "sizes.py" in rows["transform=some"][-1] and "sizes.py" not in rows["plain"][-1]
+    (again,) = trainings(quick(*flags)[1])
+    assert "--transform" in again
+
+
+def test_a_failing_idea_costs_the_others_nothing(script, common, monkeypatch):
+    sweeping.in_process(script, monkeypatch, fails=lambda command: "--lr 0.5" in " ".join(command))
+    printed = script("sweep.py", "quick", *common, "--idea", "lr=0.5", "--seeds", 1, ok=False).stdout
+    assert re.search(r"
+plain +22 .*
+lr=0.5 +not finished", printed)
 
 
 def test_the_claims_about_the_in_domain_training_and_the_worked_examples_each_train_otherwise(quick, common, tmp_path):
