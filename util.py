@@ -6,6 +6,7 @@ Functions here import what they need when they are called, so that --help and a 
 from __future__ import annotations
 
 import argparse
+import atexit
 import errno
 import gc
 import io
@@ -33,6 +34,13 @@ if TYPE_CHECKING:
 log = logging.getLogger("robustqa")
 errors.handle_ctrl_c()  # already now, because a script's other imports come before its `run`
 gc.set_threshold(GC_THRESHOLD_AT_START)
+
+
+@atexit.register
+def _end_quickly() -> None:
+    """Python would take seconds to free WordNet's objects one by one. A script with a model has frozen its own."""
+    if gc.get_threshold()[0] == GC_THRESHOLD_AT_START:
+        gc.freeze()
 
 
 class _Console(logging.Handler):
