@@ -30,6 +30,8 @@ def parse_flags() -> Namespace:
 
 def main() -> None:
     flags = parse_flags()
+    if not flags.source.exists():  # the next line has to wait for torch
+        raise rq.UserError(f"{flags.source} does not exist. Check the path.")
     copies = rq.ShiftedCopies(flags.source, flags.pool, flags.seed)
     copies.check(flags.out_dir, flags.shifts)
 
