@@ -6,21 +6,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from robustqa import outputs
 from robustqa.augment import wordlists
-from robustqa.data.batches import cut_into_pieces
 from robustqa.errors import UserError
-from robustqa.models.forward import apply_head, encode
-from robustqa.models.hardware import Hardware
-from robustqa.models.loading import load_model, whole_words, within_positions
-from robustqa.models.sources import find_model
 from robustqa.ner.conll import Entity, Sentence, bio, conll_text, entities, read_conll
-from robustqa.ner.tagger import make_rows
 from robustqa.terminal import progress_bar
+
+if TYPE_CHECKING:
+    from robustqa.models.hardware import Hardware
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +57,16 @@ class ShiftedCopies:
         options = {kind: sorted(found) for kind, found in names.items()}
         return [_swapped(sentence, options, Random(f"{self.seed} {sentence.id}")) for sentence in sentences]
 
-    def other_context(self, model_name: str, hardware: Hardware) -> list[Sentence]:
+    def other_context(self, model_name: str, hardware: "Hardware") -> list[Sentence]:
         """Mask a few content words outside the entities, and put in other such words that the model expects."""
+        import torch  # only this shift needs it, and a mistake in the flags should not wait for it
+
+        from robustqa.data.batches import cut_into_pieces
+        from robustqa.models.forward import apply_head, encode
+        from robustqa.models.loading import load_model, whole_words, within_positions
+        from robustqa.models.sources import find_model
+        from robustqa.ner.tagger import make_rows
+
         masked = load_model(find_model(model_name), head="mlm")
         tokenizer, model = masked.tokenizer, hardware.prepare(masked.model)
         vocabulary = {word: row for word, row in whole_words(tokenizer).items() if _is_content_word(word)}
