@@ -5,6 +5,10 @@
 This is the only stage that sees the target domains' labels. Each table under [finetune] in the profile's file is a
 model, with its epochs, rate and re-initialised blocks. With the flags above, each is trained in all four combinations.
 All of them are candidates for the ensembles, and the step ends with their table.
+Each is trained by a command like this one, and scored as in step 3. After an edit to the code it is trained again.
+
+    python train.py --do-train --model save/small/baseline-01 --train-dir save/small/data/eda --run-name eda
+
 Cost: up to 13 minutes a run on 2 cores, and twice that for the larger model of `open`.
 """
 

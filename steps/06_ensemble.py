@@ -2,6 +2,11 @@
 
 Models that were trained differently make different mistakes. A table under [ensemble] in the profile's file combines
 all the candidates, unless it names its own `runs`.
+Each table is a command like one of these:
+
+    python ensemble.py --runs save/small/baseline-01 save/small/eda-01 --save-dir save/small/vote
+    python ensemble_weighted.py --runs save/small/baseline-01 save/small/eda-01 --save-dir save/small/weighted
+
 Cost: seconds, because the members' dev logits are saved.
 """
 

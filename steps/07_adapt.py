@@ -2,7 +2,10 @@
 
 It learns from the unlabelled questions while it answers them, so its result is transductive, and it stays out of the
 final ensemble unless step 8 names it. The test set gets this pass in `demo`, and otherwise with --adapt-test.
-Its settings are under [adapt] in the profile's file.
+It runs this command, with the flags under [adapt] in the profile's file:
+
+    python adapt.py --method pcl --model save/small/eda-01 --eval-dir datasets/oodomain_val --save-dir save/small/pcl
+
 Cost: 3 to 6 minutes on 2 cores; up to 50 more for the test set.
 """
 

@@ -8,6 +8,7 @@
 
 The table under [submit] in the profile's file takes the `members` best candidates on dev, or all of them, or the `runs`
 that it names, or the one of its `best-of` with the highest dev F1. `full` votes over three models, as the report does.
+It runs ensemble.py or ensemble_weighted.py on dev and on the test set, into SAVE_DIR/final, and then submit.py.
 Cost: 5 to 23 minutes on 2 cores for a member that reads the whole test set, once.
 """
 

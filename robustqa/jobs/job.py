@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -22,7 +23,7 @@ from robustqa.files.readers import find_dataset
 from robustqa.models.sources import find_model
 from robustqa.plugins import is_plugin, parse_reference
 from robustqa.results.runs import CHECKPOINT
-from robustqa.storage import digest, file_digest
+from robustqa.storage import cache_dir, digest, file_digest, write_text
 
 if TYPE_CHECKING:
     from robustqa.jobs.settings import Settings
@@ -204,14 +205,27 @@ def content_of(item: Path | str) -> str:
     """A hash of a file or a model folder. Any other value stands for itself."""
     if isinstance(item, str):
         return item
-    files = [path for path in [item, *item.glob("*"), *item.glob(f"{CHECKPOINT}/*")] if path.is_file()]
-    return _hash_of(item, tuple((path.resolve(), path.stat().st_ctime_ns, path.stat().st_mtime_ns) for path in files))
+    if item.is_file():
+        stat = item.stat()
+        return _hash_of(item.resolve(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    # Hashing weights takes a while, so the cache has the hash for as long as none of the model's files is touched.
+    files = {
+        str(path.resolve()): path.stat() for path in [*item.glob("*"), *item.glob(f"{CHECKPOINT}/*")] if path.is_file()
+    }
+    state = {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in files.items()}
+    note = cache_dir("hashes") / digest(state)
+    with suppress(OSError):
+        return note.read_text("ascii")
+    try:
+        found = find_model(item).digest
+    except UserError:
+        return "missing"
+    with suppress(OSError):
+        write_text(note, found)
+    return found
 
 
 @cache
-def _hash_of(path: Path, changed: object) -> str:
-    """Hashing weights takes a while, so it is done again only when a file has `changed`."""
-    try:
-        return file_digest(path) if path.is_file() else find_model(path).digest
-    except UserError:
-        return "missing"
+def _hash_of(file: Path, state: object) -> str:
+    """Many jobs read the same file, which is hashed again only when its `state` has changed."""
+    return file_digest(file)

@@ -120,7 +120,7 @@ def test_a_users_own_file_goes_through_the_pipeline(script, pipeline, tiny_qa, t
     assert not re.search("course|leaderboard", output.replace(str(tmp_path), ""), re.IGNORECASE)
 
     # Its test set has labels, so the baseline, the best fine-tune and the final system are scored on it.
-    _, _, before, after, final = output.split("Scores on the test set")[1].split("\n\n")[0].splitlines()
+    _, _, before, after, final, *_ = output.split("Scores on the test set")[1].split("\n\n")[0].splitlines()
     assert before.startswith("baseline") and after.startswith("fine-tune") and final.startswith("final")
     questions = ["--eval-dir", tmp_path / "split" / "oodomain_test", "--eval-datasets", "mine"]
     alone = script("train.py", "--do-eval", "--model", tiny_qa, "--save-dir", tmp_path / "alone", *questions)

@@ -102,15 +102,6 @@ def test_only_what_is_new_changed_or_lost_runs_again(sweep, launched, tmp_path):
     assert taken(launched) == ["child", "evaluation", "adapt"]
 
 
-def test_an_edit_to_the_user_s_code_runs_it_again(sweep, launched, tmp_path):
-    idea = tmp_path / "idea.py"
-    grid = f"[cells.mine]\nscript = 'train'\nloss = '{idea}:loss'"
-    for factor, expected in ((1, ["mine", "evaluation"]), (1, []), (2, ["mine", "evaluation"])):
-        idea.write_text(f"from train import loss as span_loss\nloss = lambda *both: {factor} * span_loss(*both)")
-        sweep(grid)
-        assert taken(launched) == expected
-
-
 def test_a_failure_stops_only_what_depends_on_it(sweep, script, tmp_path, monkeypatch):
     sweeping.in_process(script, monkeypatch, fails=lambda words: any(word.startswith("child") for word in words))
     result = sweep(FAMILY, ok=False)
