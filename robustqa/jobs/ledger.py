@@ -16,7 +16,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -38,7 +37,7 @@ from robustqa.results.job_records import (
     runs_of,
     write_job_file,
 )
-from robustqa.results.runs import MANIFEST, now, numbered_runs
+from robustqa.results.runs import MANIFEST, manifest_if_readable, now, numbered_runs
 from robustqa.storage import digest, read_versioned, write_versioned
 
 log = logging.getLogger(__name__)
@@ -99,7 +98,7 @@ class Ledger:
 
     def has_finished(self, job: Job) -> bool:
         """On any inputs, and with any code."""
-        return any(one.outputs for one in read_job_file(self.file_of(job)).commands.values())
+        return any(one.outputs for one in self._stored(job))
 
     def outputs(self, job: Job) -> list[Path]:
         """What its children depend on. The last of an evaluation's is its CSV, if it has one."""
@@ -118,9 +117,8 @@ class Ledger:
     def predates(self, job: Job) -> list[str]:
         """The files that have changed since a kept job was made, or since a model that it only answers with was."""
         own = self._changed(job, self.outdated[job].code) if job in self.outdated and not self.is_due(job) else []
-        return sorted(
-            {*own, *(file for parent in job.parents if not job.makes_model for file in self.predates(parent))}
-        )
+        theirs = [] if job.makes_model else [file for parent in job.parents for file in self.predates(parent)]
+        return sorted({*own, *theirs})
 
     def rows(self, job: Job, label: str) -> list[RowRecord]:
         """The row of a job that scores, after those that other code has made: the least edited, and the last used."""
@@ -129,13 +127,12 @@ class Ledger:
         if self.is_due(job):  # one whose parent has failed has not been tried, so it is still pending
             return [replace(row, status="failed" if {job, job.home} & self.failures.keys() else "pending")]
         others = {}
-        for one in self._read(job):
-            for name, content in list(one.outputs.items())[:1]:
-                is_other = one.edits != ours.edits and name not in ours.outputs
-                if is_other and content_of(self.save_dir / name) == content:
-                    place, changed = (self.save_dir / name).parent, edits.differences(one.edits, ours.edits)
-                    earlier = replace(row, folder=place.parents[1], evaluation=place, earlier=True)
-                    others[digest(one.edits)] = replace(earlier, edits=one.edits, predates=changed)
+        for one in (one for one in self._stored(job) if one.outputs and one.edits != ours.edits):
+            name, content = next(iter(one.outputs.items()))
+            if name not in ours.outputs and content_of(self.save_dir / name) == content:
+                place, changed = (self.save_dir / name).parent, edits.differences(one.edits, ours.edits)
+                earlier = replace(row, folder=place.parents[1], evaluation=place, earlier=True)
+                others[digest(one.edits)] = replace(earlier, edits=one.edits, predates=changed)
         versions = list(others.values())
         shown = [one for one in versions if one in (min(versions, key=lambda one: len(one.edits)), versions[-1])]
         return [*shown, replace(row, evaluation=self.evaluation(job), edits=ours.edits, predates=self.predates(job))]
@@ -144,21 +141,16 @@ class Ledger:
         """Say which of these jobs run again because of an edit, and which are kept despite one."""
         kept: dict[str, Job] = {}
         for job in (job for job in jobs if job in self.outdated):
-            files = ", ".join(self._changed(job, self.outdated[job].code))
             new, old = self.path(job).name, self._path(job, self.outdated[job]).name
-            if not self.is_due(job):
-                kept.setdefault(old, job)
-            elif new != old:
-                log.info(f"{files} changed, so {job.label} is made again as {new}. {old} stays.")
+            if self.is_due(job):
+                again = "runs again" if new == old else f"is made again as {new}. {old} stays"
+                log.info(f"{', '.join(self._changed(job, self.outdated[job].code))} changed, so {job.label} {again}.")
             else:
-                log.info(f"{files} changed, so {job.label} runs again.")
+                kept.setdefault(old, job)
         if kept:
             files = ", ".join(sorted({file for job in kept.values() for file in self.predates(job)}))
-            example = next((job for job in kept.values() if job.makes_model), next(iter(kept.values())))
-            log.info(
-                f"Kept, though made before the edit of {files}: {', '.join(kept)}. "
-                f"To make one again, add --rerun with its name, as in --rerun {quoted([example.name])}"
-            )
+            example = quoted(["--rerun", max(kept.values(), key=lambda job: job.makes_model).name])
+            log.info(f"Made before the edit of {files}, and kept: {', '.join(kept)}. To repeat one, add {example}")
 
     def file_of(self, job: Job) -> Path:
         """The first to run a job gives its file a name."""
@@ -167,9 +159,8 @@ class Ledger:
 
     def defaults_seen(self, script: str, defaults: Table) -> list[Table]:
         """The script's defaults under each version of the code that has worked here. A key leaves out defaults."""
-        self._defaults[script] = {
-            flag: one for flag, one in defaults.items() if isinstance(one, float | int | str | None)
-        }
+        plain = float | int | str | None
+        self._defaults[script] = {flag: value for flag, value in defaults.items() if isinstance(value, plain)}
         return [read_versioned(file, VERSION) for file in self.folder.glob(f"defaults/{script}-*.json")]
 
     def note_use(self) -> None:
@@ -178,7 +169,7 @@ class Ledger:
             if not (file := self.folder / "defaults" / f"{script}-{digest(defaults)}.json").exists():
                 write_versioned(file, VERSION, defaults)
         for job, attempt in self.attempts.items():
-            if attempt in [*read_job_file(self.file_of(job)).commands.values()][:-1]:
+            if attempt in self._stored(job)[:-1]:
                 with suppress(Timeout), self.holding(job):
                     self._write(job, attempt)
 
@@ -210,13 +201,16 @@ class Ledger:
         recipe = job.command(lambda *_: Path(), self._where(job, self.file_of(job).stem), for_key=True)
         return digest([str(word) for word in recipe if not isinstance(word, Path)], [*map(content_of, inputs)])
 
+    def _stored(self, job: Job) -> list[Attempt]:
+        return list(read_job_file(self.file_of(job)).commands.values())
+
     def _read(self, job: Job) -> list[Attempt]:
         """The job's attempts, with any that has ended unseen, and with any that the first release has made."""
         found, key = [], self._key(job)
-        for one in read_job_file(self.file_of(job)).commands.values():
+        for one in self._stored(job):
             begun = replace(one, name=one.name or self.file_of(job).stem)
-            ended = self._finished_run(begun) if one.started and one.key == key else None
-            found.append(self._ended(job, begun, [ended[0]], {"edits": ended[1].get("edits", {})}) if ended else one)
+            runs = self._finished_runs(begun) if one.started and one.key == key else []
+            found.append(self._ended(job, begun, runs, _code_of(runs[0])) if runs else one)
         if key and key not in (one.key for one in found) and (self.save_dir / FIRST_LEDGER).exists():
             command = job.command(self._located, self._where(job, job.folder or job.name))
             if outputs := upgrade.outputs_of(job, command, self._located, self.save_dir):
@@ -227,10 +221,8 @@ class Ledger:
         """As the job's last attempt, in place of any that it continues or has written over."""
 
         def is_replaced(one: Attempt) -> bool:
-            is_same = [*one.outputs][:1] == [*attempt.outputs][:1] and one.code.get("edits") == attempt.code.get(
-                "edits"
-            )
-            return one.key == attempt.key and (is_same or bool(one.started))
+            ours, theirs = (([*each.outputs][:1], each.code.get("edits")) for each in (attempt, one))
+            return one.key == attempt.key and (ours == theirs or bool(one.started))
 
         attempts = [*(one for one in self._read(job) if not is_replaced(one)), attempt]
         file = self.files[job.key] = self.file_of(job)
@@ -258,15 +250,16 @@ class Ledger:
             return False
         return not job.home or self._path(job, attempt).resolve() == self.path(job.home).resolve()
 
-    def _finished_run(self, attempt: Attempt) -> tuple[Path, dict[str, Any]] | None:
-        runs = runs_of(attempt, self.save_dir).items()
-        ended = ((run, its) for run, its in runs if its.get("finished", "") > attempt.started)
-        return next(((run, its) for run, its in ended if content_of(run) != "missing"), None)
+    def _finished_runs(self, attempt: Attempt) -> list[Path]:
+        """The run that a training's command has finished since it was started, if there is one."""
+        runs = runs_of(attempt, self.save_dir)
+        ended = [run for run in runs if runs[run].get("finished", "") > attempt.started]
+        return [run for run in ended if content_of(run) != "missing"][:1]
 
     def _written(self, job: Job) -> list[Path]:
         """What this very command wrote. Other commands may have written runs of that name, or into that folder."""
         if job.script in TRAINING:
-            return [found[0]] if (found := self._finished_run(self.attempts[job])) else []
+            return self._finished_runs(self.attempts[job])
         place = self._place(job, self.attempts[job].name)
         if job.is_own:  # it leaves a model in its folder, or a run inside it
             models = [place, *sorted((path.parent for path in place.glob(f"*/{MANIFEST}")), reverse=True)]
@@ -285,7 +278,7 @@ class Ledger:
         if job.script not in TRAINING:
             return self._place(job, attempt.name)
         for run, manifest in runs_of(attempt, self.save_dir).items() if attempt.started else ():
-            if "finished" not in manifest and not self._changed(job, {"edits": manifest.get("edits", {})}):
+            if "finished" not in manifest and not self._changed(job, _code_of(run)):
                 return run  # the command will resume it
         return self.save_dir / f"{attempt.name}-{max(numbered_runs(self.save_dir, attempt.name), default=0) + 1:02d}"
 
@@ -310,6 +303,11 @@ class Ledger:
             systems = {System(**header["system"]).digest for header in saved_evaluations(path).values()}
             return (len(systems) > 1 and self.evaluation(job)) or path
         return path
+
+
+def _code_of(run: Path) -> Table:
+    """In place of the record that an interrupted job has not left."""
+    return {"edits": manifest_if_readable(run).get("edits", {})}
 
 
 def _is_latest(evaluation: Path) -> bool:

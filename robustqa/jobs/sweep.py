@@ -38,24 +38,21 @@ class Sweep(Plan):
         grid = grid or read_grid(find_grid(flags.grid))
         base = replace(self.pipeline.settings(), rule=self.pipeline.rule) if self.pipeline else Settings()
         self.settings = replace(base, **grid.settings).with_flags(flags)
-        today = self._plan(grid)
+        self._plan(grid)
         if [job.table for job in earlier.tables.values()] != [job.table for job in grid.tables.values()]:
             # An upgrade has changed the grid's parents, and must not repeat those that the folder has trained.
-            if any(
-                job.script in TRAINING and job.key in self.ledger.files for job in {*self._plan(earlier)} - {*today}
-            ):
-                log.info(
-                    f"{self.save_dir} keeps the parents that it began with. For today's, choose another --save-dir."
-                )
+            today = set(self.jobs)
+            self._plan(earlier)
+            if any(job.script in TRAINING and job.key in self.ledger.files for job in {*self.jobs} - today):
+                log.info(f"{self.save_dir} keeps the parents that it began with. For today's, change --save-dir.")
                 grid = earlier
-            today = self._plan(grid)
+            self._plan(grid)
         # The jobs show which files the grid trains on. If those call for a rule, it is planned again under that.
-        ours = [job for job in today if not job.is_own and job.script != "aug_context"]
+        ours = [job for job in self.jobs if not job.is_own and job.script != "aug_context"]
         models = [job.origin for job in ours if job.origin and job.script not in AUGMENTING]
         if not self.pipeline and (rule := rule_for([job.flags for job in ours], models)):
             self.settings = replace(self.settings, rule=rule)
-            today = self._plan(grid)
-        self.jobs = today
+            self._plan(grid)
         self._look_up()
 
     def keeps(self, job: Job) -> bool:
@@ -63,11 +60,9 @@ class Sweep(Plan):
 
     def member(self, job: Job, ensemble: Table) -> Job:
         """Members answer in jobs of their own, so that two ensembles never run one member at the same time."""
-        return (
-            self.answering(job, ensemble["eval-dir"], ensemble["eval-datasets"])
-            if "eval-dir" in ensemble and "eval-datasets" in ensemble
-            else job
-        )
+        if "eval-dir" in ensemble and "eval-datasets" in ensemble:  # a user's script may have neither
+            return self.answering(job, ensemble["eval-dir"], ensemble["eval-datasets"])
+        return job
 
     @property
     def names(self) -> list[str]:
@@ -77,10 +72,8 @@ class Sweep(Plan):
         """The commands that are due, and an estimate of their time and disk."""
         ledger = self.ledger
         for job in self.jobs:
-            log.info(
-                f"# {job.label}"
-                + (f"\n{spell(ledger.command(job))}" if ledger.is_due(job) else f": done, {ledger.path(job)}")
-            )
+            state = f"\n{spell(ledger.command(job))}" if ledger.is_due(job) else f": done, {ledger.path(job)}"
+            log.info(f"# {job.label}{state}")
         log.info(estimate({"": ledger.due(self.jobs)}, self.settings.model))
 
     def run(self) -> None:
@@ -90,12 +83,10 @@ class Sweep(Plan):
         run_jobs(self.ledger, self.jobs, workers, lambda: write_sweep_file(self.table()))
 
     def workers(self) -> list[Worker]:
-        flags = self.flags
-        if not flags.cluster:
-            return local_workers(flags.gpus or visible_gpus())
-        return cluster_workers(
-            flags.cluster, flags.cluster_options, flags.cluster_jobs, self.save_dir / "logs" / "submitit"
-        )
+        flags, logs = self.flags, self.save_dir / "logs" / "submitit"
+        if flags.cluster:
+            return cluster_workers(flags.cluster, flags.cluster_options, flags.cluster_jobs, logs)
+        return local_workers(flags.gpus or visible_gpus())
 
     def table(self) -> TableRecord:
         """A row does not show the file of a user's code, unless only that tells it from another row."""
@@ -121,16 +112,14 @@ class Sweep(Plan):
                 f"{failed} failed, which held up {waiting} other job(s). The same command tries only those."
             )
 
-    def _plan(self, grid: Grid) -> list[Job]:
-        """Add each cell at each of its seeds, after the parents that it needs, and give all their jobs."""
+    def _plan(self, grid: Grid) -> None:
+        """Add each cell at each of its seeds, after the parents that it needs."""
         self.grid = grid = _with_wordnet(grid) if self._replaces_translation else grid
         try:
             TopologicalSorter({name: names_in(job.table) for name, job in grid.tables.items()}).prepare()
         except CycleError as error:
-            circle = error.args[1][::-1]
-            raise UserError(
-                f"{grid.tables[circle[0]].place}: these wait for each other: {' -> '.join(circle)}."
-            ) from None
+            place, circle = grid.tables[error.args[1][-1]].place, " -> ".join(reversed(error.args[1]))
+            raise UserError(f"{place}: these wait for each other: {circle}.") from None
         self.named = {}
         self.borrowed: list[Job] = []  # from the pipeline
         self.cells: list[Job] = []  # the job that scores each cell, at each seed
@@ -139,7 +128,7 @@ class Sweep(Plan):
             jobs = [self.scoring(self.named[name, seed]) for seed in self._add(name)]
             self.cells += jobs
             self.tests += map(self.on_test, jobs if grid.tables[name].table.get("answer-test") else ())
-        return with_parents(sorted([*self.cells, *self.tests], key=lambda job: grid.cells.index(job.name)))
+        self.jobs = with_parents(sorted([*self.cells, *self.tests], key=lambda job: grid.cells.index(job.name)))
 
     def _add(self, name: str) -> list[int | None]:
         """Add a table at its own seeds, or else at those of what it builds on, and give them."""

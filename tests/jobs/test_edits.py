@@ -153,7 +153,7 @@ def test_a_long_training_is_repeated_only_when_asked(project):
     write_idea(2)
     assert project("5", "--keep") == [] and rows("mine")[-1].predates == ["idea.py"]
     assert project("") == ["mine-02"]
-    assert rows("baseline")[-1].predates == ["idea.py"] and "--rerun start" in project.output
+    assert rows("baseline")[-1].predates == ["idea.py"] and "--rerun" in project.output
     assert project("5", "--rerun", "bsaeline", ok=False) == []
     assert project("5", "--rerun", "baseline") == ["baseline-02", "mine-03"]
     assert [(row.folder.name, row.predates) for row in rows("baseline")][-1] == ("baseline-02", [])
