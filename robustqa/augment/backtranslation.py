@@ -26,7 +26,7 @@ def back_translate(
     filtered = engine != "textaugment"
     if filtered:
         load_wordnet()  # the filter needs it, and a lack should show before the slow part
-    routes = _routes(engine, languages, models)
+    routes = _routes(engine, languages, models, translators.ATTEMPTS)
     worded = _worded(texts)
     found: dict[str, list[str]] = {text: [] for text in texts}
     for number, route in enumerate(routes, 1):
@@ -44,27 +44,24 @@ def back_translate(
 
 def try_translator(texts: Sequence[str], engine: str, models: Sequence[str] | None) -> str:
     """Raise now what `back_translate` would raise later, and otherwise say what will translate."""
-    routes = _routes(engine, None, models)
+    routes = _routes(engine, None, models, attempts=1)  # so that a refusal shows in seconds
     if all(is_cached(_worded(texts), route) for route in routes):
         return "every translation is in the cache"
-    if models:
-        for leg in (leg for route in routes for leg in route):
-            list(leg.translate(["Where is the station?"]))
-        return " ".join(models)
-    translators.try_google()
-    return "Google answers"
+    for leg in [leg for route in routes for leg in route] if models else routes[0][:1]:
+        list(leg.translate([translators.PROBE]))
+    return " ".join(models or ["Google answers"])
 
 
 def _worded(texts: Sequence[str]) -> list[str]:
     return [text for text in texts if any(map(str.isalpha, text))]
 
 
-def _routes(engine: str, languages: Sequence[str] | None, models: Sequence[str] | None) -> list[Route]:
+def _routes(engine: str, languages: Sequence[str] | None, models: Sequence[str] | None, attempts: int) -> list[Route]:
     if engine == "textaugment":
         from robustqa.augment.textaugment_engine import translation_routes  # here, since it takes seconds
 
-        return translation_routes(languages)
-    return translators.local_routes(models, languages) if models else translators.google_routes(languages)
+        return translation_routes(languages, attempts)
+    return translators.local_routes(models, languages) if models else translators.google_routes(languages, attempts)
 
 
 def keeps_meaning(text: str, variant: str) -> bool:
@@ -78,7 +75,7 @@ def keeps_meaning(text: str, variant: str) -> bool:
         and _names(old) <= new_words
         and _names(new) <= old_words
         and len(old) / 2 <= len(new) <= len(old) * 2
-        and all(_is_english(word) for word in new_words - old_words)
+        and all(word in parser.lexicon or lemmas(word) for word in new_words - old_words if word.isalpha())
         and _same_content(old, new)
     )
 
@@ -107,10 +104,6 @@ def _negations(tokens: list[Token]) -> int:
 
 def _names(tokens: list[Token]) -> set[str]:
     return {token.word for index, token in enumerate(tokens) if is_name(token, index == 0)} - _NEGATIONS
-
-
-def _is_english(word: str) -> bool:
-    return not word.isalpha() or word in parser.lexicon or bool(lemmas(word))
 
 
 def _same_content(old: list[Token], new: list[Token]) -> bool:

@@ -72,6 +72,8 @@ def new_variants(text: str, candidates: Iterable[str], most: int) -> list[str]:
     seen = {"", _wording(text)}
 
     def is_new(candidate: str) -> bool:
+        if not isinstance(candidate, str):
+            raise UserError(f"The augmenter returned {type(candidate).__name__} for {text!r}. It must return a string.")
         known = len(seen)
         seen.add(_wording(candidate))
         return len(seen) > known
@@ -85,7 +87,7 @@ def _wording(text: str) -> str:
 
 def _augmenter(settings: AugmentSettings) -> Augmenter:
     if settings.method not in METHODS:
-        return _own_augmenter(settings.method)
+        return load_plugin(settings.method)
     # nltk and gensim take seconds to import, and a pipeline needs only this module's settings to make its plan.
     from robustqa.augment import substitution
     from robustqa.augment.wordnet import load_wordnet
@@ -99,15 +101,3 @@ def _augmenter(settings: AugmentSettings) -> Augmenter:
     source = substitution.synonyms if vectors is None else substitution.neighbours(vectors)
     pick = substitution.pick_by_length if settings.method == "eda" else substitution.pick_by_chance
     return substitution.substituter(source, pick)
-
-
-def _own_augmenter(reference: str) -> Augmenter:
-    function = load_plugin(reference)
-
-    def checked(text: str, rng: Random) -> str:
-        variant = function(text, rng)
-        if not isinstance(variant, str):
-            raise UserError(f"{reference} returned {type(variant).__name__} for {text!r}. It must return a string.")
-        return variant
-
-    return checked

@@ -66,15 +66,13 @@ def word2vec(vectors: gensim.models.KeyedVectors) -> Callable[[str, Random], str
     return augment
 
 
-def translation_routes(languages: Sequence[str] | None) -> list[Route]:
+def translation_routes(languages: Sequence[str] | None, attempts: int) -> list[Route]:
     """The library goes out and back in one call, so each route has one leg."""
     codes = pivots(languages)
     if unknown := [code for code in codes if code not in textaugment.LANGUAGES]:
         raise UserError(f"textaugment does not know the language {unknown[0]!r}. Choose other --languages.")
-    return [
-        [Leg(f"textaugment through {code}", ("textaugment", code), partial(with_retries, partial(_translate, code)))]
-        for code in codes
-    ]
+    legs = ((code, partial(with_retries, partial(_translate, code), attempts)) for code in codes)
+    return [[Leg(f"textaugment through {code}", ("textaugment", code), translate)] for code, translate in legs]
 
 
 def _translate(pivot: str, texts: list[str]) -> list[str | BaseException]:

@@ -29,14 +29,10 @@ from robustqa.models.sources import ModelSource, find_model
 log = logging.getLogger(__name__)
 
 PIVOTS = ("es", "fr", "de", "zh-cn", "ja", "ru", "pt", "it", "nl", "ko")
-_ATTEMPTS = 6  # with pauses of 2, 4, 8, 16 and 32 seconds between them
+ATTEMPTS = 6  # with pauses of 2, 4, 8, 16 and 32 seconds between them
 _AT_ONCE = 4  # requests; the service throttles the eager
-_MOST_CHARACTERS = 5_000  # characters; the service refuses long texts, and no retry would help
-_PROBE = "Where is the nearest railway station?"
-_WITHOUT_GOOGLE = (
-    "To go on without Google, translate locally with --translator opus or --translation-models, or give a pipeline or "
-    "a sweep --no-backtranslation."
-)
+_MOST_CHARACTERS = 5_000  # the service refuses long texts, and no retry would help
+PROBE = "Where is the nearest railway station?"
 T5_PIVOTS = {"de": "German", "fr": "French", "ro": "Romanian"}  # the three that T5 was trained to write
 _BATCH = 32
 _MOST_TOKENS = 256
@@ -127,15 +123,15 @@ def pivots(languages: Sequence[str] | None) -> list[str]:
     return codes
 
 
-def google_routes(languages: Sequence[str] | None) -> list[Route]:
-    return [[_google_leg("en", code), _google_leg(code, "en")] for code in pivots(languages)]
+def google_routes(languages: Sequence[str] | None, attempts: int) -> list[Route]:
+    def leg(source: str, target: str) -> Leg:
+        translate = partial(_ask_google, source, target, attempts)
+        return Leg(f"Google {source} to {target}", ("google", source, target), translate)
+
+    return [[leg("en", code), leg(code, "en")] for code in pivots(languages)]
 
 
-def _google_leg(source: str, target: str) -> Leg:
-    return Leg(f"Google {source} to {target}", ("google", source, target), partial(_ask_google, source, target))
-
-
-def _ask_google(source: str, target: str, texts: list[str]) -> Iterator[tuple[str, str]]:
+def _ask_google(source: str, target: str, attempts: int, texts: list[str]) -> Iterator[tuple[str, str]]:
     # Without raise_exception, a throttled request returns its input as if that were the translation.
     translator = googletrans.Translator(raise_exception=True)
 
@@ -143,7 +139,9 @@ def _ask_google(source: str, target: str, texts: list[str]) -> Iterator[tuple[st
         translation = (await translator.translate(text, src=source, dest=target)).text
         if not translation.strip() or is_echo(text, translation):
             # A name may rightly come back as it went. A plain sentence may not.
-            await _probe(translator, target if source == "en" else source)
+            plain = (await translator.translate(PROBE, src="en", dest=target if source == "en" else source)).text
+            if not plain.strip() or is_echo(PROBE, plain):
+                raise ConnectionError("it hands texts back untranslated")
         return translation
 
     async def several(batch: list[str]) -> list[str | BaseException]:
@@ -151,38 +149,19 @@ def _ask_google(source: str, target: str, texts: list[str]) -> Iterator[tuple[st
 
     with asyncio.Runner() as runner:
         try:
-            yield from with_retries(lambda batch: runner.run(several(batch)), texts)
+            yield from with_retries(lambda batch: runner.run(several(batch)), attempts, texts)
         finally:
             runner.run(translator.client.aclose())
 
 
-async def _probe(translator: googletrans.Translator, language: str) -> None:
-    translation = (await translator.translate(_PROBE, src="en", dest=language)).text
-    if not translation.strip() or is_echo(_PROBE, translation):
-        raise ConnectionError("it hands texts back untranslated")
-
-
-def try_google() -> None:
-    """One request and no retry, so that a refusal shows in seconds."""
-
-    async def probe() -> None:
-        async with googletrans.Translator(raise_exception=True) as translator:
-            await _probe(translator, PIVOTS[0])
-
-    try:
-        asyncio.run(probe())
-    except Exception as error:  # googletrans raises a bare Exception for a refusal
-        raise UserError(f"Google Translate does not work from here ({first_line(error)}). {_WITHOUT_GOOGLE}") from None
-
-
-def with_retries(request: Request, texts: list[str]) -> Iterator[tuple[str, str]]:
+def with_retries(request: Request, attempts: int, texts: list[str]) -> Iterator[tuple[str, str]]:
     """Ask for a few texts at a time, and again after ever longer pauses for those that fail."""
     yield from ((text, "") for text in texts if len(text) > _MOST_CHARACTERS)
     texts = [text for text in texts if len(text) <= _MOST_CHARACTERS]
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Exception),
         wait=tenacity.wait_exponential(2),
-        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        stop=tenacity.stop_after_attempt(attempts),
         sleep=sleep,
         before_sleep=lambda state: log.warning(f"Google Translate failed. Next try in {state.upcoming_sleep:.0f} s."),
         reraise=True,
@@ -191,11 +170,12 @@ def with_retries(request: Request, texts: list[str]) -> Iterator[tuple[str, str]
         done: dict[str, str] = {}
         try:
             retrying(_ask_for_the_rest, request, texts[start : start + _AT_ONCE], done)
-        except Exception as error:
+        except Exception as error:  # googletrans raises a bare Exception for a refusal
             yield from done.items()
             raise UserError(
-                f"Google Translate failed {_ATTEMPTS} times running ({first_line(error)}). Finished translations are "
-                f"kept: run the same command later. {_WITHOUT_GOOGLE}"
+                f"Google Translate does not work from here ({first_line(error)}). Any finished translations are kept "
+                "for the next try. To go on without Google, translate locally with --translator opus or "
+                "--translation-models, or give a pipeline or a sweep --no-backtranslation."
             ) from None
         yield from done.items()
 

@@ -122,8 +122,7 @@ def model_card(system: Saved, answering: Answering, records: Records, onnx: bool
         f"An extractive question-answering system, which answers with a span of the passage that it is given. "
         f"{_KINDS[system.system.kind]}. robustqa {robustqa.__version__} exported it.",
         members and f"`members/` holds {markdown_text(members)}, and `ensemble.json` says how they are combined.",
-        "## Use",
-        _USE,
+        *([] if system.system.kind == "adapted" else ["## Use", _USE]),
         _USE_ALONE if system.is_model and not system.source.architecture else "",
         f"`{onnx_model.MODEL}` takes the tokenizer's output, and gives the logits, checked against torch's." * onnx,
         "## How it answers",

@@ -58,7 +58,7 @@ def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> 
             with atomic_path(scratch / name) as draft:
                 draft.write_bytes(content)
         if records.edits:
-            write_versioned(scratch / EDITS, EXPORT_VERSION, {"edits": records.edits})
+            write_versioned(scratch / EDITS, EXPORT_VERSION, records.edits)
         _move_in(scratch, out_dir)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

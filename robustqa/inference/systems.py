@@ -44,10 +44,11 @@ class _Exported:
     system: System  # whose sources have only a name, which is that of their folder in `members/`
     decoding: Decoding
 
-
-@dataclass(frozen=True)
-class _Edits:
-    edits: dict[str, str]
+    def __post_init__(self) -> None:
+        settings, members = self.system.settings, [source.get("name") for source in self.system.sources]
+        lists = [settings.get(key, members) for key in ("weights", "decodings")]
+        if not (members and all(members)) or any(len(values) != len(members) for values in lists):
+            raise ValueError("it does not describe each member")
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ def _find_member(source: Mapping[str, Any], decoding: Decoding, folder: Path) ->
 
 def _warn_of_other_code(folder: Path) -> None:
     """An export's code is never run unasked, since it may be a stranger's."""
-    theirs = read_typed(folder / EDITS, EXPORT_VERSION, _Edits).edits if (folder / EDITS).exists() else {}
+    theirs = read_typed(folder / EDITS, EXPORT_VERSION, dict[str, str]) if (folder / EDITS).exists() else {}
     if lacking := [name for name, code in theirs.items() if edits.running().edited.get(name) != code]:
         log.warning(
             f"{folder} gave its answers with an edited {' and '.join(lacking)}, so they may differ here. "

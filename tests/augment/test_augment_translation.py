@@ -70,7 +70,7 @@ FAULTS = {
 @pytest.mark.parametrize("cause", FAULTS)
 def test_a_failing_service_is_retried_with_back_off_and_poisons_nothing(service, cause):
     service.fault = FAULTS[cause]
-    with pytest.raises(UserError, match=f"failed 6 times.*{cause}.*--translation-models"):
+    with pytest.raises(UserError, match=f"{cause}.*--translation-models"):
         translate()
     assert service.pauses == [2, 4, 8, 16, 32]
     service.fault = lambda text, target: None

@@ -184,6 +184,20 @@ def test_an_export_replaces_an_earlier_one_whole_unless_that_was_changed(script,
     assert set(tmp_path.rglob("*")) == alone
 
 
+def test_a_damaged_export_gets_one_line(script, refusal, save, tmp_path):
+    runs = ["--runs", save / "slow-01", save / "fast-01", "--weights", 1, 3]
+    script("ensemble_weighted.py", *runs, *questions(save.parent / "data"), "--save-dir", save / "damaged")
+    script("export.py", "--model", save / "damaged", "--out-dir", tmp_path)
+    asking, file = ["ask.py", "Who?", "--context", "Ines", "--model", tmp_path], tmp_path / "ensemble.json"
+    whole = file.read_text()
+    for text in (whole[:50], whole.replace("0.25,", ""), whole.replace('"name"', '"nam"')):
+        file.write_text(text)
+        assert str(file) in refusal(*asking)
+    file.write_text(whole)
+    shutil.rmtree(tmp_path / "members" / "fast-01")
+    assert "fast-01" in refusal(*asking)
+
+
 def test_a_run_takes_no_answers_to_private_passages_along(script, save, tmp_path):
     run = shutil.copytree(save / "slow-01", tmp_path / "save" / "slow-01")
     script("train.py", "--do-eval", *questions(save.parent / "data"), "--save-dir", run, "--sub-file", "a.csv")
