@@ -158,9 +158,7 @@ def test_an_edit_to_an_idea_trains_only_that_idea_again(quick, tmp_path):
 def test_a_failing_idea_costs_the_others_nothing(script, common, monkeypatch):
     sweeping.in_process(script, monkeypatch, fails=lambda command: "--lr 0.5" in " ".join(command))
     printed = script("sweep.py", "quick", *common, "--idea", "lr=0.5", "--seeds", 1, ok=False).stdout
-    assert re.search(r"
-plain +22 .*
-lr=0.5 +not finished", printed)
+    assert re.search(r"\nplain +22 .*\nlr=0.5 +not finished", printed)
 
 
 def test_the_claims_about_the_in_domain_training_and_the_worked_examples_each_train_otherwise(quick, common, tmp_path):
