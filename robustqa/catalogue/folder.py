@@ -273,8 +273,12 @@ class Catalogue:
         cells = [cell for table in self.tables for cell in table.cells]
         earlier = self._entries_at({cell.evaluation for cell in cells if cell.earlier})
         earlier -= self._entries_at({cell.evaluation for cell in cells if not cell.earlier})
+        # A run that was made again may have the same weights as before, and then what builds on it still holds.
+        alive = {weights for entry in set(self.entries).difference(earlier, reasons) for weights in entry.weights}
+        renewed = {entry for entry in self.entries if entry.weights & alive and (entry.replaced or entry in earlier)}
         for entry in sorted(set(self.entries) - earlier, key=lambda entry: entry.created):  # parents come first
-            if stale := [p for p in self.parents[entry] if p in reasons or (p in earlier and entry in made)]:
+            parents = [parent for parent in self.parents[entry] if parent not in renewed]
+            if stale := [p for p in parents if p in reasons or (p in earlier and entry in made)]:
                 reasons.setdefault(entry, f"it builds on {self.name(stale[0])}, which is out of date")
                 entry.replaced |= entry in made and any(parent.replaced or parent in earlier for parent in stale)
         for entry in self.entries:

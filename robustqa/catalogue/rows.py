@@ -176,10 +176,6 @@ class Comparison:
         start = f"{self.heading}, on {split}" if self.heading else split[0].upper() + split[1:]
         return f"{start}: {self.first.about_questions}"
 
-    @property
-    def best(self) -> Row:
-        return ranked(self.rows)[0]
-
     @cached_property
     def estimates(self) -> dict[Row, tuple[Estimate, Estimate | None]]:
         """Each row's scores, and its gains if it has any."""
@@ -193,9 +189,7 @@ class Comparison:
     def f1(self, row: Row) -> Number:
         return Number(row.f1, interval=self.estimates[row][0].f1.overall)
 
-    def gain(self, row: Row, over: Row | None = None) -> Number | None:
-        if over:
-            return row.gain_over(over)
+    def gain(self, row: Row) -> Number | None:
         gains = self.estimates[row][1]
         return gains and Number(gains.f1.overall.mean, interval=gains.f1.overall, is_gain=True)
 

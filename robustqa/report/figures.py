@@ -263,9 +263,8 @@ def curves_of(seeds: Sequence[Training], tags: Sequence[str]) -> list[dict[float
 def learning_curves(name: str, title: str, runs: Mapping[str, Sequence[Training]]) -> Picture:
     """`runs` holds each row's seeds. All of them learn one task, and were validated on the same data."""
     logged = [*dict.fromkeys(tag for seeds in runs.values() for row in seeds[0].validations for tag in row)]
-    tags = [
-        *dict.fromkeys(logged[1:2] + ["dev/F1"] * ("dev/F1" in logged))
-    ]  # the first after the step picks the weights
+    # An in-domain training has both of these. If a run has neither, it is the score that picked its checkpoint.
+    tags = [tag for tag in ("indomain/F1", "dev/F1") if tag in logged] or logged[1:2]
     curves = {row: curves_of(seeds, tags) for row, seeds in runs.items()}
     sign = -1 if tags and "F1" in tags[-1] else 1
     named = sorted(curves, key=lambda row: min((sign * y for y in curves[row][-1].values()), default=0))[: len(COLOURS)]

@@ -256,7 +256,7 @@ def test_a_grids_table_has_its_axes_and_in_domain_scores_and_a_curve_for_each_ce
     squad, cells = invented(36, ["indomain"]), []
     for at, idea in enumerate(("plain", "mine", "other"), 1):
         parent = train(tmp_path, f"in-{idea}", squad, right_on(9 * at, squad), idea=idea)
-        validations = [{"step": step, "val/F1": 10 * at + step, "dev/F1": at + step} for step in (1, 3)]
+        validations = [{"step": step, "indomain/F1": 10 * at + step, "dev/F1": at + step} for step in (1, 3)]
         edit(parent / "manifest.json", data={"val": "in"}, results={"losses": [3, 2, 1], "validations": validations})
         for lr, seed in ((1, 1), (1, 2), (2, 1), (2, 2)):
             run = train(tmp_path, idea, DEV, right_on(at + seed), parent=parent, losses=[seed, lr], lr=lr, seed=seed)
