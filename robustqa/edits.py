@@ -187,7 +187,7 @@ class Code:
             files = [path_of(name)]
             if name in places or not files[0].is_file():
                 files = [folder.resolve() / name.removeprefix("own/") for folder in folders]
-                place = Path(str(places.get(name, name)))
+                place = Path(places.get(name, name))
                 files = [place] if place in files else [*files, place]
             if file := next(filter(Path.is_file, files), None):
                 now[name] = code_digest(self.read(file))
@@ -201,7 +201,7 @@ class Code:
 
     def _imported_by(self, file: Path) -> Iterator[tuple[str, Path]]:
         """The user's files that any import statement in this one names, even inside a function that has yet to run."""
-        folders = [Path(place).resolve() for place in (*sys.path, *(entry.parent for entry in self.entries))]
+        folders = [Path(place).resolve() for place in sys.path] + [entry.parent for entry in self.entries]
         folders = [folder for folder in dict.fromkeys(folders) if folder == SCRIPTS or not _is_installed(folder)]
         for level, module in _imports(self.read(file)):
             inside = [PACKAGE.parent] if module.partition(".")[0] == "robustqa" else folders
