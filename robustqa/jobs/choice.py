@@ -36,9 +36,8 @@ def bring_in(pipeline: Pipeline, runs: Sequence[str]) -> list[str]:
     def find(run: str) -> Sequence[str | Path]:
         """The row of this name, or else the folders that it stands for."""
         folder = Path(run).expanduser()
-        if run in pipeline.scored or (
-            run in pipeline.names and (run := pipeline.meant(f"@{run}")[1:]) in pipeline.scored
-        ):
+        run = pipeline.meant(f"@{run}")[1:] if run in pipeline.names and run not in pipeline.scored else run
+        if run in pipeline.scored:
             return [run]
         if row := row_of([folder]) or row_of([pipeline.save_dir / run]):
             return [row]
@@ -114,9 +113,7 @@ def log_choice(pipeline: Pipeline, name: str) -> None:
     flags, save_dir = pipeline.flags, pipeline.save_dir
     if flags.max_steps and "max_steps" not in flags.typed:
         whole = quoted(["robustqa", "run", "--save-dir", save_dir, "--forget", "max-steps"])
-        log.warning(
-            f"This is a trial, as {save_dir} remembers --max-steps {flags.max_steps}. For whole trainings: {whole}"
-        )
+        log.warning(f"This is a trial: {save_dir} remembers --max-steps {flags.max_steps}. For the real run: {whole}")
     if name in pipeline.reasons:
         log.info(pipeline.reasons[name])
     system = parse_header(pipeline.ledger.outputs(pipeline.scored[name])[0].parent).system
@@ -126,13 +123,10 @@ def log_choice(pipeline: Pipeline, name: str) -> None:
             team = (f"{share:.2f} {member}" for member, share in zip(members, shares, strict=True) if share)
             log.info(f"  {dataset}: {' + '.join(team)}")
     if rival := _log_rival(pipeline, name):
-        job, everyone = pipeline.scored[rival[0]], [pipeline.scored[candidate] for candidate in pipeline.candidates]
-        is_plain = not {"weights", "per-dataset", "soup"} & {*job.flags} and not flags.add_runs
-        is_weighted = job.script == "ensemble_weighted" and job.flags["runs"] == everyone and is_plain
         # A row that was brought in is there only for as long as its folders are named.
         typed = flat(pipeline.brought_in.get(row, row) for row in rival)
-        remedy = ["--ensemble", "weighted"] if is_weighted else ["--members", *typed]
-        log.info(f"To take it instead: {quoted(['robustqa', '08_submit', '--save-dir', save_dir, *remedy])}")
+        command = ["robustqa", "08_submit", "--save-dir", save_dir, "--members", *typed]
+        log.info(f"To take it instead: {quoted(command)}")
 
 
 def _log_rival(pipeline: Pipeline, chosen: str) -> list[str]:
@@ -141,12 +135,9 @@ def _log_rival(pipeline: Pipeline, chosen: str) -> list[str]:
     if lacking := [name for name, record in records.items() if not record.evaluation]:
         log.info(f"Not compared, because they are out of date or have not run: {', '.join(lacking)}.")
     others = [name for name in records if name not in (chosen, *lacking)]
-    systems = {
-        names[0]: names for names in grouped(others, lambda name: _apart_from_seed(pipeline.scored[name])).values()
-    }
-    table = [
-        replace(records[name], label=first) for first, names in (systems | {chosen: [chosen]}).items() for name in names
-    ]
+    seeds = grouped(others, lambda name: _apart_from_seed(pipeline.scored[name]))
+    systems = {names[0]: names for names in ([chosen], *seeds.values())}
+    table = [replace(records[name], label=first) for first, names in systems.items() for name in names]
     rows = [row for comparison in tables_of(pipeline.save_dir, pipeline.table(table)) for row in comparison.rows]
     if not (ours := next((row for row in rows if row.cell == chosen and row.first.questions.labelled), None)):
         return []

@@ -270,9 +270,10 @@ class Plan:
         if job.script not in SCORING or not (fits or "threshold-dir" in flags):
             return []
         dev = self.data_dir / DEV if flags["eval-dir"] == self.data_dir / TEST else flags["eval-dir"]
-        if not flags.get("threshold-dir", dev).is_dir():
+        if not (folder := flags.get("threshold-dir") or dev).is_dir():
             return []
-        return [find_dataset(flags.setdefault("threshold-dir", dev), name) for name in flags["eval-datasets"]]
+        flags["threshold-dir"] = folder
+        return [find_dataset(folder, name) for name in flags["eval-datasets"]]
 
 
 @contextmanager

@@ -128,7 +128,10 @@ def _recipe(job: Job, words: Sequence[str]) -> tuple[str, dict[str, list[str]]]:
 
 
 def _key(old: Sequence[str], job: Job, locate: Locate) -> str:
-    flags = {flag: locate(flag, value) if isinstance(value, Job) else value for flag, value in job.flags.items()}
+    def located(value: Any) -> Any:
+        return locate("model", value) if isinstance(value, Job) else value
+
+    flags = {flag: located(value) for flag, value in job.flags.items()}
     paths = [*_PATHS, "--model"] if isinstance(flags.get("model"), Path) else _PATHS
     without_paths, flag = [], ""
     for word in old:
@@ -140,7 +143,7 @@ def _key(old: Sequence[str], job: Job, locate: Locate) -> str:
     if job.script == "evaluate" and "--model" in old and isinstance(flags["model"], Path):
         inputs.append(str(flags["model"].resolve()))
     members = [member.flags.get("model") for member in job.flags.get("runs", ()) if isinstance(member, Job)]
-    inputs += [locate("model", model) if isinstance(model, Job) else model for model in members if model]
+    inputs += [located(model) for model in members if model]
     names = flags.get("eval-datasets") or flags.get("val-datasets") or flags.get("train-datasets")  # an expert's too
     for role in ("train", "val", "eval"):
         if f"--{role}-dir" in old and f"{role}-dir" in flags:
