@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robustqa.catalogue.rows import grouped
+from robustqa.catalogue.rows import grouped, ranked
 from robustqa.catalogue.scores import tables_of
 from robustqa.errors import UserError
 from robustqa.jobs.commands import quoted
@@ -141,7 +141,8 @@ def _log_rival(pipeline: Pipeline, chosen: str) -> list[str]:
     rows = [row for comparison in tables_of(pipeline.save_dir, pipeline.table(table)) for row in comparison.rows]
     if not (ours := next((row for row in rows if row.cell == chosen and row.first.questions.labelled), None)):
         return []
-    ahead = [(gain, row) for row in rows if (gain := row.gain_over(ours)) and gain.value > 1e-9]
+    higher = (row for row in rows if row.first.setting == ours.first.setting and ranked([ours, row])[0] is not ours)
+    ahead = [(gain, row) for row in higher if (gain := row.gain_over(ours))]
     if not ahead:
         log.info("No other system has a higher F1 on dev.")
         return []

@@ -23,7 +23,7 @@ from robustqa.files.readers import find_dataset
 from robustqa.models.sources import find_model
 from robustqa.plugins import is_plugin, parse_reference
 from robustqa.results.runs import CHECKPOINT
-from robustqa.storage import cache_dir, digest, file_digest, write_text
+from robustqa.storage import cache_dir, digest, file_digest, read_versioned, write_versioned
 
 if TYPE_CHECKING:
     from robustqa.jobs.settings import Settings
@@ -36,6 +36,7 @@ SPACED = ("runs", "weights", "translation-models")  # every other list is joined
 MODES = {"train": ["--do-train"], "evaluate": ["--do-eval"]}
 # A command starts with these flags, for its reader's sake.
 _FIRST = ("method", "model", "runs", "corpus", "train-dir", "train-datasets", "val-dir", "val-datasets", "eval-dir")
+CACHE_VERSION = 1
 Table = dict[str, Any]
 
 
@@ -206,26 +207,31 @@ def content_of(item: Path | str) -> str:
     if isinstance(item, str):
         return item
     if item.is_file():
-        stat = item.stat()
-        return _hash_of(item.resolve(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    # Hashing weights takes a while, so the cache has the hash for as long as none of the model's files is touched.
-    files = {
-        str(path.resolve()): path.stat() for path in [*item.glob("*"), *item.glob(f"{CHECKPOINT}/*")] if path.is_file()
-    }
-    state = {name: (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in files.items()}
-    note = cache_dir("hashes") / digest(state)
-    with suppress(OSError):
-        return note.read_text("ascii")
+        return _hash_of(*_state_of(item))
+    files = [path for path in [*item.glob("*"), *item.glob(f"{CHECKPOINT}/*")] if path.is_file()]
     try:
-        found = find_model(item).digest
+        return cached("hashes", [*map(_state_of, sorted(files))], lambda: {"model": find_model(item).digest})["model"]
     except UserError:
         return "missing"
+
+
+def cached(kind: str, key: object, find: Callable[[], Table]) -> Table:
+    """What `find` gives, which the cache has if it was found before for this key. So a finished step starts at once."""
+    file = cache_dir(kind) / f"{digest(key)}.json"
+    with suppress(UserError, OSError):
+        return read_versioned(file, CACHE_VERSION)
+    found = find()
     with suppress(OSError):
-        write_text(note, found)
+        write_versioned(file, CACHE_VERSION, found)
     return found
 
 
+def _state_of(file: Path) -> tuple[Path, int, int, int]:
+    """It changes whenever the file is written."""
+    stat = file.stat()
+    return file.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
 @cache
-def _hash_of(file: Path, state: object) -> str:
-    """Many jobs read the same file, which is hashed again only when its `state` has changed."""
+def _hash_of(file: Path, *state: int) -> str:
     return file_digest(file)

@@ -19,6 +19,7 @@ from robustqa.jobs.job import (
     TRAINING,
     Job,
     Table,
+    cached,
     content_of,
     data_files,
     find_file,
@@ -212,7 +213,9 @@ class Plan:
             # A plug-in is known by its path as it is written, which no working directory alters.
             known_by = {flag: _spelt(job.table[flag]) if is_code(value) else value for flag, value in stated.items()}
             incidental = {
-                flag: value for flag, value in job.settings.incidental(job.script).items() if flag not in flags
+                flag: value
+                for flag, value in job.settings.incidental(job.script, job.table).items()
+                if flag not in flags
             }
             return replace(job, flags=stated | incidental, known_by=known_by, inputs=inputs)
 
@@ -286,9 +289,15 @@ def naming(job: Job) -> Iterator[None]:
 
 
 def has_labels(flags: Table) -> bool:
-    """Whether any of the questions that these flags ask to answer has a label."""
+    """Whether any of the questions that these flags ask to answer has a label. The cache spares reading them again."""
     files, reading = [path for path in data_files(flags, "eval") if path.exists()], reading_of(flags)
-    return any(item.answers is not None for path in files for item in inspect_file(path, reading).examples)
+
+    def look() -> Table:
+        return {
+            "found": any(item.answers is not None for path in files for item in inspect_file(path, reading).examples)
+        }
+
+    return cached("labels", [[*map(content_of, files)], reading], look)["found"]
 
 
 def _spelt(plugin: str, folder: Path | None = None) -> str:

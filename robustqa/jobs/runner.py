@@ -17,7 +17,7 @@ from robustqa import edits, errors, outputs
 from robustqa.data.layout import TARGET_SPLITS
 from robustqa.errors import UserError
 from robustqa.jobs.commands import Command, Worker, spell
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Table
+from robustqa.jobs.job import AUGMENTING, CACHE_VERSION, TRAINING, Job, Table
 from robustqa.jobs.ledger import Ledger
 from robustqa.results.evaluations import EVALUATION_VERSION, EVALUATIONS, HEADER, saved_evaluations
 from robustqa.results.leaderboard import WRITER
@@ -27,7 +27,6 @@ from robustqa.storage import cache_dir, digest, read_versioned, write_versioned
 log = logging.getLogger(__name__)
 
 Ran = tuple[Table, float | None]  # the record of a job's code, and its seconds unless it was resumed
-_CACHE_VERSION = 1
 _KIND = (
     "method",
     "engine",
@@ -193,13 +192,13 @@ def _move_in(draft: Path, folder: Path) -> None:
 
 def note_seconds(job: Job, seconds: float) -> None:
     with suppress(OSError):  # a cache that cannot be written costs only the estimate
-        write_versioned(_file_of(job), _CACHE_VERSION, {"seconds": seconds, "work": _work(job)})
+        write_versioned(_file_of(job), CACHE_VERSION, {"seconds": seconds, "work": _work(job)})
 
 
 def seconds_of(job: Job) -> float | None:
     """None if no job like it has run here."""
     try:
-        timed = read_versioned(_file_of(job), _CACHE_VERSION)
+        timed = read_versioned(_file_of(job), CACHE_VERSION)
     except (UserError, OSError):
         return None
     return timed["seconds"] * _work(job) / timed["work"]

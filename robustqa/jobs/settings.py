@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from robustqa.data.layout import COURSE_INDOMAIN, INDOMAIN_TRAIN
+from robustqa.data.layout import COURSE_INDOMAIN, INDOMAIN_TRAIN, INDOMAIN_VAL
 from robustqa.data.records import Example
 from robustqa.errors import UserError
 from robustqa.files.fields import ReadSettings
@@ -18,6 +18,7 @@ from robustqa.jobs.job import (
     TRAINING,
     Table,
     augmentation,
+    cached,
     content_of,
     data_files,
     reading_of,
@@ -25,9 +26,7 @@ from robustqa.jobs.job import (
 from robustqa.models.sources import answering_of, find_model
 from robustqa.results.comparisons import shared_rule
 from robustqa.results.decode import Decoding
-from robustqa.storage import cache_dir, digest, read_versioned, write_versioned
 
-_CACHE_VERSION = 1
 # Each of these gives way to a table that has one of its rivals.
 _RIVALS = {
     "abstain": ["no-abstain"],
@@ -87,9 +86,11 @@ class Settings:
             flags["engine"] = "default" if translates_here else self.engine
         return flags
 
-    def incidental(self, script: str) -> Table:
+    def incidental(self, script: str, table: Table) -> Table:
         """The flags that say how a script is to work and not what it makes, so that they never repeat a job."""
         flags: Table = {"visualize-predictions": True} if script == "train" and self.shows_predictions else {}
+        if script == "train" and table.get("val-dir") == INDOMAIN_VAL and {*self.datasets} != {*Settings.datasets}:
+            flags["eval-datasets"] = list(self.datasets)  # for its curve on dev, which picks nothing
         flags |= {"precision": self.precision} if script in TRAINING else {}
         flags |= {"device": self.device} if script in (*TRAINING, *ANSWERING) else {}
         return {flag: value for flag, value in flags.items() if value != "auto"}
@@ -128,30 +129,29 @@ def rule_for(jobs: Iterable[Mapping[str, Any]], models: Iterable[Path | str]) ->
 
     Left alone, each model would answer as it has learnt to, and a table's gains would partly be those of the rule. It
     follows from the flags that name the jobs' data, and from the models that they start from. Only the jobs that score
-    get it, so no rule makes a training run again. The cache spares a second read of the data.
+    get it, so no rule makes a training run again.
     """
     jobs, models = [flags for flags in jobs if flags.get("task") != "ner"], sorted(set(models), key=str)
     training, scored = _files(jobs, "train"), _files(jobs, "eval")
     data = [[(path.parts[-2:], content_of(path), how) for path, how in files.items()] for files in (training, scored)]
     remembered = [decoding for name in models if (decoding := _remembered_by(name))]
-    file = cache_dir("rules") / f"{digest(data, remembered)}.json"
-    with suppress(UserError, OSError):
-        return read_versioned(file, _CACHE_VERSION)
 
     def questions(paths: Iterable[Path]) -> list[Example]:
         return [example for path in paths for example in inspect_file(path, (training | scored)[path]).examples]
 
-    rule: Table = {}
-    with suppress(UserError, OSError):  # the job that reads a file will say what is wrong with it
+    def decide() -> Table:
         asked = questions(scored)
         target = [path for path in training if not path.parent.name.startswith("indomain")] or [*training]
         for path in training.keys() - target:  # what an in-domain training learns counts as what a model remembers
             learnt = shared_rule(questions([path]))
             remembered.append(Decoding().changed(**{flag.replace("-", "_"): value for flag, value in learnt.items()}))
         # With nothing to train on, the labels decide, as they do for a lone evaluation.
-        rule = shared_rule(questions(target) or [item for item in asked if item.answers == ()], asked, remembered)
-        write_versioned(file, _CACHE_VERSION, rule)
-    return rule
+        return shared_rule(questions(target) or [item for item in asked if item.answers == ()], asked, remembered)
+
+    try:
+        return cached("rules", [data, remembered], decide)
+    except UserError:  # the job that reads the file will say what is wrong with it
+        return {}
 
 
 def _files(jobs: list[Mapping[str, Any]], role: str) -> dict[Path, ReadSettings]:
@@ -164,11 +164,8 @@ def _files(jobs: list[Mapping[str, Any]], role: str) -> dict[Path, ReadSettings]
 
 def _remembered_by(model: Path | str) -> Decoding | None:
     """A model on the hub is known by its name, so the hub is asked only once."""
-    file = cache_dir("rules") / f"model-{digest(model)}.json"
     with suppress(UserError, OSError):  # the job that needs a missing model will name it
         if Path(model).expanduser().exists():
             return answering_of(find_model(model)).decoding
-        if not file.exists():
-            write_versioned(file, _CACHE_VERSION, answering_of(find_model(model)).decoding.record())
-        return Decoding(**read_versioned(file, _CACHE_VERSION))
+        return Decoding(**cached("rules", model, lambda: answering_of(find_model(model)).decoding.record()))
     return None

@@ -7,6 +7,7 @@ knows what they have made, and whether that is still up to date.
 import ast
 import logging
 import runpy
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -61,6 +62,8 @@ def plan_steps(pipeline: Pipeline, before: str | None = None) -> None:
             continue
         defined = {node.name for node in ast.parse(step.read_bytes()).body if isinstance(node, ast.FunctionDef)}
         if "jobs" in defined:
+            if str(step.parent) not in sys.path:  # each step imports the launcher beside it
+                sys.path.append(str(step.parent))
             pipeline.plan_step(step.stem, runpy.run_path(str(step))["jobs"])
         elif section_of(step) in pipeline.profile.sections:
             raise UserError(f"{step} has no function `jobs`, so nothing reads the profile's [{section_of(step)}].")

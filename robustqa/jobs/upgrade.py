@@ -121,7 +121,7 @@ def _recipe(job: Job, words: Sequence[str]) -> tuple[str, dict[str, list[str]]]:
     flags.setdefault("--num-epochs", ["3"])
     flags.setdefault("--method", ["pcl"])
     flags.setdefault("--val-datasets", flags.get("--train-datasets") or flags.get("--eval-datasets", []))
-    ignored = [*_NO_RECIPE, *_PATHS, *(["--precision"] if job.script in TRAINING else [])]
+    ignored = [*_NO_RECIPE, *_PATHS, *(["--precision", "--eval-datasets"] if job.script in TRAINING else [])]
     if "runs" in job.flags or (job.script == "evaluate" and job.home):  # the runs decide the windows
         ignored.append("--max-length")
     return words[0], {flag: values for flag, values in flags.items() if flag not in ignored}
@@ -131,7 +131,7 @@ def _key(old: Sequence[str], job: Job, locate: Locate) -> str:
     def located(value: Any) -> Any:
         return locate("model", value) if isinstance(value, Job) else value
 
-    flags = {flag: located(value) for flag, value in job.flags.items()}
+    flags = {flag: located(value) for flag, value in job.known_by.items()}
     paths = [*_PATHS, "--model"] if isinstance(flags.get("model"), Path) else _PATHS
     without_paths, flag = [], ""
     for word in old:

@@ -1,10 +1,11 @@
 """sweep.py --from builds a grid on a pipeline's runs, with its settings."""
 
 import shlex
+import sys
 from pathlib import Path
 
 import sweeping
-from runs import manifest
+from runs import board, manifest
 
 from robustqa.results.evaluation_files import parse_header
 
@@ -21,6 +22,7 @@ script = "train"
 train-dir = "indomain_train"
 val-dir = "indomain_val"
 crop = [16]
+eval-every = 1
 [tapt.tapt]
 script = "tapt"
 model = "@baseline"
@@ -54,6 +56,12 @@ def test_the_reports_grids_build_on_a_pipeline(pipeline, script, refusal, deep_b
     pipeline("--profile", "mine.toml", "--model", deep_base, "--no-backtranslation", only="23")
     assert "04_tapt" in refusal("sweep.py", "table2", "--from", "save")
     pipeline(only="45")
+
+    assert len(board(Path("save/baseline-01"))["dev/F1"]) > 1
+
+    # A sweep does not start in steps/, as a step does.
+    monkeypatch.delitem(sys.modules, "launcher")
+    monkeypatch.setattr(sys, "path", [place for place in sys.path if Path(place).name != "steps"])
 
     # Only fine-tunes are left, and table1's on the original questions is the pipeline's own.
     for grid, model, count in (("table1", "baseline-01", 3), ("table2", "tapt-01", 4)):
