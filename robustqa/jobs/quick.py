@@ -51,7 +51,7 @@ class Quick(Sweep):
         return "recipe" in _content_of(grid)
 
     def __init__(self, flags: Namespace, parse: Parse) -> None:
-        content, profile = _content_of(flags.grid), read_profile(flags.profile or "small")
+        content, profile = _content_of(path := find_grid(flags.grid)), read_profile(flags.profile or "small")
         tables = profile.sections.get("baseline", {})
         if not (name := next((name for name in tables if "train-dir" in tables[name]), None)):
             raise UserError(f"{profile.path} has no in-domain training under [baseline], so `quick` has no recipe.")
@@ -60,22 +60,24 @@ class Quick(Sweep):
         recipe |= {"train-questions": flags.indomain_questions} if flags.indomain_questions else {}
         self.flags, self.recipe, self.windows, self.table_name = flags, recipe, profile.windows, f"baseline.{name}"
         self.own_script_keys: dict[str, Table] = {}  # what the table of an idea that is a script needs besides
-        self.seeds = list(dict.fromkeys(flags.seeds or content.get("seeds", [1, 2, 3])))
         self.typed = _named(flags.idea)
         self.ideas = _table(content.pop("ideas", {}), "[ideas]") | self.typed
         own_cells = _table(content.pop("cells", {}), "[cells]")
         if not self.ideas and not own_cells:
             raise UserError("Name an idea: a flag, as in --idea lr=1e-4, or a copy of train.py, as --idea script=FILE.")
 
-        content = {"model": profile.model, "parents": {}, "cells": {}} | content | {"seeds": self.seeds}
-        for name, idea in ({PLAIN: {}} | self.ideas).items():
+        # The rest of the file is an ordinary grid, whose mistakes must show before anything is added to it.
+        content = {"model": profile.model, "seeds": [1, 2, 3], "parents": {}, "cells": {}} | content
+        read_grid(path, content=content | {"baseline": PLAIN, "defaults": {}, "cells": {PLAIN: {"script": "train"}}})
+        self.seeds = list(dict.fromkeys(flags.seeds or content["seeds"]))
+        for name, idea in [(PLAIN, Table()), *self.ideas.items()]:
             self._add_side(content, name, _table(idea, f"The idea `{name}`"))
         if self.ideas or PLAIN in [_table(cell, f"`{name}`").get("against") for name, cell in own_cells.items()]:
             content = {"baseline": PLAIN} | content | {"cells": content["cells"] | own_cells}
         else:  # nothing is compared with the plain runs' own answers
             content["cells"] = own_cells
 
-        grid = read_grid(find_grid(flags.grid), content=content)
+        grid = read_grid(path, content=content)
         self.against = {name: at for name, job in grid.tables.items() if (at := job.table.pop("against", None))}
         for name, other in self.against.items():
             if other not in grid.cells:
@@ -104,7 +106,7 @@ class Quick(Sweep):
             settings = Settings(indomain_datasets=flags.indomain_datasets or content.get("indomain-datasets", ()))
             keys = self.own_script_keys[name] = {"do-train": True, "model": table["model"]}
             for role in ("train", "val"):
-                keys[f"{role}-datasets"] = settings.datasets_in(flags.data_dir / table[f"{role}-dir"])
+                keys[f"{role}-datasets"] = settings.datasets_in(flags.data_dir / str(table.get(f"{role}-dir")))
             table = keys | {"precision": flags.precision, "max-steps": flags.max_steps or False} | table
         content["parents"][f"{name} run"] = table | {"seeds": seeds}
 
@@ -202,4 +204,4 @@ def _may_know(targets: Sequence[str], table: Table, idea: Table) -> bool:
             return True  # a model does not record the text that TAPT has read
     if names := table.get("train-datasets"):
         return any(target in str(names) for target in targets)
-    return not Path(str(table["train-dir"])).name.startswith("indomain")
+    return not Path(str(table.get("train-dir"))).name.startswith("indomain")

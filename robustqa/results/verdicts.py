@@ -8,6 +8,7 @@ one that belongs to the passage, and noise. Their variances are estimated as in 
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,8 @@ def gain_over_seeds(differences: np.ndarray, places: Sequence[tuple[str, Hashabl
         by_seeds = differences.mean(axis=1).var(ddof=1) / seeds
         noise = shares.var(axis=0, ddof=1).sum() / seeds  # both estimates hold it, and it must count only once
         variance += max(0.0, by_seeds - noise)
-        unsureness += by_seeds**2 / (seeds - 1)
+        # Two seeds agree by chance too often for their agreement to be believed.
+        unsureness += (by_seeds if seeds > 2 else max(by_seeds, noise)) ** 2 / (seeds - 1)
     # These are Satterthwaite's degrees of freedom: few where the seeds disagree, and many where the passages decide.
     freedom = max(variance**2 / unsureness, seeds - 1) if unsureness else math.inf
     margin = float(t.ppf(0.975, freedom)) * math.sqrt(variance)
@@ -85,7 +87,7 @@ def gain_over_seeds(differences: np.ndarray, places: Sequence[tuple[str, Hashabl
 def _passage_shares(differences: np.ndarray, places: Sequence[Hashable], chosen: np.ndarray) -> np.ndarray:
     """How far each passage of one dataset pulls each seed's overall mean from the dataset's, as [seeds, passages]."""
     numbers: dict[Hashable, int] = {}
-    passages = [numbers.setdefault(places[at], len(numbers)) for at in np.flatnonzero(chosen)]
+    passages = [numbers.setdefault(place, len(numbers)) for place in compress(places, chosen)]
     centred = differences[:, chosen] - differences[:, chosen].mean(axis=1, keepdims=True)
     sums = np.array([np.bincount(passages, row) for row in centred])
     return sums / len(places) * math.sqrt(len(numbers) / max(len(numbers) - 1, 1))  # centring took one passage's worth

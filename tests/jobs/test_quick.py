@@ -201,6 +201,19 @@ def test_the_cross_lingual_claim_compares_within_each_language(quick, course, tm
 
 
 @pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("seeds = 3\n[recipe]\n[ideas.a]\nlr = 1", "`seeds`"),
+        ("[recipe]\n[ideas]\nlr = 1", "`lr`"),
+        ("[recipe]\n[ideas.a]\nlr = 1\nagainst = 'b'", "`b`"),
+    ],
+)
+def test_a_mistake_in_a_file_of_ideas_is_named(text, cause, refusal, common, tmp_path):
+    (tmp_path / "mine.toml").write_text(text)
+    assert cause in refusal("sweep.py", tmp_path / "mine.toml", *common)
+
+
+@pytest.mark.parametrize(
     "words, cause",
     [
         (["quick"], "--idea"),

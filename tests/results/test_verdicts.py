@@ -33,6 +33,12 @@ def test_other_random_numbers_are_called_a_gain_or_a_loss_about_one_time_in_twen
     assert 0.01 < sum(called(1000, by_seed, by_passage)) < 0.07
 
 
+def test_two_seeds_are_no_easier_to_fool():
+    rng = np.random.default_rng(0)
+    gains = [gain_over_seeds(differences(rng, 3 * NOISE)[:2], PLACES) for _ in range(500)]
+    assert np.mean([gain.low > 0 or gain.high < 0 for gain in gains]) < 0.07
+
+
 def test_a_real_loss_is_found():
     helps, hurts = called(200, NOISE / 2, gain=-5 * NOISE)
     assert helps == 0 and hurts > 0.85
