@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, ROOT / "CHANGELOG.md", ROOT / "datasets/README.md", ROOT / "save/README.md"]
-FLAGS_OF_OTHER_TOOLS = {"--help", "--logdir", "--nproc-per-node", "--multi_gpu"}
+FLAGS_OF_OTHER_TOOLS = {"--help", "--logdir", "--nproc-per-node", "--multi_gpu", "--no-deps", "--target"}
 
 
 def name_of(page):
