@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-PROCESSOR = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch cannot tell, and keeps the plain path
+PROCESSOR: Any = getattr(torch.cpu, "get_capabilities", dict)()  # an older torch cannot tell, and keeps the plain path
 TYPICAL_TOKENS = 1024  # oneDNN chooses the packed layout for inputs of about this many rows
 LEVELS = 2**16  # dropout draws 16 random bits for each element, so its rate is rounded to a multiple of 1/65536
 
