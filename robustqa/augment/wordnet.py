@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from nltk.corpus.reader.wordnet import Lemma, WordNetCorpusReader
-from nltk.data import PathPointer, SeekableUnicodeStreamReader
+from nltk.data import PathPointer
 
 from robustqa.errors import UserError
 
@@ -19,8 +19,8 @@ class _InMemory(PathPointer):
 
     path: Path
 
-    def open(self, encoding: str = "utf-8") -> SeekableUnicodeStreamReader:
-        return SeekableUnicodeStreamReader(io.BytesIO(self.path.read_bytes().replace(b"\r\n", b"\n")), encoding)
+    def open(self, encoding: str = "utf-8") -> io.StringIO:
+        return io.StringIO(self.path.read_text(encoding))  # the files with offsets are ASCII, so characters are bytes
 
     def file_size(self) -> int:
         return self.path.stat().st_size
@@ -38,7 +38,7 @@ class WordNet(WordNetCorpusReader):
         rows = (line.split() for line in (folder / "index.sense").read_text("utf-8").splitlines())
         self._uses = {row[0]: int(row[3]) for row in rows if row[3] != "0"}
 
-    def open(self, file: str) -> SeekableUnicodeStreamReader:
+    def open(self, file: str) -> io.StringIO:
         return self._root.join(file).open()
 
     def map_wn(self, version: str = "wordnet") -> None:

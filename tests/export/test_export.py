@@ -150,7 +150,7 @@ def test_onnx_without_its_extra_is_one_line(refusal, tiny_qa, tmp_path, monkeypa
     assert "onnxscript is not installed" in refusal("export.py", "--model", tiny_qa, "--out-dir", tmp_path, "--onnx")
 
 
-def test_a_distilbert_with_the_hubs_tokenizer_files_exports_to_onnx(script, tmp_path):
+def test_a_distilbert_with_the_hubs_tokenizer_files_exports_to_onnx(script, data, tmp_path):
     """Those files name no class of tokenizer, so transformers takes BERT's, whose token types DistilBERT lacks."""
     import onnxruntime
     import transformers
@@ -161,6 +161,12 @@ def test_a_distilbert_with_the_hubs_tokenizer_files_exports_to_onnx(script, tmp_
     (model / "vocab.txt").write_text("\n".join(sorted(vocabulary, key=vocabulary.get)))
     (model / "tokenizer_config.json").write_text('{"do_lower_case": true, "model_max_length": 512}')
     script("export.py", "--model", model, "--out-dir", out, "--onnx")
+
+    # Under transformers 4.57, a model fails on any input that it does not take. So a checkpoint must give none either.
+    script("train.py", *training(data, model, tmp_path, "--max-steps", 1))
+    for folder in (out, tmp_path / "run-01" / "checkpoint"):
+        settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+        assert settings["model_input_names"] == ["input_ids", "attention_mask"]
 
     inputs = transformers.AutoTokenizer.from_pretrained(out)("Where?", "Ines lives in Oslo.", return_tensors="pt")
     assert set(inputs) == {"input_ids", "attention_mask"}
