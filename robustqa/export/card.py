@@ -28,6 +28,7 @@ from robustqa.results import course_rules
 from robustqa.results.calibration import Answering
 from robustqa.results.evaluation_files import EVALUATIONS, read_answers
 from robustqa.results.leaderboard import answers_csv, is_for_leaderboard
+from robustqa.results.old_commands import value_of
 from robustqa.results.runs import Training
 from robustqa.training.recipe import data_digest
 
@@ -65,7 +66,7 @@ print(output.start_logits, output.end_logits)
 class Records:
     shown: list[tuple[Catalogue, Result]] = field(default_factory=list)  # a result for each labelled set of questions
     runs: list[Training] = field(default_factory=list)  # all that it descends from, each after its parents
-    csvs: list[Path] = field(default_factory=list)  # the files of answers that it wrote
+    csvs: dict[Path, bytes] = field(default_factory=dict)  # the files of answers, as it wrote them
     replay: Replay | None = None
     edits: dict[str, str] = field(default_factory=dict)  # to the package's code, under which it gave those answers
 
@@ -80,8 +81,13 @@ def read_records(named: Saved, system: Saved) -> Records:
         catalogue = Catalogue(root, 3 + (root != holder.parent))
         own = [found for found in catalogue.results if found.holder.resolve() == holder and named.gave(found.system)]
         csvs = _files_of(own, holder, catalogue)
-        newest = {} if named.found else {result.header.split: result for result in own}
-        wanted = [*(csvs or newest).values()]
+        wanted = [*csvs.values()]
+        # If a file has been moved or changed since, the system's newest answers stand in for it.
+        for split, result in ({} if named.found else {result.header.split: result for result in own}).items():
+            if all(found.header.split != split for found in wanted):
+                wanted.append(result)
+                if name := value_of(result.header.command, "--sub-file"):
+                    csvs[holder / f"{split}_{name}"] = result
         lineage = Lineage(catalogue)
         if named.found and (entry := catalogue.main_of(holder)):
             lineage.add_run(entry)
@@ -95,9 +101,15 @@ def read_records(named: Saved, system: Saved) -> Records:
     runs = [entry.run for entry in lineage.runs if entry.run]
     # Answers quote their passages. So a run that is only passed on as a model takes none along but the course's.
     is_private = named.found and runs and runs[-1].stage != "soup"
-    files = [file for file, result in csvs.items() if not is_private or is_for_leaderboard(result.questions.examples)]
+    kept = [file for file, result in csvs.items() if not is_private or is_for_leaderboard(result.questions.examples)]
+    files = {file: _csv_of(csvs[file]) for file in kept}
     edited = {name: code for result in wanted for name, code in result.header.edits.items() if name in edits.shipped()}
     return Records([*shown.values()], runs, files, Replay(lineage) if lineage.steps else None, edited)
+
+
+def _csv_of(result: Result) -> bytes:
+    examples, answers = read_answers(result.folder)
+    return answers_csv(examples, [answer.text for answer in answers])
 
 
 def _files_of(results: list[Result], holder: Path, catalogue: Catalogue) -> dict[Path, Result]:
@@ -105,8 +117,7 @@ def _files_of(results: list[Result], holder: Path, catalogue: Catalogue) -> dict
     written = {}
     for result in results:
         with noting_damage(result.folder, catalogue.problems):
-            examples, answers = read_answers(result.folder)
-            written[answers_csv(examples, [answer.text for answer in answers])] = result
+            written[_csv_of(result)] = result
     files = [file for split in ("validation", "test") for file in sorted(holder.glob(f"{split}_*")) if file.is_file()]
     return {file: written[content] for file in files if (content := file.read_bytes()) in written}
 

@@ -27,8 +27,8 @@ WRITER = "export.py"
 # Whichever of these an earlier export has must go, or the folder would hold parts of two systems. A folder opens only
 # if it has one of the first kind.
 _OPENERS = (*WEIGHT_FILES, ENSEMBLE)
-_FILES = (*_OPENERS, *TOKENIZER_FILES, "config.json", "tokenizer_config.json", ANSWERING, TRAINED, EDITS, card.CARD)
-_FILES += (SCRIPT, onnx_model.MODEL, f"{onnx_model.MODEL}.data")
+_SETTINGS = ("config.json", "tokenizer_config.json", ANSWERING, TRAINED, EDITS)
+_FILES = (*_OPENERS, *TOKENIZER_FILES, *_SETTINGS, card.CARD, SCRIPT, onnx_model.MODEL, f"{onnx_model.MODEL}.data")
 _PATTERNS = ("architecture_*.py", "validation_*.csv", "test_*.csv", f"{MEMBERS}/**/[!.]*", "code/**/*.py")
 _HOW_IT_COMBINES = ("weights", "weights_by_dataset", "decodings")
 _SEAL = re.compile(r"<!-- robustqa export (\w+) -->\n\Z")
@@ -51,8 +51,8 @@ def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> 
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         answering = _write_system(system, answering, scratch, onnx)
-        files = records.replay.files(records.csvs) if records.replay else {}
-        files |= {csv.name: csv.read_bytes() for csv in records.csvs}
+        files = records.replay.files([*records.csvs]) if records.replay else {}
+        files |= {csv.name: content for csv, content in records.csvs.items()}
         files[card.CARD] = card.model_card(system, answering, records, onnx).encode("utf-8", "replace")
         for name, content in files.items():
             with atomic_path(scratch / name) as draft:

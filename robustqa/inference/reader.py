@@ -54,16 +54,16 @@ class Reader:
         self._hardware, self._threshold_is_given = choose_hardware(device, precision), null_threshold is not None
         self._must_answer = abstain is False
         self._saved, self._answering = open_system(model)
-        self._system = Loader(self._hardware, windows, changes, dataset).load(self._saved)
-        self.model = self._system.model if isinstance(self._system, Model) else None
+        self.system = Loader(self._hardware, windows, changes, dataset).load(self._saved)
+        self.model = self.system.model if isinstance(self.system, Model) else None
 
     def _check_readable(self, examples: Sequence[Example]) -> None:
-        for model in self._system.models:
+        for model in self.system.models:
             check_readable(model.encoder.tokenizer, examples)
 
     @property
     def _fit(self) -> ConfidenceFit | None:
-        return self._answering.confidence if self._answering.decoding == self._system.decoding else None
+        return self._answering.confidence if self._answering.decoding == self.system.decoding else None
 
     @property
     def about_confidence(self) -> str:
@@ -92,7 +92,7 @@ class Reader:
         if not examples:
             return []
         self._check_readable(examples)
-        spans = self._system.spans(examples, max(k, N_BEST), quiet=False)
+        spans = self.system.spans(examples, max(k, N_BEST), quiet=False)
         found = [spans.best(index, example.context, k) for index, example in enumerate(examples)]
         firsts = self._with_confidence([answers[0] for answers in found])
         return [[first, *answers[1:]] for first, answers in zip(firsts, found, strict=True)]
@@ -108,9 +108,9 @@ class Reader:
         self._check_readable(examples)
 
         def answer(part: Sequence[Example]) -> list[Prediction]:
-            return self._system.spans(part, N_BEST, quiet=True).answers(example.context for example in part)
+            return self.system.spans(part, N_BEST, quiet=True).answers(example.context for example in part)
 
-        system = digest(self._system.identity(), self._hardware.precision)
+        system = digest(self.system.identity(), self._hardware.precision)
         chars = CHARS_PER_PIECE_TOKEN * self._hardware.piece_tokens
         answers = bulk.answer_in_parts(examples, answer, system, chars, bulk.progress_folder(out_file))
         answers = self._with_confidence(answers)
@@ -129,7 +129,7 @@ class Reader:
                 f"Only {len(usable):,} of the {len(examples):,} questions have a label and were not trained on. A fit "
                 f"needs {calibration.FEWEST_QUESTIONS}, on at least {calibration.FEWEST_PASSAGES} passages."
             )
-        system, threshold_fit = self._system, None
+        system, threshold_fit = self.system, None
         if not (system.decoding.abstains or self._must_answer or all(example.answers for example in usable)):
             if isinstance(system, Ensemble):  # its way of answering is its evaluations', and a fit cannot change it
                 raise UserError(
@@ -137,22 +137,22 @@ class Reader:
                     "--abstain, or add --no-abstain to fit it as it is."
                 )
             log.info("Some of the questions have no answer, so the model abstains from now on.")
-            self._system = system = replace(system, decoding=system.decoding.changed(abstain=True))
+            self.system = system = replace(system, decoding=system.decoding.changed(abstain=True))
         if isinstance(system, Model):
             logits, decoding = system.logits(usable, quiet=False), system.decoding
             if decoding.abstains and not self._threshold_is_given:
                 at_zero = decode(logits, len(usable), replace(decoding, null_threshold=0.0))
                 if threshold_fit := calibration.fit_threshold(usable, at_zero):
                     log.info(threshold_fit)
-                    self._system = replace(system, decoding=replace(decoding, null_threshold=threshold_fit.threshold))
-            spans = decode(logits, len(usable), self._system.decoding)
+                    self.system = replace(system, decoding=replace(decoding, null_threshold=threshold_fit.threshold))
+            spans = decode(logits, len(usable), self.system.decoding)
         else:
             spans = system.spans(usable, N_BEST, quiet=False)
         confidence = calibration.fit_confidence(usable, spans.answers(example.context for example in usable))
-        if self._system.decoding == self._answering.decoding:  # the threshold stays, so its earlier fit still holds
+        if self.system.decoding == self._answering.decoding:  # the threshold stays, so its earlier fit still holds
             threshold_fit = threshold_fit or self._answering.threshold_fit
         self._answering = replace(
-            self._answering, decoding=self._system.decoding, threshold_fit=threshold_fit, confidence=confidence
+            self._answering, decoding=self.system.decoding, threshold_fit=threshold_fit, confidence=confidence
         )
         if home := self._saved.found.folder if self._saved.found else self._saved.folder:
             self._answering.save(home)

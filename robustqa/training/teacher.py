@@ -44,7 +44,7 @@ def ask_teacher(name: str, examples: Sequence[Example], evaluator: Evaluator, sa
     models: dict[str, ModelSource] = {}
     systems = []
     for dataset in dict.fromkeys(example.dataset for example in examples):
-        system = Reader(name, dataset=dataset, **settings)._system  # an ensemble's members may depend on the dataset
+        system = Reader(name, dataset=dataset, **settings).system  # an ensemble's members may depend on the dataset
         models |= {model.source.digest: model.source for model in system.models}
         systems.append(system.identity())
         asked = [example for example in examples if example.dataset == dataset]

@@ -154,6 +154,9 @@ def test_each_kind_of_system_is_handed_in(script, refusal, save, tmp_path, monke
     flags += ["--val-dir", data / "val"] if "weighted" in name else []
     for split in ("val", "test"):
         script(name, *flags, *questions(data, split), "--save-dir", system, "--sub-file", "answers.csv")
+    written = {csv: (system / csv).read_bytes() for csv in CSVS}
+    if name == "ensemble.py":
+        (system / "test_answers.csv").write_text("saved again by a spreadsheet")
     script("export.py", "--model", system, "--out-dir", export)
 
     assert not mentions(export, save.parent)
@@ -165,7 +168,7 @@ def test_each_kind_of_system_is_handed_in(script, refusal, save, tmp_path, monke
         assert ours == theirs
     replay(script, export, data, monkeypatch)
     for csv in CSVS:
-        assert Path("save", system.name, csv).read_bytes() == (export / csv).read_bytes() == (system / csv).read_bytes()
+        assert Path("save", system.name, csv).read_bytes() == (export / csv).read_bytes() == written[csv]
 
 
 def test_an_export_replaces_an_earlier_one_whole_unless_that_was_changed(script, refusal, save, tmp_path):

@@ -157,7 +157,7 @@ def test_a_long_answer_is_whole_in_a_window_and_models_with_other_limits_can_be_
         saved = read_evaluation(next(iter(saved_evaluations(tmp_path / name))))
         assert saved.logits.tokens_within(np.array(item.training_place)).tolist() == [200]
         assert rq.Reader(tmp_path / name).answer(item.question, item.context).text == saved.predictions[0].text
-    assert rq.Reader(long)._system.logits([item], quiet=True).aligned_with(saved.logits)
+    assert rq.Reader(long).system.logits([item], quiet=True).aligned_with(saved.logits)
 
 
 def test_the_training_questions_decide_the_rule_of_all_systems():

@@ -252,7 +252,7 @@ def test_any_system_can_have_its_threshold_fitted_on_dev(script, tiny_qa, notes,
     for command in (["adapt.py", "--lr", 0, "--model"], ["ensemble.py", "--runs"]):
         assert answered(command[0], tmp_path / "test", *command, tiny_qa).decoding == alone.decoding
     assert answered("vote", notes / "val", "ensemble.py", "--runs", tiny_qa).shown == alone.shown
-    assert Reader(tmp_path / "vote")._system.members[0].decoding == alone.decoding
+    assert Reader(tmp_path / "vote").system.members[0].decoding == alone.decoding
 
 
 def test_a_child_keeps_its_parent_s_limit_and_abstains_unless_all_its_dev_questions_have_answers(script, tmp_path):

@@ -133,10 +133,10 @@ def test_a_vote_that_an_earlier_release_read_in_the_profiles_windows_is_made_aga
         released.setattr("robustqa.jobs.plan._own_windows", lambda flags: [])
         released.setattr(rq, "load_members", lambda *given, own_windows: load_members(*given))
         project("8", "--members", "mine/run-01")
-    assert rq.Reader("save/final")._system.models[0].windows.max_length == 96
+    assert rq.Reader("save/final").system.models[0].windows.max_length == 96
 
     project("8")
-    assert rq.Reader("save/final")._system.models[0].windows.max_length == 24
+    assert rq.Reader("save/final").system.models[0].windows.max_length == 24
     assert project("8")[0] == []
 
 

@@ -81,7 +81,7 @@ def test_compact_ends_in_one_model_that_follows_its_members(pipeline, tiny_qa, t
     assert pipeline(*flags)[0] == []
 
     pipeline(*flags, "--lr", "1e-3")
-    (model,) = rq.Reader(final.parent)._system.models
+    (model,) = rq.Reader(final.parent).system.models
     assert Path(model.source.manifest["sources"][0]["run"]).name == "general-02"
 
 
