@@ -218,7 +218,7 @@ def test_data_is_known_by_its_last_name_unless_two_folders_share_that(script, da
     script("export.py", "--model", "save/run-02", "--out-dir", "export")
     first, second = ({word for word in command if "/" in word} for command in commands(Path("export")))
     assert first == {"datasets/train", "datasets/val", f"datasets/{tiny_qa.name}"}
-    assert second == {"datasets/train", "datasets/train-2", "datasets/val", "save/run-01"}
+    assert second == {"datasets/train-2", "datasets/val", "save/run-01"}
 
 
 def test_an_edited_decoder_is_kept_and_a_reader_without_it_says_so(script, save, tmp_path):
