@@ -53,10 +53,6 @@ class Entry:
     replaced: bool = False  # whether a pipeline or a sweep has made it, and no longer uses it
 
     @property
-    def manifest(self) -> Mapping[str, Any]:
-        return self.run.manifest if self.run else {}
-
-    @property
     def has_final_scores(self) -> bool:
         """Until a training has ended, its checkpoint may yet change."""
         return self.run.status != "unfinished" if self.run else self.kind != "run"

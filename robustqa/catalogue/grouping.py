@@ -79,7 +79,7 @@ def rows_of(catalogue: Catalogue, record: TableRecord, replaced: bool = True) ->
         results = catalogue.readable([result for result in results if replaced or not catalogue.is_replaced(result)])
         return list({result.setting: result for result in results}.values())  # the newest
 
-    rows, paths = [], Paths(catalogue)
+    rows, paths = list[Row](), Paths(catalogue)
     labels = paths.labels(record)
     versions = grouped(record.cells, lambda cell: (cell.label, cell.earlier and digest(cell.edits)))
     for (label, earlier), cells in versions.items():

@@ -52,7 +52,7 @@ class Estimate(NamedTuple):
 
 def estimate(questions: Questions, points: Sequence[Points], weights: dict[str, int] | None = None) -> list[Estimate]:
     """The scores or gains with their intervals. Many at once are quicker, because they share the bootstrap's draws."""
-    found = {}
+    found: dict[Points, Estimate] = {}
     for group in grouped(points, lambda each: each.counted.tobytes()).values():
         counted = group[0].counted if group[0].counted.any() else ~group[0].counted
         places = list(compress(questions.places, counted))

@@ -27,7 +27,7 @@ _MOST_DATASETS = 4  # that get a column each in a terminal
 
 
 def number(found: Interval | None, is_gain: bool = False) -> Number | None:
-    return found and Number(found.mean, interval=found, is_gain=is_gain)
+    return Number(found.mean, interval=found, is_gain=is_gain) if found else None
 
 
 def speed(row: Row) -> Number | None:
@@ -85,7 +85,7 @@ def score_table(comparison: Comparison) -> Table:
             "F1 gain": comparison.gain(row),
             "EM": Number(row.em, interval=scores.em.overall),
             "F1, test mix": number(scores.f1.weighted),
-            "In-domain F1": row.in_domain and row.in_domain.alone,
+            "In-domain F1": row.in_domain.alone if row.in_domain else None,
             "In-domain F1 gain": comparison.in_domain_gain(row),
             "Samples/s": speed(row) if has_speeds else None,
             "Notes": "; ".join(comparison.notes(row)) or None,
@@ -116,7 +116,7 @@ def dataset_table(comparison: Comparison) -> Table | None:
             em = scores.em.datasets.get(name)  # a system may have trained on all of one dataset
             found[f"{name} F1"] = number(scores.f1.datasets.get(name))
             found[f"{name} gain"] = gains and number(gains.f1.datasets.get(name), is_gain=True)
-            found[f"{name} EM"] = em and Number(em.mean)
+            found[f"{name} EM"] = Number(em.mean) if em else None
         return found | {"Test mix gain": gains and number(gains.f1.weighted, is_gain=True)}
 
     is_split = len(comparison.questions.datasets) > 1
@@ -228,8 +228,8 @@ def _lines(comparison: Comparison) -> list[str]:
             "EM": f"{row.em:.2f}",
             "seeds": str(len(row.results)) if has_seeds else None,
             "F1 gain (95% interval)": gain.in_words if gain else "baseline" if row is comparison.baseline else "",
-            "in-domain F1": row.in_domain and f"{row.in_domain.f1:.2f}",
-            "in-domain gain": in_domain and in_domain.in_words,
+            "in-domain F1": f"{row.in_domain.f1:.2f}" if row.in_domain else None,
+            "in-domain gain": in_domain.in_words if in_domain else None,
         }
         rows.append(cells | {name: f"{by_dataset[name].mean:.1f}" for name in datasets if name in by_dataset})
     notes = ["", *(printable("; ".join(_notes(comparison, row))) for row in comparison.rows), ""]

@@ -12,9 +12,10 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from matplotlib import cycler, style
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from robustqa.catalogue.formats import printable
 from robustqa.catalogue.grouping import slug, spelled

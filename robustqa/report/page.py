@@ -218,9 +218,10 @@ def _origin(catalogue: Catalogue, entry: Entry, paths: Paths) -> Origin:
         trained[run.folder.parent, run.name] += 1
         if (name := f"{run.name}-{trained[run.folder.parent, run.name]:02d}") != run.folder.name:
             remarks.append(f"In an empty folder, {run.folder.name} is called {name}. Rename it, or edit what follows.")
-    for step in (step for step in lineage.steps if step.code and step.code.is_dir()):
-        script = without_folders(step.command[0])
-        remarks.append(f"{script} ran your own code, which is kept in {catalogue.place(step.code)}.")
+    for step in lineage.steps:
+        if step.code and step.code.is_dir():
+            script = without_folders(step.command[0])
+            remarks.append(f"{script} ran your own code, which is kept in {catalogue.place(step.code)}.")
     if entry.run:
         remarks.append(", ".join(f"{name} {version}" for name, version in entry.run.versions.items()))
     if entry.kind in summary.KINDS or not entry.sources:
