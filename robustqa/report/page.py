@@ -191,7 +191,8 @@ class ResultsPage:
             if file and file.maker and any(map(file.maker.same_system, row.results)):
                 tags["upload" if self.catalogue.for_course else "checked"] = at
         folders = [", ".join(dict.fromkeys(self.catalogue.place(r.holder) for r in row.results)) for row in rows]
-        return replace(table, tags=tags, folders=folders)
+        shown = ["" if names == row.label else names for names, row in zip(folders, rows, strict=True)]
+        return replace(table, tags=tags, folders=shown)
 
 
 def _validation(run: Training) -> str:
