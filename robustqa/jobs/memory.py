@@ -3,7 +3,6 @@
 import os
 from argparse import Namespace
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from robustqa.errors import UserError
 from robustqa.files.text import read_text
 from robustqa.jobs.commands import quoted
 from robustqa.jobs.toml_tables import Profile, find_profile, parse_profile, read_profile, section_of, suggestion
-from robustqa.results.job_records import FIRST_LEDGER, PIPELINE, VERSION, read_history
+from robustqa.results.job_records import FIRST_LEDGER, PIPELINE, VERSION, read_history, relative
 from robustqa.storage import write_versioned
 
 FOR_ALL_STEPS = (
@@ -67,13 +66,13 @@ class Memory:
         if path in self.history["places"]:
             place = os.path.normpath(self.save_dir.resolve() / self.history["places"][path])
             if Path(place).exists():
-                return _relative(place, Path.cwd())
+                return relative(place, Path.cwd())
         return path
 
     def note_place(self, path: str) -> None:
         self.history["places"].pop(path, None)
         if not Path(path).is_absolute() and Path(path).exists():
-            self.history["places"][path] = _relative(path, self.save_dir.resolve())
+            self.history["places"][path] = relative(path, self.save_dir.resolve())
 
     def note_step(self) -> None:
         flags = vars(self.flags_of(self.step))
@@ -89,9 +88,8 @@ class Memory:
         held, own = self.history["recipe"], Path(name).expanduser()
         is_included = held.get("included") and _included(held["included"]).is_file()
         if held and name == self._last_profile and not own.is_file() and not is_included:
-            return replace(
-                parse_profile(own, held["text"]), remark=f"{own} is not there, so {self.save_dir} uses its copy."
-            )
+            remark = f"{own} is not there, so {self.save_dir} uses its copy."
+            return replace(parse_profile(own, held["text"]), remark=remark)
         profile = read_profile(name)
         included = profile.path.stem if profile.path.resolve() == _included(profile.path.stem).resolve() else None
 
@@ -101,9 +99,7 @@ class Memory:
         if included in begun and "recipe" not in self._command["forget"]:
             kept = parse_profile(profile.path, begun[included])
             if kept.revision != profile.revision:
-                remark = (
-                    f"{self.save_dir} keeps the recipe that it began with, although `{included}` has changed since."
-                )
+                remark = f"{self.save_dir} keeps the recipe that it began with, though `{included}` has changed since."
                 profile = replace(kept, remark=f"{remark} To train the new one, add --forget recipe.")
         begun |= {included: profile.text} if included else {}
         self.history["recipe"] = {"text": profile.text, "included": included, "begun": begun}
@@ -202,9 +198,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, str | Path):
         return Path(value).resolve() if Path(value).exists() else str(value)
     return None if value is False else value
-
-
-def _relative(path: str, folder: Path) -> str:
-    with suppress(ValueError):  # it is on another drive
-        return Path(os.path.relpath(path, folder)).as_posix()
-    return str(Path(path).resolve())

@@ -80,11 +80,7 @@ class Pipeline(Plan):
 
         self._written = [table for section in self.profile.sections.values() for table in section.values()]
         self.replaces_translation = flags.no_backtranslation and "backtranslation" in map(augmentation, self._written)
-        if (
-            flags.indomain_questions
-            and "indomain_questions" in flags.typed
-            and not any(map(is_indomain, self._written))
-        ):
+        if "indomain_questions" in flags.typed and not any(map(is_indomain, self._written)):
             raise UserError(f"--indomain-questions does nothing: {flags.profile} has no in-domain training.")
 
     def keeps(self, job: Job) -> bool:
@@ -96,7 +92,8 @@ class Pipeline(Plan):
 
     def member(self, job: Job, ensemble: Table) -> Job:
         """An ensemble has its members' scores on dev. It runs a model on the test set itself, but no other system."""
-        job = self.scored.get(job.name) or self.scoring(job)
+        is_row = job.name in self.scored and job is self.named[job.name, None]
+        job = self.scored[job.name] if is_row else self.scoring(job)
         if job.script != "evaluate" and ensemble.get("eval-dir") == self.data_dir / TEST:
             return self.answering(job, ensemble["eval-dir"], ensemble["eval-datasets"])
         return job
@@ -148,9 +145,8 @@ class Pipeline(Plan):
             for values in itertools.product(*axes.values()):
                 point = dict(zip(axes, values, strict=True))
                 ending = "".join(f"-{_TUNED[flag]}{value}" for flag, value in point.items() if len(axes[flag]) > 1)
-                found[name + ending] = (
-                    table | point | ({"title": f"{table['title']}{ending}"} if "title" in table else {})
-                )
+                title = {"title": f"{table['title']}{ending}"} if "title" in table else {}
+                found[name + ending] = table | point | title
                 if ending:
                     self._variants.setdefault(name, []).append(name + ending)
                     self.rerun |= {name + ending} if name in self.rerun else set()
@@ -291,9 +287,7 @@ class Pipeline(Plan):
         if not (archive := self.flags.archive):
             return self.run(["prepare.py", self.data_dir, *words(self.reading)])
         if self.data_dir == SAMPLE:
-            raise UserError(
-                f"The profile {self.flags.profile} reads the built-in sample. Choose another, such as small."
-            )
+            raise UserError(f"The profile {self.flags.profile} reads the built-in sample. Take another, such as small.")
         if not (archive.is_file() and is_archive(archive)):
             raise UserError(f"{archive} is not an archive. If your data is in a folder, name that with --data-dir.")
         self.run(["prepare.py", archive, "--data-dir", self.data_dir, *words(self.reading)])

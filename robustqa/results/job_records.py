@@ -15,6 +15,7 @@ SAVE_DIR/
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -92,8 +93,10 @@ class PipelineRecord:
     remembers_flags: bool
 
 
-def relative(path: Path, start: Path) -> str:
-    return Path(os.path.relpath(path, start)).as_posix()
+def relative(path: str | Path, start: Path) -> str:
+    with suppress(ValueError):  # it is on another drive
+        return Path(os.path.relpath(path, start)).as_posix()
+    return str(Path(path).resolve())
 
 
 def read_job_file(file: Path) -> JobFile:

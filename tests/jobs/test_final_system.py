@@ -234,6 +234,17 @@ def test_a_new_rule_never_repeats_a_training_that_an_ensemble_taught(script, cou
         assert ["--abstain" in command for command in launched] == [True] * evaluations
 
 
+def test_a_new_rule_repeats_no_such_training_in_a_pipeline_either(project, course, monkeypatch):
+    write_squad(course / "oodomain_train" / "towns", with_blanks(8, 0))
+    vote = '[finetune.vote]\nscript = "ensemble"\nruns = ["@plain"]\n'
+    Path("mine.toml").write_text(f'{PROFILE}{vote}[finetune.student]\nscript = "train"\nteacher = "@vote"')
+    with monkeypatch.context() as released:
+        released.setattr("robustqa.jobs.pipeline.rule_for", lambda jobs, models: {})
+        project("35", "--datasets", "towns")
+    output = project("5", "--datasets", "towns", "--dry-run")[1]
+    assert "--abstain" in output and "--do-train" not in output
+
+
 def test_a_pipeline_remembers_its_language_for_every_score(project):
     project("3", "--language", "de")
     commands = [line for line in project("58", "--dry-run")[1].splitlines() if line.startswith("$ ")]
