@@ -108,8 +108,9 @@ class Plan:
         shared = (*_EVALUATION_ONLY, *_ALSO_FOR_EVALUATION, *job.settings.answering) if job.script == "train" else ()
         return self._beside(job, "evaluate", {flag: job.table[flag] for flag in shared if flag in job.table})
 
-    def answering(self, job: Job, folder: Path, datasets: list[str]) -> Job:
+    def answering(self, job: Job, folder: str | Path, datasets: list[str]) -> Job:
         """The job in which the same system answers these questions, into the same folder."""
+        folder = Path(folder)
         changes: Table = {"eval-dir": folder, "eval-datasets": datasets}
         if folder == self.data_dir / TEST:
             # A test set with labels counts as a validation split, so its CSV needs a name apart from dev's.
