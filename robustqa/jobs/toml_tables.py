@@ -96,7 +96,7 @@ def read_grid(path: Path, as_released: bool = False, content: Table | None = Non
     if (baseline := content.get("baseline")) is not None and baseline not in names:
         raise UserError(f"{path}: the baseline `{baseline}` is not a cell.{suggestion(baseline, names)}")
     settings = {name.replace("-", "_"): content[name] for name in _SETTINGS if name in content}
-    return Grid(path.stem, content.get("title", path.stem), baseline, settings, tables, names)
+    return Grid(path.stem, content.get("title") or path.stem, baseline, settings, tables, names)
 
 
 def _grid_tables(path: Path, content: Table, section: str, defaults: Table) -> Iterator[Job]:

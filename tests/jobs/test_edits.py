@@ -44,6 +44,13 @@ def decode(*given, **more):
     spans = usual_decode(*given, **more)
     return replace(spans, chars=0 * spans.chars)
 """
+NO_SLOPE = """
+usual_logits = span_logits
+def span_logits(*given, **more):
+    logits = usual_logits(*given, **more)
+    logits.requires_grad and logits.register_hook(lambda slope: 0 * slope)
+    return logits
+"""
 
 
 def write_idea(weight, comment=""):
@@ -98,11 +105,14 @@ def test_each_edit_reaches_the_score_and_undoing_it_costs_nothing(checkout, cour
         return [next(word for word in words if word.startswith("--do-")) for words in checkout.launched]
 
     def came_from_the_new_decoder(run):
-        return f1(rows("mine")[-1]) == 0 < f1(rows("mine")[0])
+        """To score the old run by hand under it must not change that run's row either."""
+        checkout.run("train.py", "--do-eval", "--save-dir", first.folder, "--eval-dir", course / "oodomain_val", *names)
+        return step_5() == [] and f1(rows("mine")[-1]) == 0 < f1(rows("mine")[0])
 
     Path("mine.toml").write_text(PROFILE)
     Path("idea.py").write_text(LOSS.format(weight="from helper import WEIGHT"))
     Path("helper.py").write_text("WEIGHT = 1\n")
+    names = ["--eval-datasets", "towns,goods"]
     flags = ["--profile", "mine.toml", "--model", tiny_qa, "--data-dir", course, "--datasets", "towns,goods"]
     checkout.run("steps/03_baseline.py", "--save-dir", "save", *flags, "--max-steps", 2)
     assert step_5() == ["--do-train", "--do-eval"]
@@ -112,6 +122,7 @@ def test_each_edit_reaches_the_score_and_undoing_it_costs_nothing(checkout, cour
         ("train.py", "learner.update(lr)", "learner.update(0.0)", lambda run: not differing(weights(run), start)),
         ("robustqa/results/decode.py", "", NO_ANSWERS, came_from_the_new_decoder),
         ("args.py", "rq.TrainSettings.weight_decay", "0.5", lambda run: manifest(run)["settings"]["weight_decay"]),
+        ("robustqa/models/forward.py", "", NO_SLOPE, lambda run: not differing(weights(run), start)),
         ("helper.py", "1", "0", lambda run: manifest(run)["results"]["losses"] == [0, 0]),
     ]
     for number, (file, old, new, has_reached) in enumerate(edits, 2):
@@ -127,7 +138,7 @@ def test_each_edit_reaches_the_score_and_undoing_it_costs_nothing(checkout, cour
     with checkout.edited("train.py", "", "# A comment."), checkout.edited("idea.py", "", '"""Words."""'):
         assert step_5() == [] and rows("mine")[-1] == first
     with checkout.edited("helper.py", "1", "0"):
-        assert step_5() == [] and rows("mine")[-1].folder.name == "mine-05"
+        assert step_5() == [] and rows("mine")[-1].folder.name == "mine-06"
 
 
 @pytest.fixture
