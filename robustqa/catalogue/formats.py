@@ -195,11 +195,9 @@ def latex(table: Table) -> str:
         lines += [*(row + r" \addlinespace" for row in rows), r"\bottomrule", r"\end{longtable}", r"\endgroup"]
         return "\n".join(lines) + "\n"
     columns = "".join("r" if table.is_numeric(column) else "l" for column in table.columns)
+    fitted = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     for low in range(0, len(rows), _ROWS_IN_A_FLOAT):
-        lines += [
-            r"\begin{table}[htbp]\centering\small",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}",
-        ]
-        lines += [rf"{{!}}{{\begin{{tabular}}{{{columns}}}", *head, *rows[low : low + _ROWS_IN_A_FLOAT], r"\bottomrule"]
-        lines += [r"\end{tabular}}", r"\caption{Continued.}" if low else caption, r"\end{table}"]
+        lines += [r"\begin{table}[htbp]", r"\centering\small", fitted, rf"\begin{{tabular}}{{{columns}}}"]
+        lines += [*head, *rows[low : low + _ROWS_IN_A_FLOAT], r"\bottomrule", r"\end{tabular}}"]
+        lines += [r"\caption{Continued.}" if low else caption, r"\end{table}"]
     return "\n".join(lines) + "\n"
