@@ -165,10 +165,9 @@ class Code:
         names.update(map(name_of, self.entries))
         return [name for name in shipped() if name in names]
 
-    def record(self, script: str | Path | None = None) -> dict[str, Any]:
-        """What this process has run, for `changed`. For a `script` that leaves no record, what it is likely to run."""
-        used = _likely_used(script) if script else self.loaded()
-        files = self.files(used, [(SCRIPTS / script).resolve()] if script else None)
+    def record(self, used: Sequence[str]) -> dict[str, Any]:
+        """The code of a job that has `used` these shipped files, for `changed`."""
+        files = self.files(used)
         # The unused files are listed, and not the used ones, so that a file which a later release adds counts.
         unused = sorted(shipped().keys() - used)
         places = {name: str(file) for name, file in files.items() if file != path_of(name)}
@@ -290,7 +289,16 @@ def _likely_used(script: str | Path) -> list[str]:
         others += ["inference", "training", "tta", "ner"] if str(script).startswith("aug") else ["augment"]
         others += [] if script == "adapt.py" else ["tta"]
     in_package = [name for name in shipped() if name.startswith("robustqa/") and name.split("/")[1] not in others]
-    return [*in_package, "args.py", "util.py", str(script)]
+    # A script of the user's may run train.py's functions.
+    return [*in_package, "args.py", "util.py", str(script) if script in shipped() else "train.py"]
+
+
+def likely_record(script: str | Path, plugins: Iterable[Path]) -> dict[str, Any]:
+    """What a job is taken to run if it leaves no record, as a script does that does not use util.run."""
+    code = Code(SCRIPTS / script)
+    for file in plugins:
+        code.add(file.resolve())
+    return code.record(_likely_used(script))
 
 
 _watched: list[Code] = []
@@ -325,7 +333,7 @@ def watching() -> Iterator[None]:
     try:
         yield
         if record and is_first_process():
-            write_versioned(Path(record), VERSION, code.record())
+            write_versioned(Path(record), VERSION, code.record(code.loaded()))
     finally:
         # Another script may follow in this process, as in a notebook, and must import the user's files afresh.
         own = [file for name, file in code.files(()).items() if name not in shipped()]

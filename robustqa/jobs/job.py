@@ -59,6 +59,7 @@ class Job:
     inputs: Sequence[Path | str] = ()  # those that no job makes
     home: Job | None = None  # the job whose folder it writes in, if it has none of its own
     outlasts_parents: bool = False  # it has finished, and stays so though a parent runs again
+    released_code: Table = field(default_factory=dict)  # taken as the record of an attempt that a release has stored
 
     @cached_property
     def key(self) -> str:
@@ -101,6 +102,10 @@ class Job:
         if self.is_own:
             return Path(find_file(self.script, self.source)).resolve()
         return "train.py" if self.script == "evaluate" else f"{self.script}.py"
+
+    @property
+    def plugin_files(self) -> list[Path]:
+        return [parse_reference(value).file for value in self.flags.values() if is_code(value)]
 
     @cached_property
     def parents(self) -> list[Job]:

@@ -23,8 +23,7 @@ from robustqa import edits
 from robustqa.errors import UserError
 from robustqa.jobs import upgrade
 from robustqa.jobs.commands import quoted
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Table, content_of, data_files, is_code
-from robustqa.plugins import parse_reference
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Table, content_of, data_files
 from robustqa.results.evaluations import QUESTIONS, System, saved_evaluations
 from robustqa.results.job_records import (
     FIRST_LEDGER,
@@ -158,16 +157,17 @@ class Ledger:
         return self.files.get(job.key) or self.folder / f"{slug}-{job.key}.json"
 
     def defaults_seen(self, script: str, defaults: Table) -> list[Table]:
-        """The script's defaults under each version of the code that has worked here. A key leaves out defaults."""
+        """The script's defaults under each version of the code that has worked here, from the first on."""
         plain = float | int | str | None
         self._defaults[script] = {flag: value for flag, value in defaults.items() if isinstance(value, plain)}
-        return [read_versioned(file, VERSION) for file in self.folder.glob(f"defaults/{script}-*.json")]
+        seen = [read_versioned(file, VERSION) for file in self.folder.glob(f"defaults/{script}-*.json")]
+        return sorted(seen, key=lambda defaults: defaults.get("created", ""))
 
     def note_use(self) -> None:
         """Let the attempts that serve now be the last used, which are the ones to keep after the next edit."""
         for script, defaults in self._defaults.items():
             if not (file := self.folder / "defaults" / f"{script}-{digest(defaults)}.json").exists():
-                write_versioned(file, VERSION, defaults)
+                write_versioned(file, VERSION, defaults | {"created": now()})
         for job, attempt in self.attempts.items():
             if attempt in self._stored(job)[:-1]:
                 with suppress(Timeout), self.holding(job):
@@ -238,8 +238,7 @@ class Ledger:
         return Attempt(attempt.key, attempt.name, outputs=contents, code=code, edits=inherited | own)
 
     def _changed(self, job: Job, code: Table) -> list[str]:
-        plugins = [parse_reference(value).file.parent for value in job.flags.values() if is_code(value)]
-        return self.code.changed(code, job.program, plugins)
+        return self.code.changed(code or job.released_code, job.program, [file.parent for file in job.plugin_files])
 
     def _stands(self, job: Job, attempt: Attempt) -> bool:
         """Whether the attempt has made its outputs, and they are as it left them."""
@@ -262,8 +261,9 @@ class Ledger:
             return self._finished_runs(self.attempts[job])
         place = self._place(job, self.attempts[job].name)
         if job.is_own:  # it leaves a model in its folder, or a run inside it
-            models = [place, *sorted((path.parent for path in place.glob(f"*/{MANIFEST}")), reverse=True)]
-            return [model for model in models if content_of(model) != "missing"][:1]
+            runs = [path.parent for path in place.glob(f"*/{MANIFEST}")]
+            runs.sort(key=lambda run: manifest_if_readable(run).get("finished", ""), reverse=True)
+            return [model for model in (place, *runs) if content_of(model) != "missing"][:1]
         if job.script in AUGMENTING:
             return [place / file.name for file in data_files(job.flags, "train")] if job.script == "aug" else [place]
         for folder, header in saved_evaluations(place).items():
@@ -307,7 +307,8 @@ class Ledger:
 
 def _code_of(run: Path) -> Table:
     """In place of the record that an interrupted job has not left."""
-    return {"edits": manifest_if_readable(run).get("edits", {})}
+    manifest = manifest_if_readable(run)
+    return {"edits": manifest["edits"]} if "edits" in manifest else {}
 
 
 def _is_latest(evaluation: Path) -> bool:

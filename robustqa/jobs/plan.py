@@ -204,27 +204,27 @@ class Plan:
         if isinstance(runs := flags.get("runs"), list):
             flags["runs"] = [self.member(run, flags) if isinstance(run, Job) else run for run in runs]
 
-        def under(defaults: Table) -> Job:
+        def stated(*defaults: Table) -> Table:
             """A flag that only repeats its default is left out, so that one job is one however it is written."""
-            stated = {
+            return {
                 flag: value
                 for flag, value in sorted(flags.items())
-                if flag == "model" or flag.endswith(("-dir", "-datasets")) or value != defaults.get(flag)
+                if flag == "model"
+                or flag.endswith(("-dir", "-datasets"))
+                or any(value != version.get(flag) for version in defaults)
             }
-            # A plug-in is known by its path as it is written, which no working directory alters.
-            known_by = {flag: _spelt(job.table[flag]) if is_code(value) else value for flag, value in stated.items()}
-            incidental = {
-                flag: value
-                for flag, value in job.settings.incidental(job.script, job.table).items()
-                if flag not in flags
-            }
-            return replace(job, flags=stated | incidental, known_by=known_by, inputs=inputs)
 
-        whole = under(defaults := self._defaults(job))
-        forms = [whole]
-        if self._keeps(job):  # an edit of a default must not hide what is to be kept
-            others = (under(defaults | earlier) for earlier in self.ledger.defaults_seen(job.script, defaults))
-            forms += [replace(whole, known_by=other.known_by) for other in others]
+        defaults = self._defaults(job)
+        seen = [defaults | earlier for earlier in self.ledger.defaults_seen(job.script, defaults)]
+        incidental = job.settings.incidental(job.script, job.table)
+        spelt_out = stated(defaults) | {flag: value for flag, value in incidental.items() if flag not in flags}
+        forms = []
+        for version in [defaults, *seen] if self._keeps(job) else [defaults]:  # a new default must not hide a kept job
+            # A value that an edit has made the default stays in the key, or it would be that of the old default's job.
+            known_by = stated(version, *seen[:1])
+            # A plug-in is known by its path as it is written, which no working directory alters.
+            known_by |= {flag: _spelt(job.table[flag]) for flag, value in known_by.items() if is_code(value)}
+            forms.append(replace(job, flags=spelt_out, known_by=known_by, inputs=inputs))
         return upgrade.as_stored(forms, self.ledger.files, self.save_dir)
 
     def _defaults(self, job: Job) -> Table:

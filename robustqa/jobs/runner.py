@@ -136,7 +136,7 @@ def _launch(ledger: Ledger, job: Job, command: Command, worker: Worker, stop: Ev
     output = ledger.save_dir / "logs" / f"{ledger.file_of(job).stem}.txt"
     record = output.with_suffix(".code")
     record.unlink(missing_ok=True)
-    likely = edits.Code().record(job.program)  # a script that does not use util.run leaves no record
+    likely = edits.likely_record(job.program, job.plugin_files)
     resumes, start = job.script in TRAINING and ledger.path(job).exists(), time.monotonic()
     worker(command, output, stop)
     code, seconds = edits.read_record(record) or likely, time.monotonic() - start

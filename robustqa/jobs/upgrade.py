@@ -1,18 +1,21 @@
 """Find the work that earlier releases have stored under other keys, so that none of it is repeated."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from robustqa import edits
 from robustqa.errors import UserError
 from robustqa.files.readers import find_dataset
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, content_of, is_code
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Table, content_of, is_code
 from robustqa.plugins import digest_in
 from robustqa.results.evaluations import QUESTIONS, saved_evaluations
-from robustqa.results.job_records import Attempt, read_first_ledger, read_job_file
+from robustqa.results.job_records import LEDGER, VERSION, Attempt, read_first_ledger, read_job_file
+from robustqa.results.old_commands import flags_of
 from robustqa.results.runs import manifest_if_readable, numbered_runs
-from robustqa.storage import digest
+from robustqa.storage import digest, read_versioned, write_versioned
 
 RETIRED = "choose-on"  # no script of ours takes this flag any more, but stored jobs have it in their keys
 _PATHS = ("--train-dir", "--val-dir", "--eval-dir", "--save-dir", "--out-dir", "--out-file", "--corpus", "--runs")
@@ -33,19 +36,43 @@ def as_stored(forms: list[Job], begun: Mapping[str, Path], save_dir: Path) -> Jo
                 form, known_by={flag: v for flag, v in form.known_by.items() if flag != "max-answer-length"}
             )
             forms += [first] if first.key in begun and not read_job_file(begun[first.key]).created else []
-    # The user's own code was part of a key.
-    plugins = {job.known_by[flag]: value for flag, value in job.flags.items() if is_code(value)}
-    code = {written: digest_in(save_dir, found, remember=False) for written, found in plugins.items()}
-    code |= {job.script: content_of(job.program)} if job.is_own else {}
-    forms += [replace(form, inputs=[code.get(item, item) for item in form.inputs]) for form in forms if code]
-
-    for form in (form for form in forms if form.key in begun):
-        for found in plugins.values() if form.inputs != job.inputs else ():
-            digest_in(save_dir, found)  # from now on, a comment does not change that key
-        return form
+    if job.is_own or job.plugin_files:
+        forms = _with_code_in_key(forms, begun, save_dir)
+    if stored := next((form for form in forms if form.key in begun), None):
+        return stored
     if RETIRED in job.table and not job.home:
         raise UserError(f"`{RETIRED}` is gone. Remove it: no finished job then runs again.")
     return job
+
+
+def _with_code_in_key(forms: list[Job], begun: Mapping[str, Path], save_dir: Path) -> list[Job]:
+    """Add the forms in which a release knew a job by the bytes of the user's files.
+
+    It recorded no code. So when such a job is first found, a note keeps those digests and the user's code as it is
+    then. From there on the job keeps its key through any edit, and that code counts as what it ran.
+    """
+    job = forms[0]
+    plugins = {job.known_by[flag]: value for flag, value in job.flags.items() if is_code(value)}
+    digests = {written: digest_in(save_dir, found, remember=False) for written, found in plugins.items()}
+    digests |= {job.script: content_of(job.program)} if job.is_own else {}
+
+    def known_by(digests: Table, code: Table) -> list[Job]:
+        inputs = [digests.get(str(item), item) for item in job.inputs]
+        return [replace(form, inputs=inputs, released_code=code) for form in forms]
+
+    folder, name = save_dir / LEDGER / "released", digest(sorted(digests))
+    notes = {file: read_versioned(file, VERSION) for file in sorted(folder.glob(f"{name}-*.json"))}
+    if (file := folder / f"{name}-{digest(digests)}.json") not in notes:
+        notes[file] = {"digests": digests, "code": {}}
+        if any(form.key in begun for form in known_by(**notes[file])):
+            record = edits.likely_record(job.program, job.plugin_files)
+            own = {name: found for name, found in record["edits"].items() if name not in edits.shipped()}
+            notes[file]["code"] = {"edits": own, "places": record["places"]}
+            with suppress(OSError):  # a folder that cannot be written can still be looked at
+                write_versioned(file, VERSION, notes[file])
+            for found in plugins.values():
+                digest_in(save_dir, found)  # so that a half-done run resumes after a comment too
+    return [*known_by(**notes.pop(file)), *forms, *(form for note in notes.values() for form in known_by(**note))]
 
 
 def despite_a_new_rule(job: Job, make_whole: Callable[[Job], Job], has_finished: Callable[[Job], bool]) -> Job:
@@ -95,7 +122,7 @@ def _commands_behind(
             if (manifest := manifest_if_readable(run)).get("finished", "") > attempt.started:
                 yield manifest["command"], [run]
     elif job.script in AUGMENTING:
-        flags = _flags(words)
+        flags = flags_of(words)
         order = ["--method", "--train-dir", "--train-datasets", "--out-dir", "--out-file", "--translation-models"]
         yield [words[0], *(word for flag in order if flag in flags for word in (flag, *flags[flag]))], outputs
     elif outputs and outputs[0].parent == Path(words[words.index("--save-dir") + 1]):
@@ -104,20 +131,9 @@ def _commands_behind(
                 yield header["command"], [folder / QUESTIONS, *outputs]
 
 
-def _flags(words: Sequence[str]) -> dict[str, list[str]]:
-    flags: dict[str, list[str]] = {}
-    values: list[str] = []
-    for word in words[1:]:
-        if word.startswith("--"):
-            values = flags[word] = []
-        else:
-            values.append(word)
-    return flags
-
-
 def _recipe(job: Job, words: Sequence[str]) -> tuple[str, dict[str, list[str]]]:
     """A command's settings, with the defaults that those pipelines left out or wrote out."""
-    flags = _flags(words)
+    flags = flags_of(words)
     flags.setdefault("--num-epochs", ["3"])
     flags.setdefault("--method", ["pcl"])
     flags.setdefault("--val-datasets", flags.get("--train-datasets") or flags.get("--eval-datasets", []))
