@@ -17,6 +17,11 @@ N_BEST = 20
 CHUNK = 256  # windows decoded at a time, so that the arrays stay in the processor's cache
 
 
+def length_penalty(tokens: np.ndarray) -> np.ndarray:
+    """What is taken off the score of an answer of so many tokens. Try `0.1 * tokens` for shorter answers."""
+    return np.zeros(len(tokens))
+
+
 @dataclass(frozen=True)
 class Spans:
     """Each question's best distinct spans, best first. Where there are too few, the rest score minus infinity."""
@@ -121,9 +126,17 @@ def _best_in_windows(
     end_scores = np.full((len(windows), width + choices - 1), -np.inf, np.float32)
     np.copyto(end_scores[:, : width - nearest], scores[:, nearest:, 1], where=may_end[:, nearest:])
 
+    ends = sliding_window_view(end_scores, choices, axis=1)  # [windows, starts, ends]
+    if np.any(penalty := length_penalty(1 + nearest + np.arange(choices))):
+        ends = ends - np.asarray(penalty, np.float32)
+        best_ends = ends.max(axis=2)
+    else:
+        best_ends = _sliding_max(end_scores, choices)  # the same, but quicker
+
     # The n best spans can only begin at the n starts whose own best spans are best, so only those are tried.
-    starts = _top(start_scores + _sliding_max(end_scores, choices), n_best)
-    totals = sliding_window_view(end_scores, choices, axis=1)[np.arange(len(windows))[:, None], starts]
+    # A change to a span's score therefore belongs above this line. Below, it would miss the other starts.
+    starts = _top(start_scores + best_ends, n_best)
+    totals = ends[np.arange(len(windows))[:, None], starts]
     totals += _pick(start_scores, starts)[..., None]  # [windows, starts, ends]
     totals = totals.reshape(len(windows), -1)
     best = _top(totals, n_best)

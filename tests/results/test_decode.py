@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import tiny
@@ -80,7 +82,7 @@ def test_blank_passages_get_empty_answers(family, caplog):
     assert "3 question(s) have no text" in caplog.text
 
 
-def spans_by_brute_force(logits, example, decoding):
+def spans_by_brute_force(logits, example, decoding, penalty):
     found = {}
     for window in np.flatnonzero(logits.example == example):
         low, high = logits.bounds[window : window + 2]
@@ -94,7 +96,8 @@ def spans_by_brute_force(logits, example, decoding):
                 fits = (decoding.decoder == "starter") <= end - start < decoding.max_answer_length
                 if fits and chars[start][0] >= 0 and chars[end][0] >= 0:
                     span = chars[start][0], chars[end][1]
-                    found[span] = max(found.get(span, -np.inf), scores[start, 0] + scores[end, 1])
+                    score = scores[start, 0] + (scores[end, 1] - np.float32(penalty * (end - start + 1)))
+                    found[span] = max(found.get(span, -np.inf), score)
     return sorted(found.items(), key=lambda item: -item[1])[:20]
 
 
@@ -103,14 +106,16 @@ def spans_by_brute_force(logits, example, decoding):
     st.sampled_from(["exact", "starter"]),
     st.integers(1, 35),
     st.integers(0, 10**6),
+    st.sampled_from([0, 0.5, -0.125]),
 )
-def test_the_n_best_are_those_of_a_search_through_all_spans(sizes, decoder, longest, seed):
+def test_the_n_best_are_those_of_a_search_through_all_spans(sizes, decoder, longest, seed, penalty):
     logits = logits_for(["gate " * size for size in sizes], max_length=40, overlap=12)
     logits.scores[:] = np.random.default_rng(seed).normal(size=logits.scores.shape)
     decoding = Decoding(decoder, longest)
-    spans = decode(logits, len(sizes), decoding)
+    with mock.patch("robustqa.results.decode.length_penalty", lambda tokens: penalty * tokens):
+        spans = decode(logits, len(sizes), decoding)
     for index in range(len(sizes)):
-        expected = spans_by_brute_force(logits, index, decoding)
+        expected = spans_by_brute_force(logits, index, decoding, penalty)
         assert [tuple(span) for span in spans.chars[index, : len(expected)].tolist()] == [span for span, _ in expected]
         weights = np.exp([score for _, score in expected])
         assert spans.probabilities[index, : len(expected)] == pytest.approx(weights / weights.sum(), abs=1e-5)
