@@ -56,15 +56,28 @@ def compared(catalogue: Catalogue, record: TableRecord | None, rows: Sequence[Ro
     """A comparison for each set of questions and each decoder among these rows."""
     place = catalogue.place(record.folder) if record and record.folder != catalogue.root else ""
     heading = record.title or place if record else ""
-    wanted = Paths(catalogue).labels(record).get(str(record.baseline)) if record else None
     found = []
     for alike in sorted(grouped(rows, lambda row: row.first.setting).values(), key=len, reverse=True):
-        named = [row for row in alike if row.label == wanted] or rows_named(alike, "baseline") or alike
+        named = _baselines(record, alike) or rows_named(alike, "baseline") or alike
         split, decoder = named[0].first.split.name, named[0].first.decoding.decoder
         name = slug(record.folder.name) if record and heading else ""  # such as `dev`, `table1` or `table1-test`
         words = [name, "" if name and split == DEV else slug(split), "" if decoder == "exact" else slug(decoder)]
         found.append(Comparison(alike, named[0], record, heading, "-".join(filter(None, words))))
     return found
+
+
+def _baselines(record: TableRecord | None, rows: Sequence[Row]) -> list[Row]:
+    """The versions of the record's baseline, starting with the one that gains are measured from.
+
+    That is the least edited, and of equals the first, so that an edit shows as a gain or a loss. But a sweep's other
+    cells have run today's code, and so are compared with the baseline that has too.
+    """
+    if not (record and record.baseline):
+        return []
+    versions = [row for row in rows if row.cell == record.baseline]
+    if record.title and any(cell.label != record.baseline for cell in record.cells):
+        return sorted(versions, key=lambda row: not row.is_current)
+    return sorted(versions, key=lambda row: (len(row.first.edits), row.first.folder))
 
 
 def rows_of(catalogue: Catalogue, record: TableRecord, replaced: bool = True) -> list[Row]:
@@ -85,8 +98,7 @@ def rows_of(catalogue: Catalogue, record: TableRecord, replaced: bool = True) ->
     for (label, earlier), cells in versions.items():
         name = labels[label]
         if earlier:
-            name = f"{name} ({'earlier edit' if cells[0].edits else 'unedited'})"
-            name = unique(name, {row.label for row in rows}, " #")
+            name = f"{name} ({_version_name(cells[0], record)})"
         lacking = Counter(cell.status for cell in cells if cell.status != "finished")
         remarks = [f"{count} {status}" for status, count in lacking.items()]
         remarks += _about_code(cells[0].edits, [] if earlier else [file for cell in cells for file in cell.predates])
@@ -98,6 +110,13 @@ def rows_of(catalogue: Catalogue, record: TableRecord, replaced: bool = True) ->
         return rows
     shared = {results: Row("", [*results]) for results in in_domain.values() if results}
     return [replace(row, in_domain=shared.get(in_domain[row])) for row in rows]
+
+
+def _version_name(cell: RowRecord, record: TableRecord) -> str:
+    """A row from other code goes by its folder, or by its evaluation's if other versions have that folder too."""
+    is_shared = any(other.folder == cell.folder for other in record.cells if other is not cell)
+    place = cell.evaluation if is_shared else cell.folder
+    return place.name if place and cell.edits else "unedited"
 
 
 def _about_code(edits: Collection[str], predates: Collection[str] = ()) -> list[str]:

@@ -184,11 +184,13 @@ def score_text(save_dir: str | Path, record: TableRecord, only: Collection[str] 
     for comparison in found:
         wanted = [row for row in comparison.rows if only is None or row.cell in only]
         if wanted:
-            rows = [row for row in comparison.rows if row in wanted or row is comparison.baseline]
+            base = comparison.baseline
+            rows = [r for r in comparison.rows if r in wanted or r is base or (r.is_current and r.cell == base.cell)]
             title = comparison.title if len(found) > 1 else record.title or f"Scores on {comparison.first.split.name}"
             lines += ["", printable(title), *_lines(replace(comparison, rows=rows))]
-    answered = {cell.label for cell in record.cells if cell.status == "finished"}
-    lacking = Counter((cell.label, cell.status) for cell in record.cells if cell.label not in answered and record.title)
+    answered = {cell.label for cell in record.cells if cell.status == "finished" and not cell.earlier}
+    waiting = [cell for cell in record.cells if cell.label not in answered and not cell.earlier and record.title]
+    lacking = Counter((cell.label, cell.status) for cell in waiting)
     lines += [f"{printable(label)}: {count} {status}" for (label, status), count in lacking.items()]
     return "\n".join(lines).strip("\n")
 

@@ -23,7 +23,7 @@ from robustqa import edits
 from robustqa.errors import UserError
 from robustqa.jobs import upgrade
 from robustqa.jobs.commands import quoted
-from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Table, content_of, data_files
+from robustqa.jobs.job import AUGMENTING, TRAINING, Job, Table, content_of, data_files, with_parents
 from robustqa.results.evaluations import QUESTIONS, System, saved_evaluations
 from robustqa.results.job_records import (
     FIRST_LEDGER,
@@ -120,21 +120,25 @@ class Ledger:
         return sorted({*own, *theirs})
 
     def rows(self, job: Job, label: str) -> list[RowRecord]:
-        """The row of a job that scores, after those that other code has made: the least edited, and the last used."""
+        """The row of a job that scores, after a row for each other version of the code that has made it."""
         ours, folder = self.attempts[job], self.path(job.home or job)
         row = RowRecord(label, job.axes, job.seed, folder if folder.exists() else None, name=job.name)
+        others = [one for one in self._stored(job) if one.outputs]
         if self.is_due(job):  # one whose parent has failed has not been tried, so it is still pending
-            return [replace(row, status="failed" if {job, job.home} & self.failures.keys() else "pending")]
-        others = {}
-        for one in (one for one in self._stored(job) if one.outputs and one.edits != ours.edits):
+            current = replace(row, status="failed" if {job, job.home} & self.failures.keys() else "pending")
+            is_for_an_edit = any(one in self.outdated for one in self.due(with_parents([job])))
+            others = others if is_for_an_edit else []
+        else:
+            current = replace(row, evaluation=self.evaluation(job), edits=ours.edits, predates=self.predates(job))
+            others = [one for one in others if one.edits != ours.edits]
+        versions = {}
+        for one in others:
             name, content = next(iter(one.outputs.items()))
             if name not in ours.outputs and content_of(self.save_dir / name) == content:
                 place, changed = (self.save_dir / name).parent, edits.differences(one.edits, ours.edits)
                 earlier = replace(row, folder=place.parents[1], evaluation=place, earlier=True)
-                others[digest(one.edits)] = replace(earlier, edits=one.edits, predates=changed)
-        versions = list(others.values())
-        shown = [one for one in versions if one in (min(versions, key=lambda one: len(one.edits)), versions[-1])]
-        return [*shown, replace(row, evaluation=self.evaluation(job), edits=ours.edits, predates=self.predates(job))]
+                versions[digest(one.edits)] = replace(earlier, edits=one.edits, predates=changed)
+        return [*sorted(versions.values(), key=lambda one: (bool(one.edits), str(one.evaluation))), current]
 
     def log_edits(self, jobs: Iterable[Job]) -> None:
         """Say which of these jobs run again because of an edit, and which are kept despite one."""

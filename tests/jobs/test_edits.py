@@ -14,9 +14,11 @@ import sweeping
 from checkouts import Checkout
 from runs import differing, manifest, weights
 
+from robustqa.catalogue.folder import Catalogue
+from robustqa.catalogue.grouping import comparisons
 from robustqa.edits import RECORD_VARIABLE
 from robustqa.results.evaluation_files import parse_header
-from robustqa.results.job_records import read_pipeline, read_sweep_file
+from robustqa.results.job_records import read_job_file, read_pipeline, read_sweep_file, write_job_file
 from robustqa.storage import digest, file_digest
 
 LOSS = """
@@ -141,6 +143,18 @@ def test_each_edit_reaches_the_score_and_undoing_it_costs_nothing(checkout, cour
         assert step_5() == [] and rows("mine")[-1].folder.name == "mine-06"
 
 
+def test_a_value_that_an_edit_makes_the_default_keeps_its_own_run(checkout, course, tiny_qa):
+    tables = '[finetune]\nscript = "train"\n[finetune.usual]\n[finetune.more]\nweight-decay = 0.5\n'
+    Path("mine.toml").write_text(f'model = "unused"\n{tables}')
+    flags = ["--profile", "mine.toml", "--model", tiny_qa, "--data-dir", course, "--datasets", "towns,goods"]
+    checkout.run("steps/05_finetune.py", "--save-dir", "save", *flags, "--max-steps", 1)
+    checkout.launched.clear()
+    with checkout.edited("args.py", "rq.TrainSettings.weight_decay", "0.5"):
+        checkout.run("steps/05_finetune.py", "--save-dir", "save", "--keep")
+    assert not checkout.launched
+    assert [rows(name)[-1].folder.name for name in ("usual", "more")] == ["usual-01", "more-01"]
+
+
 @pytest.fixture
 def project(pipeline, tiny_qa, tmp_path, monkeypatch):
     """A pipeline whose every training has the loss of idea.py. The in-domain one builds on another."""
@@ -176,6 +190,27 @@ def test_a_long_training_is_repeated_only_when_asked(project):
     write_idea(3)
     assert project("5") == ["mine-04"] and Path(manifest(Path("save/mine-04"))["parent"]["run"]).name == "baseline-01"
     assert "start-02" in project("3")
+
+
+def test_every_edits_run_keeps_its_row_and_its_name(pipeline, tiny_qa, tmp_path, monkeypatch):
+    def step_5(weight, **options):
+        """The labels of the table's rows, and of its baseline."""
+        write_idea(weight)
+        pipeline("--profile", "mine.toml", "--model", tiny_qa, only="5", **options)
+        catalogue = Catalogue("save")
+        assert not any(entry.replaced for entry in catalogue.entries)
+        (table,) = comparisons(catalogue)
+        return [row.label.removeprefix("fine-tune ") for row in table.rows], table.baseline.first.holder.name
+
+    def fail(command):
+        raise SystemExit(1)
+
+    monkeypatch.chdir(tmp_path)
+    Path("mine.toml").write_text('model = "unused"\n[finetune.ft]\nscript = "train"\nloss = "idea.py:loss"')
+    step_5(1), step_5(-1), step_5(0)
+    assert step_5(2) == (["ft (ft-01)", "ft (ft-02)", "ft (ft-03)", "ft"], "ft-01")
+    assert step_5(1) == (["ft (ft-02)", "ft (ft-03)", "ft (ft-04)", "ft"], "ft-01")
+    assert step_5(3, instead=fail, ok=False) == ([f"ft (ft-0{number})" for number in (1, 2, 3, 4)], "ft-01")
 
 
 def test_an_edit_during_a_job_is_not_credited_to_it(project, script):
@@ -219,13 +254,14 @@ def test_a_sweep_repeats_its_cells_and_keeps_its_parents(script, course, tiny_qa
     assert sweep()[0] == [] and len(list(Path("save").glob("soup-*"))) == 3
 
 
-def test_a_plug_ins_run_of_the_release_is_found_and_a_comment_costs_it_nothing(
-    script, course, tiny_qa, tmp_path, monkeypatch
-):
-    def sweep():
+def test_a_plug_ins_run_of_the_release_follows_its_code_like_any_other(script, course, tiny_qa, tmp_path, monkeypatch):
+    def sweep(*flags):
         given = ["--data-dir", course, "--datasets", "towns,goods", "--model", tiny_qa, "--max-steps", 1]
-        script("sweep.py", "grid.toml", *given, "--save-dir", "save")
+        script("sweep.py", "grid.toml", *given, "--save-dir", "save", *flags)
         return trained(launched)
+
+    def write_idea(weight, comment=""):
+        Path("idea.py").write_text(LOSS.format(weight=f"import helper\nWEIGHT = {weight} * helper.FACTOR") + comment)
 
     def as_released(forms, begun, save_dir):
         """The release knew a job by its plug-in's bytes."""
@@ -234,12 +270,21 @@ def test_a_plug_ins_run_of_the_release_is_found_and_a_comment_costs_it_nothing(
 
     monkeypatch.chdir(tmp_path)
     Path("grid.toml").write_text('cells.mine = {script = "train", loss = "idea.py:loss"}')
+    Path("helper.py").write_text("FACTOR = 1")
     launched = sweeping.in_process(script, monkeypatch)
     write_idea(1)
     with mock.patch("robustqa.jobs.upgrade.as_stored", as_released):
         assert sweep() == ["mine"]
+    for file in Path("save/.ledger").glob("*.json"):  # the release recorded no code
+        stored = read_job_file(file)
+        bare = {number: replace(one, code={}, edits={}) for number, one in stored.commands.items()}
+        write_job_file(file, replace(stored, commands=bare))
     assert sweep() == []
     write_idea(1, "# a comment")
     assert sweep() == []
     write_idea(2)
+    assert sweep("--keep") == [] and sweep() == ["mine"]
+    write_idea(1)
+    assert sweep() == []
+    Path("helper.py").write_text("FACTOR = 2")
     assert sweep() == ["mine"]
