@@ -53,14 +53,24 @@ def answer_in_parts(
         (part, progress / f"{digest(system, [(item.question, item.context) for item in part])}.json")
         for part in parts(examples, chars)
     ]
-    if done := sum(len(part) for part, file in files if file.exists()):
+    saved = {file: _read_part(file) for _, file in files}
+    if done := sum(len(saved[file]) for _, file in files):
         log.info(f"Resuming: {done:,} of {len(examples):,} questions are done.")
     with progress_bar("Answering", len(examples), "question", done) as bar:
         for part, file in files:
-            if not file.exists():
-                write_versioned(file, PART_VERSION, {"answers": [found.record() for found in answer(part)]}, None)
+            if len(saved[file]) != len(part):
+                saved[file] = answer(part)
+                write_versioned(file, PART_VERSION, {"answers": [found.record() for found in saved[file]]}, None)
                 bar.update(len(part))
-    return [found for _, file in files for found in read_typed(file, PART_VERSION, _Part).answers]
+    return [found for _, file in files for found in saved[file]]
+
+
+def _read_part(file: Path) -> list[Prediction]:
+    try:
+        return read_typed(file, PART_VERSION, _Part).answers if file.exists() else []
+    except UserError:
+        log.warning(f"{file} is damaged, so its questions are answered again.")
+        return []
 
 
 def check_out_file(out_file: str | Path, inputs: Sequence[str | Path] = ()) -> None:

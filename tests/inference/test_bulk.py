@@ -92,6 +92,19 @@ def test_an_interrupted_file_goes_on_but_not_with_other_settings(script, tiny_qa
     assert "Resuming" not in script("ask.py", *flags, tmp_path / "out.csv", "--abstain").stdout
 
 
+@pytest.mark.parametrize("damage", ["", '{"format_version": 1}', '{"format_version": 1, "answers": []}'])
+def test_only_a_damaged_part_is_answered_again(tmp_path, damage):
+    examples, asked = [Example(word, "Which?", word) for word in ("mill", "kiln", "pier")], []
+
+    def answer(part):
+        asked.extend(part)
+        return [Prediction(example.context, 0, 4, 0.5) for example in part]
+
+    whole = bulk.answer_in_parts(examples, answer, "system", 0, tmp_path)
+    min(tmp_path.iterdir()).write_text(damage)
+    assert bulk.answer_in_parts(examples, answer, "system", 0, tmp_path) == whole and len(asked) == 3 + 1
+
+
 def test_mistakes_get_one_line(refusal, tiny_qa, tmp_path):
     file = write_csv(tmp_path / "in.csv", sheet(6))
     flags = ["ask.py", "--model", tiny_qa]
