@@ -144,9 +144,20 @@ def _evened(path: Path, lines: list[_Line]) -> tuple[list[_Line], int]:
             at = next((at for at in range(len(cells) - 2, width - 2, -1) if _TAG.fullmatch(cells[at])), len(cells) - 1)
             cells[at:] = [" ".join(cells[at:])]
         extra = len(cells) - width if width > 1 else 0
-        if extra == -1 and _has_gap(line) and (first or line.text[0] in " \t") and any(map(_TAG.fullmatch, cells)):
+        are_filled = [bool(part.strip(" ")) for part in line.text.split("\t")]
+        if extra < 0 and line.has_tabs and len(are_filled) >= width and not any(are_filled[width:]):
+            filled = iter(cells)  # the tabs show which columns are blank
+            cells[:], extra = [next(filled) if is_filled else "" for is_filled in are_filled[:width]], 0
+        elif extra == -1 and not first and line.text[0] in " \t" and any(map(_TAG.fullmatch, cells)):
+            cells, extra = ["", *cells], 0
+        if not (extra or cells[first]):
             odd["has a tag but no word, and is left out"].append(line)
             continue
+        if first and (extra < 0 or (extra and line.has_tabs)):
+            raise UserError(
+                f"{path}, line {line.number}: {line.text[:40]!r} has not {width} columns like the others, so its word "
+                "and its tag are uncertain. Give every line the same columns."
+            )
         if extra > 0 and not line.has_tabs:
             odd["has more columns than the others, and is read as one word with spaces"].append(line)
             cells[first : first + extra + 1] = [" ".join(cells[first : first + extra + 1])]
