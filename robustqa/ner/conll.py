@@ -178,8 +178,8 @@ def _has_gap(line: _Line) -> bool:
 
 
 def _word_column(lines: Sequence[_Line], width: int) -> int:
-    """The first, after any that number the words or name their sentence. Only the lines of the usual `width` count."""
-    lines = [line for line in lines if len(line.cells) == width]
+    """The first, after any that number the words or name their sentence. Only full lines of the usual `width` count."""
+    lines = [line for line in lines if len(line.cells) == width and all(line.cells)]
     lengths = Counter(line.sentence for line in lines)
     for at in range(width - 1):
         are_numbers = len(lines) > 1 and all(_NUMBER.fullmatch(line.cells[at]) for line in lines)
