@@ -46,6 +46,9 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if self.argv is not None:
             raise rq.UserError(f"{message}.")
+        unknown = message.removeprefix("unrecognized arguments: ")
+        if self.get_default("save_dir") and os.path.isdir(unknown):  # noqa: PTH112 (Path fails on long text)
+            message += ". To name a save folder, put --save-dir before it"
         self.exit(2, f"error: {message}. See {self.prog} --help.\n")
 
     def group(self, title: str = "") -> Callable[..., object]:

@@ -102,6 +102,8 @@ def recipe_for_questions(
 # The next five functions are the training itself, and are yours to edit. The loop that calls them adds resuming,
 # devices and TensorBoard. --transform and --loss replace the functions of those names, and a --learner may override
 # the other three. --xtune brings its own loss, and --task ner its own loss and examples.
+# If you need torch, import it inside your function. The decoder, which turns logits into answers, is
+# robustqa/results/decode.py.
 
 
 def transform(examples: list[rq.Example], rng: Random, epoch: int) -> Iterable[rq.Example]:

@@ -269,3 +269,7 @@ def test_replaced_runs_are_listed_and_keep_their_weights(
     assert "tuned-01" in script("status.py", "--save-dir", save, "--free", "--yes").stdout and files_in(save) == before
     assert run_steps(0.003) == [] and run_sweep() == []
     assert status(save)["entries"]["tuned-01"]["f1"] == found["entries"]["tuned-01"]["f1"]
+
+
+def test_a_folder_without_its_flag_is_told_which(refusal, tmp_path):
+    assert "--save-dir" in refusal("status.py", tmp_path)
