@@ -108,7 +108,7 @@ def qa_recipe(
         taught = soft_targets(windows, lessons.answers) if lessons else None
         task = with_more_spans(task, examples, windows, answers or "labelled", normalise == "question", taught)
     if xtune:
-        own_loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware))
+        own_loss = XTuneLoss(xtune, load_teacher(xtune, loaded, evaluator.hardware, passage_only))
         task = with_xtune(task, examples, variants, windows, tokenizer, limits, own_loss)
         choices["xtune"] = xtune_identity(xtune)
 

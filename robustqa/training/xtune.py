@@ -132,10 +132,15 @@ class XTuneLoss:
         return loss + self.settings.r2 * (kl(taught.log_softmax(-1), first.log_softmax(-1)) * is_view[:half]).mean()
 
 
-def load_teacher(settings: XTuneSettings, student: Loaded, hardware: Hardware) -> PreTrainedModel | None:
+def load_teacher(
+    settings: XTuneSettings, student: Loaded, hardware: Hardware, passage_only: bool = False
+) -> PreTrainedModel | None:
     if not settings.xtune_teacher:
         return None
-    teacher = load_trained(find_model(settings.xtune_teacher))
+    source = find_model(settings.xtune_teacher)
+    if source.manifest.get("passage_only") and not passage_only:
+        raise UserError("--xtune-teacher never learnt its logits for the question's tokens. Add --passage-only.")
+    teacher = load_trained(source)
     if teacher.tokenizer.get_vocab() != student.tokenizer.get_vocab():
         raise UserError("--xtune-teacher has another vocabulary than --model. Name the run of stage 1.")
     return hardware.prepare(teacher.model)

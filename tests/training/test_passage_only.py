@@ -48,6 +48,14 @@ def test_it_changes_the_weights_and_the_identity_also_with_a_teacher(script, dat
     )
 
 
+def test_untrained_logits_are_never_taught(script, data, tiny_qa, tmp_path):
+    script("train.py", *training(data, tiny_qa, tmp_path, "--passage-only", "--max-steps", 1))
+    xtune = rq.XTuneSettings("noise", str(tmp_path / "run-01"))
+    assert recipe_of(tiny_qa, xtune=xtune, passage_only=True).task.loss.teacher
+    with pytest.raises(rq.UserError, match="--passage-only"):
+        recipe_of(tiny_qa, xtune=xtune)
+
+
 def test_a_crop_and_its_noisy_view_share_their_tokens_and_gaps(tiny_qa):
     crops, xtune = rq.CropSettings([4, 6], 0.9, num_epochs=1), rq.XTuneSettings("noise", str(tiny_qa))
     plain, paired = recipe_of(tiny_qa, crops=crops), recipe_of(tiny_qa, crops=crops, xtune=xtune, passage_only=True)
