@@ -17,7 +17,7 @@ from robustqa.errors import UserError
 from robustqa.models.sources import missing_file
 from robustqa.results.evaluation_files import EVALUATIONS
 from robustqa.results.evaluations import read_command
-from robustqa.results.old_commands import last_part, parts_of
+from robustqa.results.old_commands import last_part, parts_of, value_of
 from robustqa.results.runs import CHECKPOINT, MANIFEST, Training, read_progress, read_training
 
 FINISHED, RUNNING, INTERRUPTED, OUT_OF_DATE, DAMAGED = "finished", "running", "interrupted", "out of date", "damaged"
@@ -66,6 +66,14 @@ class Entry:
     def save_dir(self) -> Path:
         """Where the --save-dir of its command is today."""
         return self.holder.parent if self.run and self.kind != "soup" else self.holder
+
+    def find_path(self, typed: str) -> Path:
+        """Where a path of its command is today. It may have moved together with the save folder."""
+        save_dir = value_of(self.command, "--save-dir") or "save"
+        if Path(typed).is_absolute() == Path(save_dir).is_absolute():
+            with suppress(ValueError):  # the two lie on different drives
+                return absolute(self.save_dir / os.path.relpath(Path(*parts_of(typed)), Path(*parts_of(save_dir))))
+        return absolute(typed)
 
 
 def source_name(source: Source) -> str:

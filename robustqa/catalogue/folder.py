@@ -1,6 +1,5 @@
 """The catalogue itself: all that a save folder holds, what builds on what, and what is out of date."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -33,7 +32,7 @@ from robustqa.results import uploads
 from robustqa.results.course_rules import COURSE_DATASETS
 from robustqa.results.evaluation_files import EVALUATIONS, HEADER, parse_header
 from robustqa.results.job_records import SWEEP, PipelineRecord, TableRecord, read_pipeline, read_sweep_file
-from robustqa.results.old_commands import parts_of, value_of
+from robustqa.results.old_commands import parts_of
 from robustqa.results.runs import CHECKPOINT, manifest_if_readable
 from robustqa.storage import file_digest
 
@@ -356,9 +355,7 @@ def _changed_data(entry: Entry, content: Callable[[Path], str]) -> str | None:
     """A file that is not found has perhaps only moved, and one that is older than the run need not be read."""
     for typed, digest in entry.run.data_files.items() if entry.run else ():
         with suppress(OSError, ValueError):
-            file, save_dir = absolute(typed), value_of(entry.command, "--save-dir") or "save"
-            if Path(typed).is_absolute() == Path(save_dir).is_absolute():  # the two may have moved together
-                file = absolute(entry.save_dir / os.path.relpath(Path(*parts_of(typed)), Path(*parts_of(save_dir))))
+            file = entry.find_path(typed)
             if file.stat().st_ctime > datetime.fromisoformat(entry.created).timestamp() and content(file) != digest:
                 return "/".join(parts_of(typed)[-2:])
     return None

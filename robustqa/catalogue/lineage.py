@@ -8,9 +8,12 @@ from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.results import Result
 from robustqa.edits import CODE
 from robustqa.results.evaluation_files import EVALUATIONS
-from robustqa.results.old_commands import parts_of, value_of
+from robustqa.results.old_commands import flags_of, parts_of, value_of
+from robustqa.results.runs import CHECKPOINT
 
 Command = tuple[str, ...]
+# Of a teacher, a run records only the models, and not the ensemble that they form.
+_KNOWN_BY_PATH = ("--teacher", "--xtune-teacher", "--mlm-head-from")
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,9 @@ class Lineage:
         for source in (*entry.run.sources, *entry.run.teachers):
             self._add_model(source, entry)
         *data, command = entry.run.commands
+        for flag in _KNOWN_BY_PATH:
+            for path in flags_of(command).get(flag, ()):
+                self._add_named(path, entry)
         for at, made in enumerate(data):  # data is made again only if another command has written over it
             step, place = Step(made, None, entry.folder / "data_code" / str(at)), _output_of(made)
             earlier = [each for each in self.steps if each.makes is None and _output_of(each.command) == place]
@@ -70,6 +76,17 @@ class Lineage:
             self.add_run(found)
         elif source.get("run") and source_name(source) not in self.lost:
             self.lost.append(source_name(source))
+
+    def _add_named(self, path: str, child: Entry) -> None:
+        """The run or the ensemble that stood at this path of the `child`'s command when that began."""
+        place = child.find_path(path)
+        places = {place.parent if place.name == CHECKPOINT else place, place / "final"}
+        for entry in self.catalogue.entries:
+            if entry.run and entry.folder in places and entry is not child and entry.created <= child.created:
+                return self.add_run(entry)
+        held = [r for r in self.catalogue.results if r.holder in places and r.header.created <= child.created]
+        if alike := [result for result in held if result.digest == held[-1].digest and not result.run]:
+            self.add_result(alike[0])
 
     def _add_member(self, source: Source, ensemble: Result) -> None:
         """What makes the folder that the ensemble names, with the member's answers and its dev score."""

@@ -142,6 +142,8 @@ class Replay:
             return self._input(text) if text.endswith(".py") or len(parts_of(text)) > 1 else text
 
         def model(name: str) -> str:
+            if flag == "--teacher" and not self._place(name) and (final := self._place(f"{name}/final")):
+                return final  # a pipeline's folder stands for its final system
             is_local = self._place(name) or Path(name).exists() or len(parts_of(name)) > 1
             stays = name in self.paths.on_hub or (flag == "--translation-models" and len(parts_of(name)) == 2)
             return self._input(name) if is_local and not (stays and not Path(name).exists()) else name
