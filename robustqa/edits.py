@@ -202,7 +202,7 @@ class Code:
         """The user's files that any import statement in this one names, even inside a function that has yet to run."""
         folders = [Path(place).resolve() for place in sys.path] + [entry.parent for entry in self.entries]
         folders = [folder for folder in dict.fromkeys(folders) if folder == SCRIPTS or not _is_installed(folder)]
-        for level, module in _imports(self.read(file)):
+        for level, module in imports_in(self.read(file)):
             inside = [PACKAGE.parent] if module.partition(".")[0] == "robustqa" else folders
             for folder in file.parents[level - 1 : level] if level else inside:
                 if found := _module_in(folder, module):
@@ -257,7 +257,7 @@ def differences(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     return sorted(name for name in then.keys() | now.keys() if then.get(name) != now.get(name))
 
 
-def _imports(source: bytes) -> Iterator[tuple[int, str]]:
+def imports_in(source: bytes) -> Iterator[tuple[int, str]]:
     """Each module that this code may import, after the number of dots that stand before its name."""
     for node in ast.walk(_parse(source) or ast.Pass()):
         if isinstance(node, ast.Import | ast.ImportFrom):

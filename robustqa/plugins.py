@@ -6,17 +6,18 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from robustqa import edits
 from robustqa.errors import UserError
-from robustqa.storage import cache_dir, digest, read_versioned, write_text, write_versioned
+from robustqa.storage import atomic_path, cache_dir, digest, read_versioned, write_text, write_versioned
 
 _REFERENCE = re.compile(r"(.+?\.py):(\w+)\s*(\(.*)?", re.DOTALL)
 _MODULE_PREFIX = "robustqa_plugin_"
@@ -97,12 +98,44 @@ def _find_helpers(code: bytes) -> None:
             sys.path.append(folder)
 
 
-def helper_edits(files: Iterable[Path]) -> edits.Edits:
+def helper_files(files: Iterable[Path]) -> dict[str, Path]:
     """The user's files that these plug-ins import, even where a plug-in is a checkpoint's copy."""
     code, files = edits.running(), [file.resolve() for file in files]
     for file in files:
         _find_helpers(code.read(file))
-    return code.edits({name: file for name, file in code.files((), files).items() if file not in files})
+    return {name: file for name, file in code.files((), files).items() if file not in files}
+
+
+def helper_edits(files: Iterable[Path]) -> edits.Edits:
+    return edits.running().edits(helper_files(files))
+
+
+def helper_modules(plugin: Path) -> dict[str, bytes]:
+    """The code of a plug-in's helpers, by the names that they are imported under, such as `ideas.layers`."""
+    code, files = edits.running(), helper_files([plugin]).values()
+    named = {module for file in (plugin, *files) for level, module in edits.imports_in(code.read(file)) if not level}
+    found = {}
+    for file, folder in product(files, (Path(place).resolve() for place in sys.path)):
+        parts = file.with_suffix("").relative_to(folder).parts if file.is_relative_to(folder) else ()
+        if parts and parts[0] in named - {"robustqa"}:
+            found[".".join(parts)] = code.read(file)
+    return dict(sorted(found.items()))
+
+
+def provide_modules(modules: Mapping[str, bytes]) -> None:
+    """Let Python import what `helper_modules` gave, before any other files of those names."""
+    folder = cache_dir("helpers") / digest({module: code.hex() for module, code in modules.items()})
+    for module, code in modules.items():
+        other = getattr(sys.modules.get(module.removesuffix(".__init__")), "__file__", None)
+        if other and edits.code_digest(edits.running().read(Path(other))) != edits.code_digest(code):
+            raise UserError(
+                f"This model brings its own module {module}, but {other} is already imported under that name. "
+                "Load the model in a Python of its own."
+            )
+        with atomic_path(folder / f"{module.replace('.', '/')}.py") as draft:
+            draft.write_bytes(code)
+    if modules and str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
 
 
 def plugin_from_code(code: bytes, reference: Reference) -> Any:

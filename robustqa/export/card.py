@@ -6,7 +6,7 @@ Whatever a user has named stays text, and a path is shown only by its last name.
 import json
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from textwrap import indent
 
@@ -16,23 +16,26 @@ from robustqa.catalogue import scores
 from robustqa.catalogue.entries import Source, noting_damage, source_name
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.formats import Table, Value, markdown, markdown_text
-from robustqa.catalogue.lineage import Lineage
+from robustqa.catalogue.lineage import Lineage, code_of
 from robustqa.catalogue.paths import is_on_hub
 from robustqa.catalogue.results import Result
 from robustqa.data.windows import WindowSettings
 from robustqa.export import onnx_model
 from robustqa.export.reproduce import SCRIPT, Replay
+from robustqa.inference.evaluate import predicting_edits
 from robustqa.inference.members import save_dir_of
-from robustqa.inference.systems import Saved
+from robustqa.inference.systems import EDITED_FILES, Saved
 from robustqa.results import course_rules
 from robustqa.results.calibration import Answering
 from robustqa.results.evaluation_files import EVALUATIONS, read_answers
+from robustqa.results.evaluations import answering_code
 from robustqa.results.leaderboard import answers_csv, is_for_leaderboard
 from robustqa.results.old_commands import value_of
 from robustqa.results.runs import Training
 from robustqa.training.recipe import data_digest
 
 CARD = "README.md"
+_ANSWERING_CODE = (*edits.LOGITS, "robustqa/results/decode", "robustqa/inference/combine")
 _STAGES = {"qa": "Trained to answer questions", "tapt": "Masked language modelling", "soup": "An average of weights"}
 _KINDS = {
     "model": "It is one model",
@@ -50,16 +53,29 @@ answer = rq.Reader("path/to/this/folder").answer("Who keeps the lighthouse?", "I
 print(answer.text, answer.start, answer.end, answer.probability, answer.confidence)
 ```"""
 _USE_ALONE = """\
-With transformers alone, which gives the logits and leaves windows and decoding to you:
+With transformers alone, for a passage that fits in one window. This leaves out the settings below:
 
 ```python
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 
 tokenizer = AutoTokenizer.from_pretrained("path/to/this/folder")
 model = AutoModelForQuestionAnswering.from_pretrained("path/to/this/folder")
-output = model(**tokenizer("Who keeps the lighthouse?", "Ines keeps the lighthouse.", return_tensors="pt"))
-print(output.start_logits, output.end_logits)
+passage = "Ines keeps the lighthouse."
+inputs = tokenizer("Who keeps the lighthouse?", passage, return_tensors="pt")
+output = model(**inputs)
+# Pick among the passage's tokens alone, since the logits of the question's may be untrained.
+tokens = [at for at, part in enumerate(inputs.sequence_ids()) if part == 1]
+spans = [(start, end) for start in tokens for end in tokens if start <= end]
+start, end = max(spans, key=lambda span: output.start_logits[0, span[0]] + output.end_logits[0, span[1]])
+answer = passage[inputs.token_to_chars(start).start : inputs.token_to_chars(end).end]
+print(answer)
 ```"""
+_USE_EDITED = f"""\
+It answers with an edited robustqa, which may differ from the rules below. First read the files in `{EDITED_FILES}`,
+copy them over a clone of robustqa, and work there."""
+_USE_ONNX = f"""\
+`{onnx_model.MODEL}` takes the tokenizer's output, and gives the logits, checked against torch's. Pick the answer among
+the passage's tokens alone, since the logits of the question's may be untrained."""
 
 
 @dataclass
@@ -68,14 +84,16 @@ class Records:
     runs: list[Training] = field(default_factory=list)  # all that it descends from, each after its parents
     csvs: dict[Path, bytes] = field(default_factory=dict)  # the files of answers, as it wrote them
     replay: Replay | None = None
-    edits: dict[str, str] = field(default_factory=dict)  # to the package's code, under which it gave those answers
+    code: dict[str, bytes] = field(default_factory=dict)  # the edited files that it needs to give those answers
 
 
 def read_records(named: Saved, system: Saved) -> Records:
     """`system` is the one that the user has `named`, or that one's only member."""
+    running = edits.running()
+    now = {name: running.read(file) for name, file in answering_code("model").items()}
     holder = (save_dir_of(named.folder) or named.folder).resolve()
     if not ((named.found and named.found.run) or (holder / EVALUATIONS).is_dir()):
-        return Records()
+        return Records(code=_needed(now))
     # A pipeline's members may lie beside its folder, in save/.
     for root in [holder.parent, *(above for above in holder.parents[1:2] if above.name == "save")]:
         catalogue = Catalogue(root, 3 + (root != holder.parent))
@@ -96,15 +114,34 @@ def read_records(named: Saved, system: Saved) -> Records:
         if not lineage.lost:
             break
     scored = [result for result in catalogue.results if result.header.scores and system.gave(result.system)]
-    ranked = [*sorted(scored, key=lambda result: result.decoding == system.decoding), *wanted]
+    # Unless its files of answers say otherwise, it is exported as it answers here and now.
+    edited = wanted[-1].header.edits if wanted else running.edits(answering_code("model"))
+    edited = edited | predicting_edits(system.source) if system.is_model and not wanted else edited
+    windows = asdict(system.windows({}, system.decoding)) if system.is_model else None
+
+    def likeness(result: Result) -> tuple[bool, ...]:
+        header = result.header
+        return (
+            header.edits == edited,
+            header.decoding == system.decoding,
+            header.system.settings.get("windows") == windows,
+        )
+
+    ranked = [*sorted(scored, key=likeness), *wanted]
     shown = {result.header.questions: (catalogue, result) for result in ranked if result.header.scores}
     runs = [entry.run for entry in lineage.runs if entry.run]
     # Answers quote their passages. So a run that is only passed on as a model takes none along but the course's.
     is_private = named.found and runs and runs[-1].stage != "soup"
     kept = [file for file, result in csvs.items() if not is_private or is_for_leaderboard(result.questions.examples)]
     files = {file: _csv_of(csvs[file]) for file in kept}
-    edited = {name: code for result in wanted for name, code in result.header.edits.items() if name in edits.shipped()}
-    return Records([*shown.values()], runs, files, Replay(lineage) if lineage.steps else None, edited)
+    if wanted:
+        now = {name: code for name, code in code_of(wanted[-1].folder / edits.CODE).items() if name in edited}
+    return Records([*shown.values()], runs, files, Replay(lineage) if lineage.steps else None, _needed(now))
+
+
+def _needed(code: dict[str, bytes]) -> dict[str, bytes]:
+    """Edits that only read files or score answers change nothing for a `Reader`."""
+    return code if any(name.startswith(_ANSWERING_CODE) for name in code) else {}
 
 
 def _csv_of(result: Result) -> bytes:
@@ -134,8 +171,9 @@ def model_card(system: Saved, answering: Answering, records: Records, onnx: bool
         f"{_KINDS[system.system.kind]}. robustqa {robustqa.__version__} exported it.",
         members and f"`members/` holds {markdown_text(members)}, and `ensemble.json` says how they are combined.",
         *([] if system.system.kind == "adapted" else ["## Use", _USE]),
-        _USE_ALONE if system.is_model and not system.source.architecture else "",
-        f"`{onnx_model.MODEL}` takes the tokenizer's output, and gives the logits, checked against torch's." * onnx,
+        _USE_EDITED if records.code else "",
+        _USE_ALONE if system.is_model and not (system.source.architecture or records.code) else "",
+        _USE_ONNX if onnx else "",
         "## How it answers",
         "\n".join(f"- {item}" for item in _answering(answering)),
         "## Data and lineage",
@@ -158,7 +196,7 @@ def _answering(answering: Answering) -> Iterator[str]:
     if answering.windows:
         yield f"It reads a passage in windows of {windows.max_length} tokens that overlap by {windows.overlap}."
         yield f"It cuts a question after {windows.max_question_length} tokens."
-    yield f"It picks the span with the highest start plus end logit, of at most {decoding.max_answer_length} tokens."
+    yield f"It picks the passage's span of at most {decoding.max_answer_length} tokens by its start plus end logit."
     if decoding.null_threshold is None:
         yield "It never abstains: it gives a span even if the passage holds no answer."
     else:
@@ -197,6 +235,8 @@ def _scores(catalogue: Catalogue, result: Result, answering: Answering, records:
         yield "It was trained on these questions, so the scores say nothing about new ones."
     elif result.in_training or any(run.recipe.get("data", {}).get("val") == content for run in records.runs):
         yield "These questions picked the checkpoint, so the scores are optimistic."
+    if answering.windows and (windows := result.system.settings.get("windows", answering.windows)) != answering.windows:
+        yield f"These answers were not read in the windows above, but with {markdown_text(str(windows))}."
     if result.decoding != answering.decoding:
         yield f"These answers were not decoded as above, but with {markdown_text(str(result.decoding.record()))}."
 

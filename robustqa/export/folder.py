@@ -7,15 +7,17 @@ from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from robustqa import outputs
+from robustqa import edits, outputs
 from robustqa.catalogue.entries import source_name
 from robustqa.catalogue.paths import unique
 from robustqa.errors import UserError
 from robustqa.export import card, onnx_model
 from robustqa.export.reproduce import SCRIPT
-from robustqa.inference.systems import EDITS, ENSEMBLE, EXPORT_VERSION, MEMBERS, Saved, open_system
+from robustqa.inference.systems import EDITED_FILES, EDITS, ENSEMBLE, EXPORT_VERSION, MEMBERS, Saved, open_system
+from robustqa.models.architecture import take_helpers_along, without_helpers
 from robustqa.models.loading import load_trained, save_model
 from robustqa.models.sources import HAS_ANSWERING, TOKENIZER_FILES, WEIGHT_FILES, answering_of
+from robustqa.plugins import helper_edits
 from robustqa.results.calibration import ANSWERING, Answering
 from robustqa.results.comparisons import TRAINED, write_trained
 from robustqa.results.evaluation_files import System
@@ -53,12 +55,15 @@ def export_model(model: str | Path, out_dir: str | Path, onnx: bool = False) -> 
         answering = _write_system(system, answering, scratch, onnx)
         files = records.replay.files([*records.csvs]) if records.replay else {}
         files |= {csv.name: content for csv, content in records.csvs.items()}
+        files |= {f"{EDITED_FILES}/{name}": code for name, code in records.code.items()}
         files[card.CARD] = card.model_card(system, answering, records, onnx).encode("utf-8", "replace")
         for name, content in files.items():
             with atomic_path(scratch / name) as draft:
                 draft.write_bytes(content)
-        if records.edits:
-            write_versioned(scratch / EDITS, EXPORT_VERSION, records.edits)
+        if ours := {
+            name: edits.code_digest(code) for name, code in records.code.items() if name.startswith("robustqa/")
+        }:
+            write_versioned(scratch / EDITS, EXPORT_VERSION, ours)
         _move_in(scratch, out_dir)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -77,9 +82,11 @@ def _write_system(saved: Saved, answering: Answering, folder: Path, onnx: bool) 
     decoding = replace(saved.decoding, decoder="exact") if saved.is_model else saved.decoding
     answering = replace(answering if answering.decoding == decoding else Answering(decoding), system=None)
     if saved.is_model:
+        _check_helpers(saved)
         loaded, windows, own = load_trained(saved.source), saved.windows({}, decoding), answering_of(saved.source)
         # Offline, nothing else would tell that a copy from the hub has lost its answering.json.
         setattr(loaded.model.config, HAS_ANSWERING, True)
+        take_helpers_along(loaded.model)
         save_model(loaded.model, loaded.tokenizer, folder)
         write_trained(folder, saved.trained())
         if onnx:
@@ -98,6 +105,14 @@ def _write_system(saved: Saved, answering: Answering, folder: Path, onnx: bool) 
         write_versioned(folder / ENSEMBLE, EXPORT_VERSION, {"system": asdict(system), "decoding": decoding.record()})
     answering.save(folder)
     return answering
+
+
+def _check_helpers(saved: Saved) -> None:
+    """The export gets an architecture's helpers as they are now, so they must be those that gave its answers."""
+    then = saved.system.settings.get("edits", {})
+    for name, now in helper_edits(without_helpers(saved.source)).items():
+        if then.get(name, now) != now:
+            raise UserError(f"{name} has changed since {saved.folder} answered. Undo that, or let it answer again.")
 
 
 def _check_destination(out_dir: Path, saved: Saved) -> None:

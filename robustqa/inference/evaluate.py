@@ -25,6 +25,7 @@ from robustqa.data.windows import Windows, WindowSettings, make_windows
 from robustqa.errors import UserError
 from robustqa.files.readers import read_file
 from robustqa.inference.predict import Outputs, fill_outputs, gives_again, window_outputs
+from robustqa.models.architecture import without_helpers
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length, load_trained
 from robustqa.models.sources import ModelSource, answering_of, unusual_limit
@@ -111,8 +112,7 @@ def window_settings(source: ModelSource, changes: Mapping[str, int]) -> WindowSe
 def predicting_edits(source: ModelSource) -> edits.Edits:
     """The edits that change this model's logits: in the package, or in the files that its architecture imports."""
     code, tagger = edits.running(), ("robustqa/ner/",) if source.has_tag_head else ()
-    helpers = helper_edits(source.folder.glob("architecture_*.py")) if source.folder else {}
-    return code.edits(code.under((*edits.LOGITS, *tagger))) | helpers
+    return code.edits(code.under((*edits.LOGITS, *tagger))) | helper_edits(without_helpers(source))
 
 
 def model_system(source: ModelSource, windows: WindowSettings, precision: str) -> System:

@@ -35,7 +35,8 @@ log = logging.getLogger(__name__)
 
 FINAL = "final"  # the folder in which a pipeline's last system answers
 ENSEMBLE, MEMBERS = "ensemble.json", "members"  # in the export of any system that is not one model
-EDITS = "edits.json"  # in the export of a system that answered under edits to this package
+# The export of a system that answered under edits to this package lists them, and has their files.
+EDITS, EDITED_FILES = "edits.json", f"{edits.CODE}/answering"
 EXPORT_VERSION = 1  # of both files
 
 
@@ -119,7 +120,7 @@ def open_system(name: str | Path) -> tuple[Saved, Answering]:
     folder = Path(name).expanduser()
     if (folder / FINAL).is_dir() and not holds_model(folder):
         name = folder = folder / FINAL
-    _warn_of_other_code(folder)
+    _check_code(folder)
     if (folder / ENSEMBLE).exists():
         return _exported(folder), read_answering(folder / ANSWERING)
     if not holds_answers_only(folder):
@@ -166,14 +167,15 @@ def _find_member(source: Mapping[str, Any], decoding: Decoding, folder: Path) ->
     )
 
 
-def _warn_of_other_code(folder: Path) -> None:
-    """An export's code is never run unasked, since it may be a stranger's."""
+def _check_code(folder: Path) -> None:
+    """Without its edits, an export would give other answers. They may be a stranger's, so they never run unasked."""
     theirs = read_typed(folder / EDITS, EXPORT_VERSION, dict[str, str]) if (folder / EDITS).exists() else {}
-    if lacking := [name for name, code in theirs.items() if edits.running().edited.get(name) != code]:
-        log.warning(
-            f"{folder} gave its answers with an edited {' and '.join(lacking)}, so they may differ here. "
-            f"To get the same ones, copy its version from {folder / 'code'} into your checkout."
-        )
+    for name, wanted in theirs.items():
+        if not (file := edits.path_of(name)).is_file() or edits.code_digest(edits.running().read(file)) != wanted:
+            raise UserError(
+                f"{folder} answers with its own {name}, which this robustqa lacks. Read the files in "
+                f"{folder / EDITED_FILES}. If you trust them, copy them over a clone of robustqa, and work there."
+            )
 
 
 @dataclass(frozen=True)

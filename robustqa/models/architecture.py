@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,11 +23,19 @@ from transformers import PreTrainedModel
 from robustqa import edits
 from robustqa.errors import UserError, first_line
 from robustqa.models.sources import ARCHITECTURE_KEY, WEIGHT_FILES, ModelSource
-from robustqa.plugins import Reference, existing_file, parse_reference, plugin_from_code
+from robustqa.plugins import (
+    Reference,
+    existing_file,
+    helper_modules,
+    parse_reference,
+    plugin_from_code,
+    provide_modules,
+)
 from robustqa.storage import cache_dir, check_version
 
 ARCHITECTURE_VERSION = 1
 CODE_FILE = "architecture_{}.py"
+HELPER_FILE = "architecture_{}.{}.py"  # in an export, each of the user's modules that such a file imports
 TRUST_VARIABLE = "ROBUSTQA_TRUST_CODE"  # --trust-code sets it
 _TRUSTED: set[str] = set()
 _MASK: ContextVar[Tensor | None] = ContextVar("mask", default=None)
@@ -37,6 +45,7 @@ _MASK: ContextVar[Tensor | None] = ContextVar("mask", default=None)
 class Change:
     code: bytes
     reference: Reference
+    helpers: Mapping[str, bytes] = field(default_factory=dict)  # by their modules' names, if they travel with it
 
     @property
     def meaning(self) -> tuple[str, str]:
@@ -47,6 +56,8 @@ class Change:
     def trust_file(self) -> Path:
         """The call counts too, or a run could name anything that a trusted file imports."""
         key = hashlib.sha256(hashlib.sha256(self.code).digest() + ascii(self.reference.call).encode())
+        for module, code in self.helpers.items():
+            key.update(hashlib.sha256(code).digest() + ascii(module).encode())
         return cache_dir("trusted") / key.hexdigest()
 
     def trust(self) -> None:
@@ -98,6 +109,7 @@ def apply(model: PreTrainedModel, changes: Sequence[Change], seed: int) -> PreTr
     for change in changes:
         earlier, settings = changes_of(model), model.config.to_dict()
         encoder = [(module, type(module)) for module in model.base_model.modules()]
+        provide_modules(change.helpers)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             changed = plugin_from_code(change.code, change.reference)(model)
@@ -127,11 +139,30 @@ def save_changed(model: PreTrainedModel, folder: Path) -> None:
     config, changes = plain_config(model), changes_of(model)
     config.architectures = [plain_class(model).__name__]
     record = {"format_version": ARCHITECTURE_VERSION, "calls": [change.reference.call for change in changes]}
+    if any(change.helpers for change in changes):
+        record["helpers"] = [[*change.helpers] for change in changes]
     setattr(config, ARCHITECTURE_KEY, record)
     config.save_pretrained(folder)
     for number, change in enumerate(changes, 1):
         (folder / CODE_FILE.format(number)).write_bytes(change.code)
+        for module, code in change.helpers.items():
+            (folder / HELPER_FILE.format(number, module)).write_bytes(code)
     safetensors.torch.save_model(model, str(folder / WEIGHT_FILES[0]), {"format": "pt"})
+
+
+def take_helpers_along(model: PreTrainedModel) -> None:
+    """From now on, the model is saved with the files that its architecture imports, as another machine lacks them."""
+    changes = [replace(one, helpers=one.helpers or helper_modules(one.reference.file)) for one in changes_of(model)]
+    for change in changes:
+        change.trust()
+    model.__dict__["robustqa_changes"] = tuple(changes)
+
+
+def without_helpers(source: ModelSource) -> list[Path]:
+    """The model's code files whose helpers, if they have any, are the user's present files and may have been edited."""
+    files = sorted(source.folder.glob(CODE_FILE.format("*"))) if source.folder else []
+    exported = {file.name.partition(".")[0] for file in files if "." in file.stem}
+    return [file for file in files if file.name.partition(".")[0] not in exported]
 
 
 def saved_changes(source: ModelSource) -> list[Change]:
@@ -140,16 +171,22 @@ def saved_changes(source: ModelSource) -> list[Change]:
     try:
         check_version(source.file("config.json"), int(record["format_version"]), ARCHITECTURE_VERSION)
         calls = [parse_reference(f"code.py:{call}") for call in record["calls"]]
+        modules = record.get("helpers", [[]] * len(calls))
+        parts = [part for names in modules for name in names for part in str.split(name, ".")]
+        if len(modules) != len(calls) or not all(part.isidentifier() for part in parts):
+            raise ValueError("these are not the names of modules")
     except (KeyError, TypeError, ValueError):
         raise UserError(f"The config.json of {source.name} is damaged in {ARCHITECTURE_KEY}. Copy it again.") from None
     changes = []
     for number, call in enumerate(calls, 1):
         file = source.file(CODE_FILE.format(number))
-        changes.append(change := Change(file.read_bytes(), Reference(file, call.name, call.options)))
+        helpers = {name: source.file(HELPER_FILE.format(number, name)).read_bytes() for name in modules[number - 1]}
+        changes.append(change := Change(file.read_bytes(), Reference(file, call.name, call.options), helpers))
         if not (change.trust_file.name in _TRUSTED or change.trust_file.exists() or os.getenv(TRUST_VARIABLE) == "1"):
+            beside = f" and its helpers, {HELPER_FILE.format(number, '*')}" if helpers else ""
             raise UserError(
-                f"This model needs the code {change.reference}, which you have not run on this machine. Read it, and "
-                f"if you trust it, add --trust-code or set {TRUST_VARIABLE}=1."
+                f"This model needs the code {change.reference}{beside}, which you have not run on this machine. Read "
+                f"it, and if you trust it, add --trust-code or set {TRUST_VARIABLE}=1."
             )
         change.trust()
     return changes

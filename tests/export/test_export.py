@@ -54,7 +54,8 @@ def test_the_folder_answers_as_the_run_does_and_the_cards_code_runs(script, run,
     blocks = re.findall(r"```python\n(.*?)```", card_of(tmp_path), re.DOTALL)
     assert len(blocks) == 2
     for code in blocks:
-        exec(code.replace('"path/to/this/folder"', repr(str(tmp_path))), {})
+        exec(code.replace('"path/to/this/folder"', repr(str(tmp_path))), names := {})
+    assert names["answer"] and names["answer"] in names["passage"]
 
 
 def test_the_card_has_the_runs_own_records(script, run, tiny_qa, tmp_path):

@@ -14,6 +14,7 @@ from runs import questions, training
 
 import robustqa as rq
 from robustqa.export import reproduce
+from robustqa.models import architecture
 
 PAIRS = [(item.question, item.context * 4) for item in tiny.examples(6, skip=90)]
 CSVS = ("validation_answers.csv", "test_answers.csv")
@@ -43,6 +44,22 @@ import robustqa as rq
 
 def loss(model, batch):
     return -rq.span_logits(model, batch).softmax(2)[:, :, {place}].mean()
+"""
+ONE_TOKEN = "usual = decode\ndecode = lambda logits, n, how, *more: usual(logits, n, Decoding('exact', 1), *more)"
+HEAD = """
+from torch import nn
+
+
+class Scaled(nn.Linear):
+    def forward(self, states):
+        import head_parts
+
+        return head_parts.FACTOR * super().forward(states)
+
+
+def head(model):
+    model.qa_outputs = Scaled(32, 2)
+    return model
 """
 
 
@@ -171,6 +188,20 @@ def test_each_kind_of_system_is_handed_in(script, refusal, save, tmp_path, monke
         assert Path("save", system.name, csv).read_bytes() == (export / csv).read_bytes() == written[csv]
 
 
+@pytest.mark.parametrize("teacher", ["--teacher pipeline", "--teacher pipeline/final", "--xtune-teacher fast-01"])
+def test_a_teacher_is_made_before_its_student(script, save, tmp_path, monkeypatch, teacher):
+    flag, name = teacher.split()
+    data, export = save.parent / "data", tmp_path / "export"
+    runs = ["--runs", save / "slow-01", save / "fast-01"]
+    script("ensemble.py", *runs, *questions(data), "--save-dir", save / "pipeline/final")
+    flags = [flag, save / name, "--max-steps", 1, "--run-name", tmp_path.name]
+    script("train.py", *training(data, data / "start", save, *["--xtune", "noise"] * ("xtune" in flag), *flags))
+    script("export.py", "--model", save / f"{tmp_path.name}-01", "--out-dir", export)
+    replay(script, export, data, monkeypatch)
+    weights = [Path(folder, f"{tmp_path.name}-01/checkpoint/model.safetensors") for folder in ("save", save)]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+
 def test_an_export_replaces_an_earlier_one_whole_unless_that_was_changed(script, refusal, save, tmp_path):
     vote, flags = save / "replaced", ["--out-dir", tmp_path]
     runs = ["--runs", save / "slow-01", save / "fast-01", "--sub-file", "a.csv"]
@@ -221,18 +252,57 @@ def test_data_is_known_by_its_last_name_unless_two_folders_share_that(script, da
     assert second == {"datasets/train-2", "datasets/val", "save/run-01"}
 
 
-def test_an_edited_decoder_is_kept_and_a_reader_without_it_says_so(script, save, tmp_path):
+@pytest.mark.parametrize("named", ["decoded", "slow-01"])
+def test_an_export_answers_under_its_edited_decoder_or_not_at_all(script, refusal, save, tmp_path, named):
     checkout, decoder = Checkout(tmp_path / "checkout", script), "robustqa/results/decode.py"
-    asking = ["ask.py", "Who?", "--context", "Ines", "--model", tmp_path / "export"]
-    with checkout.edited(decoder, "", "CHANGED = True"):
+    export, asking = tmp_path / "export", ["ask.py", PAIRS[0][0], "--context", PAIRS[0][1], "--top-k", 5, "--model"]
+    with checkout.edited(decoder, "", ONE_TOKEN):
         flags = [*questions(save.parent / "data"), "--model", save / "slow-01", "--save-dir", save / "decoded"]
         checkout.run("train.py", "--do-eval", *flags)
-        script("export.py", "--model", save / "decoded", "--out-dir", tmp_path / "export")
-        assert decoder not in checkout.run(*asking).stderr
-    assert decoder in script(*asking).stderr
-    assert [command[0] for command in commands(tmp_path / "export")] == ["shipped", "edit-1"]
-    reproduce.lay_out(tmp_path / "export/code/edit-1", tmp_path / "laid out")
-    assert "CHANGED" in (tmp_path / "laid out" / decoder).read_text()
+        expected = checkout.run(*asking, save / "slow-01").stdout
+        # A folder of answers knows its code. A run is exported as it answers at present.
+        (script if named == "decoded" else checkout.run)("export.py", "--model", save / named, "--out-dir", export)
+    assert decoder in refusal(*asking, export)
+    shutil.copytree(export / "code/answering", checkout.folder, dirs_exist_ok=True)
+    assert checkout.run(*asking, export).stdout == expected != script(*asking, save / "slow-01").stdout
+    if named == "decoded":
+        assert [command[0] for command in commands(export)] == ["shipped", "edit-1"]
+        reproduce.lay_out(export / "code/edit-1", tmp_path / "laid out")
+        assert ONE_TOKEN in (tmp_path / "laid out" / decoder).read_text()
+
+
+def test_an_architecture_takes_its_helpers_along(script, refusal, data, tiny_qa, tmp_path, monkeypatch):
+    (parts := tmp_path / "ideas" / "head_parts").mkdir(parents=True)
+    (parts / "__init__.py").write_text("from .numbers import FACTOR")
+    (parts / "numbers.py").write_text("FACTOR = 3")
+    (parts.parent / "head.py").write_text(HEAD)
+    flags = ["--architecture", f"{parts.parent / 'head.py'}:head", "--max-steps", 1]
+    script("train.py", *training(data, tiny_qa, tmp_path / "save", *flags))
+    run, export = tmp_path / "save/run-01", tmp_path / "export"
+    script(
+        "train.py", "--do-eval", *questions(data), "--model", run, "--save-dir", answered := tmp_path / "save/answered"
+    )
+    asking = ["ask.py", PAIRS[0][0], "--context", PAIRS[0][1], "--json", "--model"]
+    expected = script(*asking, run).stdout
+    script("export.py", "--model", run, "--out-dir", export)
+    (parts / "numbers.py").write_text("FACTOR = 40")
+    assert "numbers.py" in refusal("export.py", "--model", answered, "--out-dir", tmp_path / "stale")
+
+    def on_another_machine(name):
+        monkeypatch.setenv("ROBUSTQA_CACHE", str(tmp_path / name))
+        monkeypatch.setattr(architecture, "_TRUSTED", set())
+        for module in [module for module in sys.modules if module.startswith(("head_parts", "robustqa_plugin_"))]:
+            del sys.modules[module]
+
+    shutil.rmtree(parts.parent)
+    on_another_machine("theirs")
+    assert "--trust-code" in refusal(*asking, export)
+    assert script(*asking, export, "--trust-code").stdout == expected
+    script("train.py", *training(data, export, tmp_path / "more", "--max-steps", 1))
+    (export / "architecture_1.head_parts.numbers.py").write_text("FACTOR = 5")
+    assert "--trust-code" in refusal(*asking, export)  # the consent was for other code
+    on_another_machine("a third")
+    assert script(*asking, tmp_path / "more/run-01", "--trust-code").stdout
 
 
 def test_an_edit_that_a_command_did_not_run_never_reaches_it(tmp_path, monkeypatch):
