@@ -221,7 +221,11 @@ class Evaluator:
         system, places = self.system(source), [save_dir, source.run] if source.run else [save_dir]
         if found := self.saved(source, examples, places):
             return found
-        if self.threshold_questions and (found := self.saved(source, examples, [cache_dir(FOR_THRESHOLDS)])):
+        elsewhere = [cache_dir(FOR_THRESHOLDS)] if self.threshold_questions else []
+        if source.run and evaluations.split_of(self.kind.examples(examples)) == "test":
+            # That pass is long, and a training that an edit has repeated may have ended with the same weights.
+            elsewhere += sorted(source.run.parent.glob("*/"))
+        if elsewhere and (found := self.saved(source, examples, elsewhere)):
             return self.keep(found, save_dir)
 
         loaded, rows = self.load(source, examples)

@@ -108,6 +108,15 @@ def test_an_edited_decoder_never_overwrites_a_score(checkout, evaluate):
     assert [*parse_header(changed).edits] == [DECODER] and evaluate(reused=True) == first
 
 
+def test_a_repeated_training_with_the_same_weights_does_not_read_the_test_set_again(script, data, tiny_qa, tmp_path):
+    first, second = tmp_path / "run-01", tmp_path / "run-02"
+    for run in (first, second):
+        script("train.py", *training(data, tiny_qa, tmp_path, "--max-steps", 1))
+        done = script("train.py", "--do-eval", "--save-dir", run, *questions(data, "test"))
+        assert ("Reusing" in done.stdout) == (run == second)
+    assert parse_header(newest(second)).is_of(second) and np.array_equal(logits(newest(first)), logits(newest(second)))
+
+
 def test_ensembles_follow_the_edits(checkout, evaluate, data, tmp_path):
     """The member is named by its folder of answers, which was written before the edits."""
     plain = logits(evaluate(reused=False))
