@@ -223,9 +223,10 @@ def estimate(parts: dict[str, list[Job]], model: str) -> str:
     for words, jobs in parts.items():
         disk = f"up to {math.ceil(disk_bytes(jobs, _model_bytes(model)) / 1e8) / 10:,.1f} GB of disk"
         needs += [" and ".join(filter(None, [time_of(jobs), disk])) + words] if jobs else []
+    *_, everything = parts.values()
     basis = "The time is that of similar jobs on this machine, one after the other."
-    if untimed := sum(seconds_of(job) is None for job in jobs):
-        basis = f"Of {len(jobs)} job(s), {untimed} have no time yet, as none like them has run on this machine."
+    if untimed := sum(seconds_of(job) is None for job in everything):
+        basis = f"Of {len(everything)} job(s), {untimed} have no time yet, as none like them has run on this machine."
     return f"Estimate: {'; '.join(needs)}.\n{basis}" if needs else "Estimate: nothing is left to run."
 
 

@@ -55,7 +55,13 @@ def run_step(
             log.info(estimate({" for this step": own, " for all steps that are left": due}, pipeline.model))
 
 
-def plan_steps(pipeline: Pipeline, before: str | None = None) -> None:
+def plan_steps(pipeline: Pipeline) -> None:
+    """Add the jobs of all steps and check their code. Step 1 does so, as torch would stay in a later step's memory."""
+    add_steps(pipeline)
+    check_code(pipeline.jobs)
+
+
+def add_steps(pipeline: Pipeline, before: str | None = None) -> None:
     """Add the jobs of all steps, or with `before` of the steps before that one. Each has the flags that it had."""
     for step in steps():
         if step.stem in pipeline.rows or (before and step.stem >= before):
@@ -67,8 +73,6 @@ def plan_steps(pipeline: Pipeline, before: str | None = None) -> None:
             pipeline.plan_step(step.stem, runpy.run_path(str(step))["jobs"])
         elif section_of(step) in pipeline.profile.sections:
             raise UserError(f"{step} has no function `jobs`, so nothing reads the profile's [{section_of(step)}].")
-    if not before:  # step 1 checks all code, since torch would stay in a later step's memory
-        check_code(pipeline.jobs)
 
 
 @contextmanager
@@ -96,7 +100,7 @@ class _Step:
     def plan(self) -> Pipeline:
         """The pipeline with the jobs of the steps up to this one."""
         pipeline = self.begin()
-        plan_steps(pipeline, before=self.name)
+        add_steps(pipeline, before=self.name)
         if self.jobs:
             pipeline.plan_step(self.name, self.jobs)
         if pipeline.rerun:
@@ -109,7 +113,7 @@ class _Step:
         whole = self.begin()
         whole.needs_data = False
         with suppress(UserError):  # a later step says for itself what it lacks
-            plan_steps(whole, before="after the last")
+            add_steps(whole)
         return whole
 
     def own(self, pipeline: Pipeline) -> list[Job]:

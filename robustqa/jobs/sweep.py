@@ -16,7 +16,7 @@ from robustqa.jobs.pipeline import Pipeline
 from robustqa.jobs.plan import Parse, Plan, naming
 from robustqa.jobs.runner import estimate, run_jobs
 from robustqa.jobs.settings import Settings, is_indomain, rule_for, without_translation
-from robustqa.jobs.steps import plan_steps
+from robustqa.jobs.steps import add_steps
 from robustqa.jobs.toml_tables import Grid, find_grid, inheriting, read_grid
 from robustqa.results.job_records import PIPELINE, TableRecord, write_sweep_file
 
@@ -199,7 +199,7 @@ def _pipeline_in(flags: Namespace, parse: Parse) -> Pipeline:
         raise UserError(f"--from needs the save folder of a pipeline, and {flags.pipeline} has no {PIPELINE}.")
     given = ["--save-dir", flags.pipeline, "--keep", *(["--data-dir", flags.data_dir] if flags.data_dir else [])]
     theirs = Namespace(**parse("run", [*map(str, given)]) | {"rerun": flags.rerun})
-    plan_steps(pipeline := Pipeline(theirs, parse, "05_finetune"), before="06")
+    add_steps(pipeline := Pipeline(theirs, parse, "05_finetune"), before="06")
     return pipeline
 
 

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robustqa.data.records import Example
-
 RESAMPLES = 10_000
 # Resampling n passages sees only (n - 1) / n of their variance: none of it for one passage, and half for two.
 # Datasets are resampled apart, so each needs some passages, however many the others have.
@@ -66,14 +64,6 @@ def interval(values: ArrayLike, passages: Sequence[Hashable]) -> Interval:
     """The mean of one value per question. It gives ends for any number of passages, though they mean little for few."""
     places = [("", passage) for passage in passages]
     return bootstrap([Ratios.mean_of(np.asarray(values, np.float64))], places, withhold=False)[0].overall
-
-
-def paired_gain(after: ArrayLike, before: ArrayLike, examples: Sequence[Example]) -> str:
-    """The mean difference between two systems' marks on these questions, with its interval, for a table."""
-    places = [(example.dataset, example.context) for example in examples]
-    gain = bootstrap([Ratios.mean_of(np.subtract(after, before))], places)[0].overall
-    ends = f"{gain.low:+.1f} to {gain.high:+.1f}" if gain.known else "too few passages for an interval"
-    return f"{gain.mean:+.2f} ({ends})"
 
 
 def bootstrap(

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from robustqa.data.records import Example
-from robustqa.results.intervals import Interval, Ratios, bootstrap, interval, paired_gain
+from robustqa.results.intervals import Interval, Ratios, bootstrap, interval
 
 VALUES = np.random.default_rng(0).normal(50, 10, 400)
 
@@ -35,6 +34,6 @@ def test_strata_are_resampled_apart_and_can_be_weighted():
 )
 def test_a_gain_has_an_interval_only_with_enough_passages_in_all_and_in_each_dataset(sizes, enough):
     passages = [(str(dataset), str(passage)) for dataset, size in enumerate(sizes) for passage in range(size)]
-    examples = [Example("", "?", passage, (), dataset) for dataset, passage in passages for _ in range(7)]
-    found = paired_gain([100, 0, 0, 0, 0, 0, 0] * len(passages), np.zeros(len(examples)), examples)
-    assert found == ("+14.29 (+14.3 to +14.3)" if enough else "+14.29 (too few passages for an interval)")
+    gains = Ratios.mean_of(np.array([100.0, 0, 0, 0, 0, 0, 0] * len(passages)))
+    found = bootstrap([gains], [place for place in passages for _ in range(7)])[0].overall
+    assert found.mean == pytest.approx(100 / 7) and found.known == enough
