@@ -21,6 +21,8 @@ from robustqa.storage import atomic_path, cache_dir, digest, read_versioned, wri
 
 _REFERENCE = re.compile(r"(.+?\.py):(\w+)\s*(\(.*)?", re.DOTALL)
 _MODULE_PREFIX = "robustqa_plugin_"
+# The examples that an upgrade has changed without changing what they did: today's code, and the bytes of the release.
+RELEASED_BYTES = {"89a516aef3842edc": "497fc9e118a451f8"}  # examples/reptile.py
 
 
 @dataclass(frozen=True)
@@ -183,7 +185,8 @@ def digest_in(save_dir: Path, reference: str, remember: bool = True) -> str:
     found = existing_file(reference)
     code = edits.read_plugin(found.file)
     note = save_dir / ".plugins" / f"{edits.code_digest(code)}.json"
-    content = read_versioned(note, 1)["bytes"] if note.exists() else hashlib.sha256(code).hexdigest()[:16]
+    content = RELEASED_BYTES.get(note.stem) or hashlib.sha256(code).hexdigest()[:16]
+    content = read_versioned(note, 1)["bytes"] if note.exists() else content
     if remember and not note.exists():
         with suppress(OSError):  # a folder that cannot be written can still be looked at
             write_versioned(note, 1, {"bytes": content})

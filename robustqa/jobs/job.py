@@ -17,6 +17,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from robustqa import edits
 from robustqa.errors import UserError
 from robustqa.files.fields import ReadSettings, settings_in
 from robustqa.files.readers import find_dataset
@@ -37,6 +38,7 @@ MODES = {"train": ["--do-train"], "evaluate": ["--do-eval"]}
 # A command starts with these flags, for its reader's sake.
 _FIRST = ("method", "model", "runs", "corpus", "train-dir", "train-datasets", "val-dir", "val-datasets", "eval-dir")
 CACHE_VERSION = 1
+_CACHED_CODE = ("robustqa/files/", "robustqa/results/comparisons", "robustqa/jobs/settings")  # what `cached` runs
 Table = dict[str, Any]
 
 
@@ -222,7 +224,8 @@ def content_of(item: Path | str) -> str:
 
 def cached(kind: str, key: object, find: Callable[[], Table]) -> Table:
     """What `find` gives, which the cache has if it was found before for this key. So a finished step starts at once."""
-    file = cache_dir(kind) / f"{digest(key)}.json"
+    code = edits.running()
+    file = cache_dir(kind) / f"{digest(key, code.edits(code.under(_CACHED_CODE)))}.json"
     with suppress(UserError, OSError):
         return read_versioned(file, CACHE_VERSION)
     found = find()

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,12 +12,13 @@ from unittest import mock
 
 import pytest
 import sweeping
-from checkouts import Checkout
+from checkouts import ROOT, Checkout
 from runs import differing, manifest, weights
 
 from robustqa.catalogue.folder import Catalogue
 from robustqa.catalogue.grouping import comparisons
-from robustqa.edits import RECORD_VARIABLE
+from robustqa.edits import RECORD_VARIABLE, running
+from robustqa.jobs.job import cached
 from robustqa.results.evaluation_files import parse_header
 from robustqa.results.job_records import read_job_file, read_pipeline, read_sweep_file, write_job_file
 from robustqa.storage import digest, file_digest
@@ -155,6 +157,12 @@ def test_a_value_that_an_edit_makes_the_default_keeps_its_own_run(checkout, cour
     assert [rows(name)[-1].folder.name for name in ("usual", "more")] == ["usual-01", "more-01"]
 
 
+def test_what_the_planner_has_cached_follows_an_edit(monkeypatch):
+    assert cached("rules", "a key", lambda: {"limit": 30}) == cached("rules", "a key", dict) == {"limit": 30}
+    monkeypatch.setattr(running(), "edited", {"robustqa/results/comparisons.py": "edited"})
+    assert cached("rules", "a key", lambda: {"limit": 50}) == {"limit": 50}
+
+
 @pytest.fixture
 def project(pipeline, tiny_qa, tmp_path, monkeypatch):
     """A pipeline whose every training has the loss of idea.py. The in-domain one builds on another."""
@@ -252,6 +260,34 @@ def test_a_sweep_repeats_its_cells_and_keeps_its_parents(script, course, tiny_qa
     assert sweep("--rerun", "base")[0] == ["base", "mine"]
     write_idea(1)
     assert sweep()[0] == [] and len(list(Path("save").glob("soup-*"))) == 3
+
+
+def test_an_own_scripts_result_is_the_run_that_it_has_just_finished(script, course, tiny_qa, tmp_path, monkeypatch):
+    def sweep(text, **options):
+        Path("mine.py").write_text(text)
+        given = ["--data-dir", course, "--datasets", "towns,goods", "--model", tiny_qa, "--save-dir", "save"]
+        script("sweep.py", "grid.toml", *given, **options)
+
+    monkeypatch.chdir(tmp_path)
+    Path("grid.toml").write_text(f"""
+        [cells.mine]
+        script = "mine.py"
+        do-train = true
+        model = '{tiny_qa}'
+        max-steps = 1
+        train-dir = "oodomain_train"
+        val-dir = "oodomain_val"
+        train-datasets = "towns"
+    """)
+    sweeping.in_process(lambda *command: script(*command, ok=False) and sys.exit(1), monkeypatch)
+    source = (ROOT / "train.py").read_text("utf-8")
+    with mock.patch("robustqa.results.runs.Run.finish", side_effect=SystemExit(1)):  # both stop with a checkpoint
+        sweep(source, ok=False)
+        sweep(source.replace("learner.update(lr)", "learner.update(0.0)"), ok=False)
+    sweeping.in_process(script, monkeypatch)
+    sweep(source)
+    (cell,) = read_sweep_file(Path("save/sweeps/grid")).cells
+    assert cell.folder.name.endswith("-01") and len(list(cell.folder.parent.glob("*-0?"))) == 2
 
 
 def test_a_plug_ins_run_of_the_release_follows_its_code_like_any_other(script, course, tiny_qa, tmp_path, monkeypatch):

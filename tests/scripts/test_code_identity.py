@@ -14,6 +14,14 @@ from robustqa import edits
 from robustqa.plugins import digest_in
 from robustqa.storage import digest, file_digest
 
+RELEASED_EXAMPLES = {
+    "adversarial.py": "2a1ea7a8d5c067c8",
+    "experts.py": "b291b00a7cad5ef3",
+    "joint_mlm.py": "76b6a84bc3fb5579",
+    "lora.py": "3bf1e1bcaf5bbc39",
+    "reptile.py": "497fc9e118a451f8",
+    "typos.py": "a1c8a7eada348eb3",
+}
 SOURCE = """
 import os.path as p
 from . import a as b
@@ -160,6 +168,19 @@ def test_a_plugin_keeps_the_digest_that_a_release_gave_it_through_a_comment(tmp_
     assert digest_in(save, f"{file}:idea") != stored
     file.write_text("# Why.\ndef idea(weight=1):\n    return weight")
     assert digest_in(save.rename(tmp_path / "moved"), f"{file}:idea") == stored
+
+
+@pytest.mark.parametrize(("example", "released"), RELEASED_EXAMPLES.items())
+def test_an_upgrade_of_an_example_repeats_none_of_its_runs(example, released, tmp_path):
+    """A change to one of these files needs an entry in RELEASED_BYTES, in robustqa/plugins.py."""
+    assert digest_in(tmp_path, f"{ROOT / 'examples' / example}:name") == digest(released, "name")
+
+
+def test_a_script_that_leaves_no_record_is_taken_to_run_its_plugins(project):
+    record = edits.likely_record(project / "job.py", [project / "ideas" / "mine.py"])
+    assert "train.py" not in record["unused"] and edits.Code().changed(record, project / "job.py") == []
+    (project / "ideas" / "lib" / "b.py").write_text("VALUE = 3")
+    assert edits.Code().changed(record, project / "job.py") == ["ideas/lib/b.py"]
 
 
 def test_each_file_that_decides_a_result_is_shipped():
