@@ -172,6 +172,8 @@ class Pipeline(Plan):
             raise UserError(f"{place} and `{twin.name}` would write to the same folder. Rename one.")
         title, answers_test = table.pop("title", title or name), table.pop("answer-test", False)
         is_scored = table.pop("score", script not in AUGMENTING)
+        if section_of(self._step) == "submit" and (not is_scored or table.get("sub-file") is False):
+            raise UserError(f"{place}: the final system needs its `score` and its `sub-file`. Set neither to false.")
         if script in ("evaluate", "adapt") and (parent := self.named.get((str(table.get("model"))[1:], None))):
             # A run keeps the windows that its own table gave it.
             table = {flag: parent.table[flag] for flag in self.profile.windows if flag in parent.table} | table

@@ -2,6 +2,8 @@
 
 SAVE_DIR/
     .ledger/NAME-KEY.json    a job's attempts. Each job has its own file, so two sweeps never write the same one
+    .ledger/defaults/        the scripts' defaults under each version of the code
+    .ledger/released/        the user's code that a release's jobs are taken to have run
     sweeps/GRID/sweep.json   the rows of a sweep's table
     steps.json               the ledger of the first release
     pipeline.json

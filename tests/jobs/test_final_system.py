@@ -83,6 +83,13 @@ def test_the_final_folder_changes_whole_or_not_at_all(project, script):
     assert project("8", ok=False)[0] == [] and csvs[0].read_text() == "checked by hand"
 
 
+@pytest.mark.parametrize("key", ["score", "sub-file"])
+def test_a_final_system_without_its_files_is_refused(project, key):
+    Path("mine.toml").write_text(f"{PROFILE}{key} = false")
+    launched, output = project("8", ok=False)
+    assert not launched and f"`{key}`" in output
+
+
 def test_a_system_with_the_same_answers_is_not_left_as_the_final_one(project, tiny_qa):
     shutil.copytree(tiny_qa, "twin")
     config = json.loads(Path("twin/config.json").read_bytes())
