@@ -11,11 +11,13 @@ import numpy as np
 import torch
 
 from robustqa import edits
+from robustqa.data.batches import window_batch
 from robustqa.data.records import dataset_numbers
 from robustqa.errors import UserError
 from robustqa.files.fields import settings_in
 from robustqa.files.readers import read_file
 from robustqa.inference.evaluate import QUESTIONS, Evaluator, Items, Result
+from robustqa.inference.predict import Outputs
 from robustqa.models.sources import ModelSource
 from robustqa.plugins import digest_in, helper_edits, load_plugin, parse_reference
 from robustqa.results.evaluations import System, split_of
@@ -58,6 +60,13 @@ def stream_settings(evaluator: Evaluator, flags: Mapping[str, Any], options: Map
     return replace(settings, options=all_options(settings.method, {**defaults, **options}))
 
 
+def _as_trained(outputs: Outputs, source: ModelSource, windows: Any) -> Outputs:
+    """After --passage-only, the question's logits are untrained, so no softmax of a method may see them."""
+    if not source.manifest.get("passage_only"):
+        return outputs
+    return replace(outputs, collate=lambda rows: window_batch(windows, rows, passage_start=windows.lead[rows]))
+
+
 class Adaptation:
     """Loads the model and the data at once, so that a mistake is found before anything is written."""
 
@@ -81,13 +90,16 @@ class Adaptation:
         self._work = kind.work(items, loaded, rows, evaluator.decoding)
         dataset = np.array(dataset_numbers(kind.examples(items)))[self._work.item]
         method = METHODS.get(settings.method) or load_plugin(settings.method)
-        self._stream = Stream(loaded.model, self._work.outputs, dataset, method, settings, evaluator.hardware)
+        outputs = _as_trained(self._work.outputs, source, rows)
+        self._stream = Stream(loaded.model, outputs, dataset, method, settings, evaluator.hardware)
         self._fisher_digest = None
         if fisher_data:
             path = Path(fisher_data)
             text = read_file(path, settings_in(flags)) if kind is QUESTIONS else kind.read_file(path)
             rows = evaluator.windows(source, loaded, text)
-            self._stream.calibration = kind.work(text, loaded, rows, evaluator.decoding).outputs
+            self._stream.calibration = _as_trained(
+                kind.work(text, loaded, rows, evaluator.decoding).outputs, source, rows
+            )
             self._fisher_digest = file_digest(path)
 
     def _system(self, save_dir: Path) -> System:
@@ -96,6 +108,7 @@ class Adaptation:
         edited = edits.running().edits(edits.running().under(("robustqa/tta/",))) | helper_edits(plugins)
         how = plain.settings | asdict(self._settings) | edits.on_record(plain.settings.get("edits", {}) | edited)
         how |= {"fisher_data": self._fisher_digest, "code": digest_in(save_dir, method) if plugins else None}
+        how |= {"passage_only": True} if self._source.manifest.get("passage_only") else {}
         return System("adapted", how, plain.sources, plain.public_checkpoint, method != "none")
 
     def run(self, save_dir: str | Path, save_seconds: float = SAVE_SECONDS) -> Result:

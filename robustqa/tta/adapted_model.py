@@ -10,6 +10,7 @@ from robustqa.data.batches import Batch
 from robustqa.errors import UserError
 from robustqa.models.forward import apply_head, encode, span_head, span_logits
 from robustqa.models.surgery import set_dropout
+from robustqa.training.losses import without_question
 
 Method = Callable[[Batch], Tensor]  # it updates its `AdaptedModel` on the batch, and gives the batch's logits
 
@@ -50,7 +51,9 @@ class AdaptedModel(nn.Module):
 
     def counted(self, logits: Tensor, batch: Batch) -> Tensor:
         """The distributions that count, [n, classes]: two for each window, or one for each word."""
-        return logits[batch.targets.get("words", batch.mask).bool()] if self.tags else logits.flatten(0, 1)
+        if self.tags:
+            return logits[batch.targets.get("words", batch.mask).bool()]
+        return without_question(logits, batch).flatten(0, 1)
 
     def null_classes(self, batch: Batch) -> Tensor | int:
         """The class that says "nothing here" in each distribution that counts: the tag O, or the position of [CLS]."""

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from runs import differing, manifest, training, weights
+from runs import differing, manifest, questions, training, weights
 
 import robustqa as rq
 from robustqa.data.batches import Batch, pad
+from robustqa.tta import tent
 
 
 def recipe_of(folder, **options):
@@ -54,6 +55,16 @@ def test_untrained_logits_are_never_taught(script, data, tiny_qa, tmp_path):
     assert recipe_of(tiny_qa, xtune=xtune, passage_only=True).task.loss.teacher
     with pytest.raises(rq.UserError, match="--passage-only"):
         recipe_of(tiny_qa, xtune=xtune)
+
+
+def test_adaptation_leaves_out_what_the_training_did(script, data, tiny_qa, tmp_path, monkeypatch):
+    script("train.py", *training(data, tiny_qa, tmp_path, "--passage-only", "--max-steps", 1))
+    chances = []
+    monkeypatch.setattr(tent, "entropy", lambda logits: chances.append(logits.softmax(-1)[:, 1].max()) or logits)
+    for model, sees_question in ((tmp_path / "run-01", False), (tiny_qa, True)):
+        flags = ["--method", "tent", "--model", model, "--save-dir", tmp_path / str(sees_question)]
+        script("adapt.py", *flags, *questions(data))
+        assert bool(max(chances) > 0) == sees_question
 
 
 def test_a_crop_and_its_noisy_view_share_their_tokens_and_gaps(tiny_qa):
