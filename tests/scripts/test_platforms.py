@@ -59,7 +59,7 @@ def test_the_c_library_is_looked_at_on_linux_alone(monkeypatch):
     for name in ("win32", "darwin", "linux"):
         with monkeypatch.context() as patch:
             patch.setattr(sys, "platform", name)
-            hardware._keep_freed_memory()
+            hardware._spare_cpu_memory()
     assert asked == ["linux"]
 
 
