@@ -99,6 +99,10 @@ class Ledger:
         """On any inputs, and with any code."""
         return any(one.outputs for one in self._stored(job))
 
+    def has_only_older_parents(self, job: Job) -> bool:
+        """Whether a due job has yet to begin, and still has a result from what its parents had made before."""
+        return not self.attempts[job].started and any(self._stands(job, one) for one in self._stored(job))
+
     def outputs(self, job: Job) -> list[Path]:
         """What its children depend on. The last of an evaluation's is its CSV, if it has one."""
         return [self.save_dir / name for name in self.attempts[job].outputs]

@@ -88,7 +88,10 @@ class Pipeline(Plan):
         flags = self.flags
         if flags.keep or (self._step < self.memory.step and not (flags.all_steps and flags.dry_run)):
             return True
-        return flags.all_steps and not job.home and (is_indomain(job.table) or job.name in self._before_indomain)
+        table = next((name for name, variants in self._variants.items() if job.name in variants), job.name)
+        if job.home:  # the scores of several combinations choose the parent, so new ones could repeat its child
+            return flags.all_steps and table != job.name and table in self._before_indomain
+        return flags.all_steps and (is_indomain(job.table) or table in self._before_indomain)
 
     def member(self, job: Job, ensemble: Table) -> Job:
         """An ensemble has its members' scores on dev. It runs a model on the test set itself, but no other system."""

@@ -25,6 +25,7 @@ from robustqa.jobs.memory import FOR_ALL_STEPS, spelt
 from robustqa.jobs.pipeline import Pipeline
 from robustqa.jobs.plan import Parse
 from robustqa.jobs.runner import estimate, run_jobs, seconds_of, time_of
+from robustqa.jobs.settings import is_indomain
 from robustqa.jobs.toml_tables import section_of
 
 log = logging.getLogger(__name__)
@@ -90,12 +91,19 @@ def alone_in(pipeline: Pipeline) -> Iterator[None]:
         yield
 
 
+def _is_asked_for(job: Job, pipeline: Pipeline) -> bool:
+    return any(one.name in pipeline.rerun for one in with_parents([job]))
+
+
 class _Step:
     def __init__(self, file: Path, flags: Namespace, parse: Parse, jobs: Part | None) -> None:
         self.file, self.name, self.flags, self.parse, self.jobs = file, file.stem, flags, parse, jobs
+        self.finished: set[Job] = set()  # when the step plans again, an edit made meanwhile must not repeat these
 
     def begin(self) -> Pipeline:
-        return Pipeline(self.flags, self.parse, self.name)
+        pipeline = Pipeline(self.flags, self.parse, self.name)
+        pipeline.ledger.kept |= self.finished
+        return pipeline
 
     def plan(self) -> Pipeline:
         """The pipeline with the jobs of the steps up to this one."""
@@ -118,8 +126,7 @@ class _Step:
 
     def own(self, pipeline: Pipeline) -> list[Job]:
         """The step's jobs, and those of earlier steps that --rerun names or that build on one of them."""
-        asked = {job for job in pipeline.jobs if any(one.name in pipeline.rerun for one in with_parents([job]))}
-        return [job for job, step in pipeline.steps.items() if step == self.name or job in asked]
+        return [job for job, step in pipeline.steps.items() if step == self.name or _is_asked_for(job, pipeline)]
 
     def log_flags(self, pipeline: Pipeline) -> None:
         if recalled := pipeline.memory.recalled():
@@ -146,6 +153,12 @@ class _Step:
                     f"`{job.name}` answered dev before your edit, and would answer the test set as another system. "
                     f"Add --rerun {quoted([job.name])}, or undo the edit."
                 )
+            is_long = job.makes_model and is_indomain(job.table) and job in ledger.kept and not self.flags.dry_run
+            if is_long and ledger.has_only_older_parents(job) and not _is_asked_for(job, pipeline):
+                raise UserError(
+                    f"What `{job.name}` builds on has changed since that in-domain training finished. "
+                    f"To train it again, add --rerun {quoted([job.name])}."
+                )
         if done := [job.label for job in pipeline.jobs_of(self.name) if not ledger.is_due(job) and job.home not in own]:
             log.info(f"Done already: {'; '.join(done)}")
         ledger.log_edits(own if self.flags.all_steps else pipeline.jobs)
@@ -157,6 +170,7 @@ class _Step:
 
         # A choice between models that have yet to be scored is made anew once they have their scores.
         while any(self._launch(pipeline, pipeline.jobs[:count]) for count in pipeline.unsettled):
+            self.finished |= {job for job in pipeline.jobs if not pipeline.ledger.is_due(job)}
             pipeline = self.plan()
         self._launch(pipeline, pipeline.jobs)
         self.record(pipeline)

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -198,6 +199,40 @@ def test_a_long_training_is_repeated_only_when_asked(project):
     write_idea(3)
     assert project("5") == ["mine-04"] and Path(manifest(Path("save/mine-04"))["parent"]["run"]).name == "baseline-01"
     assert "start-02" in project("3")
+
+    for run in Path("save").glob("start-0?"):
+        shutil.rmtree(run)
+    assert project("3", "--all-steps", ok=False) == [] and "--rerun baseline" in project.output
+
+
+def test_a_long_training_stays_whatever_happens_to_the_combinations_before_it(
+    pipeline, script, tiny_qa, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+
+    def edit_meanwhile(command):
+        result = script(*command)
+        write_idea(2)
+        return result
+
+    def run(only, *flags, **options):
+        before = set(Path("save").glob("*-0?"))
+        pipeline("--profile", "mine.toml", "--model", tiny_qa, *flags, only=only, **options)
+        return sorted(path.name for path in set(Path("save").glob("*-0?")) - before)
+
+    Path("mine.toml").write_text("""
+        model = "unused"
+        baseline.start = {script = "train", loss = "idea.py:loss"}
+        baseline.next = {script = "train", model = "@start", score = false}
+        tapt.long = {script = "train", model = "@start", train-dir = "indomain_train", val-dir = "indomain_val"}
+        submit.final = {script = "evaluate", model = "@long"}
+    """)
+    write_idea(1)
+    first = run("3", "--lr", 0.1, 0.2, instead=edit_meanwhile)  # it plans again once `start` has its scores
+    assert [name for name in first if "start" in name] == ["start-lr0.1-01", "start-lr0.2-01"]
+    assert run("4") == ["long-01"]
+    write_idea(-1)
+    assert all(name.startswith("next") for name in run("34", "--all-steps"))  # as under robustqa run
 
 
 def test_every_edits_run_keeps_its_row_and_its_name(pipeline, tiny_qa, tmp_path, monkeypatch):
