@@ -53,6 +53,15 @@ def span_head(model: PreTrainedModel, states: Tensor, batch: Batch) -> Tensor:
     return _stacked(apply_head(model, states, batch), batch)
 
 
+def without_question(logits: Tensor, batch: Batch) -> Tensor:
+    """Under --passage-only, no softmax sees what stands before the passage, except [CLS]."""
+    if "passage_start" not in batch.targets:
+        return logits
+    start, null = batch.targets["passage_start"][: len(logits), None], batch.null[: len(logits), None]
+    positions = torch.arange(logits.shape[-1], device=logits.device)
+    return logits.masked_fill(((positions < start) & (positions != null))[:, None], MASKED)
+
+
 def _stacked(output: Any, batch: Batch) -> Tensor:
     logits = torch.stack([output.start_logits, output.end_logits], dim=1).float()
     return logits.masked_fill(~batch.mask[:, None], MASKED)

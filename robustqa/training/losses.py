@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
-from robustqa.models.forward import MASKED, apply_head, encode
+from robustqa.models.forward import MASKED, apply_head, encode, without_question
 
 
 def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
@@ -20,15 +20,6 @@ def span_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     if "taught" in targets:  # --teacher
         return (loss + teacher_loss(logits, targets["taught"], targets["member"])) / 2
     return loss
-
-
-def without_question(logits: Tensor, batch: Batch) -> Tensor:
-    """Under --passage-only, no softmax sees what stands before the passage, except [CLS]."""
-    if "passage_start" not in batch.targets:
-        return logits
-    start, null = batch.targets["passage_start"][: len(logits), None], batch.null[: len(logits), None]
-    positions = torch.arange(logits.shape[-1], device=logits.device)
-    return logits.masked_fill(((positions < start) & (positions != null))[:, None], MASKED)
 
 
 def any_span_loss(

@@ -23,7 +23,7 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import Windows, WindowSettings
 from robustqa.errors import UserError
 from robustqa.files.text import read_text
-from robustqa.models.forward import MASKED, in_groups, span_logits
+from robustqa.models.forward import MASKED, in_groups, span_logits, without_question
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, Tokenizer, load_trained
 from robustqa.models.packing import packs
@@ -31,7 +31,7 @@ from robustqa.models.sources import find_model
 from robustqa.settings import XTuneSettings
 from robustqa.storage import file_digest
 from robustqa.training.learner import Task
-from robustqa.training.losses import span_cross_entropy, without_question
+from robustqa.training.losses import span_cross_entropy
 
 SWITCH_RATE = 0.3  # of the words that the list has
 _WORD = re.compile(r"\w+")

@@ -1,6 +1,8 @@
 """The methods by name, and a whole adaptation: from the items to answer, of any kind of task, to the saved result."""
 
 import inspect
+import logging
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, fields, replace
 from functools import partial
@@ -30,6 +32,9 @@ from robustqa.tta.pcl import PCL
 from robustqa.tta.stream import Stream
 from robustqa.tta.tent import Tent
 
+log = logging.getLogger(__name__)
+
+_NAMES_A_LOSS = re.compile(rb"span_cross_entropy|mlm_loss|robustqa\.training")
 METHODS: dict[str, Callable[..., Method]] = {"pcl": PCL, "tent": Tent, "eata": EATA, "oil": OIL}
 METHODS["none"] = lambda subject: torch.no_grad()(subject.logits)
 
@@ -65,6 +70,15 @@ def _as_trained(outputs: Outputs, source: ModelSource, windows: Any) -> Outputs:
     if not source.manifest.get("passage_only"):
         return outputs
     return replace(outputs, collate=lambda rows: window_batch(windows, rows, passage_start=windows.lead[rows]))
+
+
+def _adapting_edits(plugins: list[Path]) -> edits.Edits:
+    """The edits that change an adaptation. One to the built-in losses counts only if the user's method names them."""
+    code, starts = edits.running(), ("robustqa/tta/", "robustqa/models/surgery", "robustqa/training/state")
+    own = code.files((), [file.resolve() for file in plugins]).values()
+    losses = ("robustqa/training/losses",) if any(_NAMES_A_LOSS.search(code.read(file)) for file in own) else ()
+    used, script = [name for name in code.edited if name.startswith(starts + losses)], code.entries[:1]
+    return code.edits(code.files(used, script)) | helper_edits(plugins)
 
 
 class Adaptation:
@@ -105,17 +119,27 @@ class Adaptation:
     def _system(self, save_dir: Path) -> System:
         plain, method = self._evaluator.system(self._source), self._settings.method
         plugins = [] if method in METHODS else [parse_reference(method).file]
-        edited = edits.running().edits(edits.running().under(("robustqa/tta/",))) | helper_edits(plugins)
+        edited = _adapting_edits(plugins)
         how = plain.settings | asdict(self._settings) | edits.on_record(plain.settings.get("edits", {}) | edited)
         how |= {"fisher_data": self._fisher_digest, "code": digest_in(save_dir, method) if plugins else None}
         how |= {"passage_only": True} if self._source.manifest.get("passage_only") else {}
         return System("adapted", how, plain.sources, plain.public_checkpoint, method != "none")
 
     def run(self, save_dir: str | Path, save_seconds: float = SAVE_SECONDS) -> Result:
-        """Go on from any progress in `save_dir`, and save the result there."""
+        """Go on from any progress in `save_dir`, and save the result there. A finished pass is not repeated."""
+        evaluator, system = self._evaluator, self._system(Path(save_dir))
+
+        def is_same(saved: System) -> bool:
+            return (saved.digest, saved.tokenizer) == (system.digest, system.tokenizer)
+
+        if found := evaluator.find([save_dir], self._items, is_same):
+            log.info("Reusing the logits that this adaptation has saved.")
+            for collapse in found.notes.get("collapses", ()):
+                log.warning(collapse)
+            return evaluator.keep(replace(found, system=system), save_dir)
 
         def adapt(scratch: Path) -> dict[str, Any]:
             board_folder = Path(save_dir, "tensorboard", f"{self.split}-{scratch.name[-6:]}")
             return self._stream.run(scratch, board_folder, save_seconds)
 
-        return self._evaluator.complete(self._work, adapt, self._system(Path(save_dir)), self._items, save_dir)
+        return evaluator.complete(self._work, adapt, system, self._items, save_dir)

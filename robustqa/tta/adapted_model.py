@@ -8,9 +8,8 @@ from transformers import PreTrainedModel
 
 from robustqa.data.batches import Batch
 from robustqa.errors import UserError
-from robustqa.models.forward import apply_head, encode, span_head, span_logits
+from robustqa.models.forward import apply_head, encode, span_head, span_logits, without_question
 from robustqa.models.surgery import set_dropout
-from robustqa.training.losses import without_question
 
 Method = Callable[[Batch], Tensor]  # it updates its `AdaptedModel` on the batch, and gives the batch's logits
 

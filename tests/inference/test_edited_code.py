@@ -12,7 +12,7 @@ from robustqa.results.evaluation_files import parse_header
 from robustqa.results.evaluations import read_evaluation, saved_evaluations
 
 DECODER, FORWARD = "robustqa/results/decode.py", "robustqa/models/forward.py"
-LOSSES = "robustqa/training/losses.py"
+LOSSES, LEARNER = "robustqa/training/losses.py", "robustqa/training/learner.py"
 # Each of these is added to the end of a file, where it replaces one of its functions.
 ONE_TOKEN = "usual = decode\ndecode = lambda logits, n, how, *more: usual(logits, n, Decoding('exact', 1), *more)"
 NEGATED = "usual = span_logits\nspan_logits = lambda model, batch: -usual(model, batch)"
@@ -146,6 +146,23 @@ def test_an_adaptation_follows_its_methods_helper(script, data, tiny_qa, tmp_pat
         folders.append(newest(tmp_path / "save"))
     assert folders[0] == folders[2] and np.array_equal(logits(folders[1]), 2 * logits(folders[0]))
     assert (folders[1] / "code" / "scale.py").read_text() == "FACTOR = 2"
+
+
+def test_an_adaptation_is_repeated_only_for_code_that_adapts(checkout, data, tiny_qa, tmp_path):
+    def is_reused(*more):
+        flags = ["--model", tiny_qa, "--save-dir", tmp_path, *questions(data, "test"), "--batch-size", 64]
+        return "Reusing" in checkout.run("adapt.py", *flags, *more).stdout
+
+    code = "import robustqa as rq\nLOSS = rq.span_cross_entropy\nmethod = lambda model: model.logits\n"
+    (tmp_path / "own.py").write_text(code)
+    own, edited = ["--method", f"{tmp_path / 'own.py'}:method"], checkout.edited
+    assert not is_reused()
+    first = newest(tmp_path)
+    assert not is_reused(*own)
+    with edited(LOSSES, "", DOUBLED), edited("args.py", "", "NEW = 1"), edited(LEARNER, "", "NEW = 1"):
+        assert not is_reused(*own) and is_reused() and newest(tmp_path) == first
+    with edited("adapt.py", "", "NEW = 1"):
+        assert not is_reused()
 
 
 def test_logits_follow_the_helper_of_an_architecture(script, data, tiny_qa, tmp_path):
