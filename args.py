@@ -7,6 +7,7 @@ import argparse
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import cache
@@ -41,7 +42,15 @@ class Parser(argparse.ArgumentParser):
         self.argv = argv
 
     def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self.argv is None and args is None:  # the command goes on record, where no parser is at hand to read it
+            sys.argv[1:] = map(self._in_full, sys.argv[1:])
         return super().parse_args(self.argv if args is None else args, namespace)
+
+    def _in_full(self, word: str) -> str:
+        """With the whole name of a flag that was shortened, as argparse allows."""
+        typed, equals, value = word.partition("=")
+        flags = [flag for flag in self._option_string_actions if flag.startswith(typed)]
+        return flags[0] + equals + value if typed.startswith("--") and len(flags) == 1 else word
 
     def error(self, message: str) -> NoReturn:
         if self.argv is not None:
