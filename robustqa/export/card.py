@@ -22,9 +22,9 @@ from robustqa.catalogue.results import Result
 from robustqa.data.windows import WindowSettings
 from robustqa.export import onnx_model
 from robustqa.export.reproduce import SCRIPT, Replay
-from robustqa.inference.evaluate import predicting_edits
+from robustqa.inference.evaluate import EDITED_FILES, predicting_edits
 from robustqa.inference.members import save_dir_of
-from robustqa.inference.systems import EDITED_FILES, Saved
+from robustqa.inference.systems import Saved
 from robustqa.results import course_rules
 from robustqa.results.calibration import Answering
 from robustqa.results.evaluation_files import EVALUATIONS, read_answers

@@ -13,7 +13,8 @@ from robustqa.catalogue.paths import unique
 from robustqa.errors import UserError
 from robustqa.export import card, onnx_model
 from robustqa.export.reproduce import SCRIPT
-from robustqa.inference.systems import EDITED_FILES, EDITS, ENSEMBLE, EXPORT_VERSION, MEMBERS, Saved, open_system
+from robustqa.inference.evaluate import EDITED_FILES, EDITS, ENSEMBLE, EXPORT_VERSION, MEMBERS
+from robustqa.inference.systems import Saved, open_system
 from robustqa.models.architecture import take_helpers_along, without_helpers
 from robustqa.models.loading import load_trained, save_model
 from robustqa.models.sources import HAS_ANSWERING, TOKENIZER_FILES, WEIGHT_FILES, answering_of

@@ -28,12 +28,13 @@ from robustqa.inference.predict import Outputs, fill_outputs, gives_again, windo
 from robustqa.models.architecture import without_helpers
 from robustqa.models.hardware import Hardware
 from robustqa.models.loading import Loaded, check_length, load_trained
-from robustqa.models.sources import ModelSource, answering_of, unusual_limit
+from robustqa.models.sources import HAS_ANSWERING, ModelSource, answering_of, unusual_limit
 from robustqa.plugins import helper_edits
 from robustqa.results import evaluations
 from robustqa.results.calibration import ThresholdFit, fit_threshold
 from robustqa.results.comparisons import are_trained_on, has_unanswerable, read_trained, unseen
 from robustqa.results.decode import Decoding
+from robustqa.results.evaluation_files import read_typed
 from robustqa.results.evaluations import Evaluation, Seen, System, has_saved_work, working_in
 from robustqa.results.logits import blank_logits
 from robustqa.storage import cache_dir, digest
@@ -46,6 +47,10 @@ Result = Any
 T = TypeVar("T")
 
 FOR_THRESHOLDS = "thresholds"  # the cache's folder for the answers that thresholds are fitted on
+ENSEMBLE, MEMBERS = "ensemble.json", "members"  # in the export of any system that is not one model
+# The export of a system that answered under edits to this package lists them, and has their files.
+EDITS, EDITED_FILES = "edits.json", f"{edits.CODE}/answering"
+EXPORT_VERSION = 1  # of both files
 
 
 @dataclass(frozen=True)
@@ -113,6 +118,25 @@ def predicting_edits(source: ModelSource) -> edits.Edits:
     """The edits that change this model's logits: in the package, or in the files that its architecture imports."""
     code, tagger = edits.running(), ("robustqa/ner/",) if source.has_tag_head else ()
     return code.edits(code.under((*edits.LOGITS, *tagger))) | helper_edits(without_helpers(source))
+
+
+def check_code(folder: Path) -> None:
+    """Without its edits, an export would give other answers. They may be a stranger's, so they never run unasked."""
+    while (above := folder.resolve().parent).name == MEMBERS and (above.parent / ENSEMBLE).exists():
+        folder = above.parent  # a member answers under its ensemble's edits
+    theirs = read_typed(folder / EDITS, EXPORT_VERSION, dict[str, str]) if (folder / EDITS).exists() else {}
+    for name, wanted in theirs.items():
+        if not (file := edits.path_of(name)).is_file() or edits.code_digest(edits.running().read(file)) != wanted:
+            raise UserError(
+                f"{folder} answers with its own {name}, which this robustqa lacks. Read the export's files in "
+                f"{EDITED_FILES}. If you trust them, copy them over a clone of robustqa, and work there."
+            )
+
+
+def check_code_of(source: ModelSource) -> None:
+    """`check_code` for an exported model, which may be on the hub."""
+    if source.config.get(HAS_ANSWERING):
+        check_code((source.find(EDITS) or source.file("config.json")).parent)
 
 
 def model_system(source: ModelSource, windows: WindowSettings, precision: str) -> System:
@@ -187,6 +211,7 @@ class Evaluator:
         return replace(self, decoding_changes={"abstain": True, **self.decoding_changes})
 
     def system(self, source: ModelSource) -> System:
+        check_code_of(source)
         return model_system(source, self._answering_windows(source), self.hardware.precision)
 
     def _answering_windows(self, source: ModelSource) -> WindowSettings:

@@ -16,7 +16,15 @@ from robustqa.data.tokens import PairTokenizer
 from robustqa.data.windows import WindowSettings, make_windows
 from robustqa.errors import UserError
 from robustqa.inference.combine import mean_logits, surest
-from robustqa.inference.evaluate import predicting_edits, window_settings
+from robustqa.inference.evaluate import (
+    ENSEMBLE,
+    EXPORT_VERSION,
+    MEMBERS,
+    check_code,
+    check_code_of,
+    predicting_edits,
+    window_settings,
+)
 from robustqa.inference.members import evaluations_of_system, holds_answers_only, holds_model, save_dir_of
 from robustqa.inference.predict import fill_outputs, window_outputs
 from robustqa.models.hardware import Hardware
@@ -34,10 +42,6 @@ from robustqa.storage import digest
 log = logging.getLogger(__name__)
 
 FINAL = "final"  # the folder in which a pipeline's last system answers
-ENSEMBLE, MEMBERS = "ensemble.json", "members"  # in the export of any system that is not one model
-# The export of a system that answered under edits to this package lists them, and has their files.
-EDITS, EDITED_FILES = "edits.json", f"{edits.CODE}/answering"
-EXPORT_VERSION = 1  # of both files
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ def open_system(name: str | Path) -> tuple[Saved, Answering]:
     folder = Path(name).expanduser()
     if (folder / FINAL).is_dir() and not holds_model(folder):
         name = folder = folder / FINAL
-    _check_code(folder)
+    check_code(folder)
     if (folder / ENSEMBLE).exists():
         return _exported(folder), read_answering(folder / ANSWERING)
     if not holds_answers_only(folder):
@@ -165,17 +169,6 @@ def _find_member(source: Mapping[str, Any], decoding: Decoding, folder: Path) ->
         f"The evaluations of {source['name']}, a member of {folder}, have moved or changed. Put them back, or run the "
         "ensemble's command again."
     )
-
-
-def _check_code(folder: Path) -> None:
-    """Without its edits, an export would give other answers. They may be a stranger's, so they never run unasked."""
-    theirs = read_typed(folder / EDITS, EXPORT_VERSION, dict[str, str]) if (folder / EDITS).exists() else {}
-    for name, wanted in theirs.items():
-        if not (file := edits.path_of(name)).is_file() or edits.code_digest(edits.running().read(file)) != wanted:
-            raise UserError(
-                f"{folder} answers with its own {name}, which this robustqa lacks. Read the files in "
-                f"{folder / EDITED_FILES}. If you trust them, copy them over a clone of robustqa, and work there."
-            )
 
 
 @dataclass(frozen=True)
@@ -247,6 +240,7 @@ class Loader:
     def load(self, saved: Saved) -> Model | Ensemble:
         decoding, settings = saved.decoding.changed(**self.decoding_changes), saved.system.settings
         if saved.is_model:
+            check_code_of(saved.source)
             loaded, windows = load_trained(saved.source), saved.windows(self.window_changes, decoding)
             check_length(loaded, windows.max_length)
             model = self.hardware.prepare(loaded.model)

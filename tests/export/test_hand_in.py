@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import tiny
 from checkouts import ROOT, Checkout
-from runs import questions, training
+from runs import differing, questions, training, weights
 
 import robustqa as rq
 from robustqa.export import reproduce
@@ -188,6 +188,17 @@ def test_each_kind_of_system_is_handed_in(script, refusal, save, tmp_path, monke
         assert Path("save", system.name, csv).read_bytes() == (export / csv).read_bytes() == written[csv]
 
 
+def test_shortened_flags_are_replayed_like_whole_ones(script, save, tmp_path, monkeypatch):
+    data, export = save.parent / "data", tmp_path / "export"
+    flags = ["--do-train", "--mod", save / "slow-01", f"--save-d={save}", "--run", "short", "--max-st", 1]
+    flags += ["--train-di", data / "train", "--val-di", data / "val", "--train-da", "towns,goods"]
+    script("train.py", *flags)
+    script("export.py", "--model", save / "short-01", "--out-dir", export)
+    assert not mentions(export, save.parent)
+    replay(script, export, data, monkeypatch)
+    assert not differing(weights(Path("save/short-01")), weights(save / "short-01"))
+
+
 @pytest.mark.parametrize("teacher", ["--teacher pipeline", "--teacher pipeline/final", "--xtune-teacher fast-01"])
 def test_a_teacher_is_made_before_its_student(script, save, tmp_path, monkeypatch, teacher):
     flag, name = teacher.split()
@@ -263,6 +274,13 @@ def test_an_export_answers_under_its_edited_decoder_or_not_at_all(script, refusa
         # A folder of answers knows its code. A run is exported as it answers at present.
         (script if named == "decoded" else checkout.run)("export.py", "--model", save / named, "--out-dir", export)
     assert decoder in refusal(*asking, export)
+    (tmp_path / "team" / "members").mkdir(parents=True)  # in an ensemble's export, the list stands above the members
+    member = shutil.copytree(export, tmp_path / "team" / "members" / "one")
+    (member / "edits.json").rename(tmp_path / "team" / "edits.json")
+    (tmp_path / "team" / "ensemble.json").touch()
+    asked = [*questions(save.parent / "data"), "--save-dir", tmp_path / "out"]
+    for command in (["train.py", "--do-eval", "--model"], ["adapt.py", "--model"], ["ensemble.py", "--runs"]):
+        assert all(decoder in refusal(*command, model, *asked) for model in (export, member))
     shutil.copytree(export / "code/answering", checkout.folder, dirs_exist_ok=True)
     assert checkout.run(*asking, export).stdout == expected != script(*asking, save / "slow-01").stdout
     if named == "decoded":
