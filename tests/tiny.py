@@ -6,6 +6,7 @@ import string
 from pathlib import Path
 
 from robustqa.data.records import Answer, Example
+from robustqa.results.leaderboard import write_answers
 
 NAMES = ["Ines", "Rua", "Omar", "Lena", "Tomas", "Mira"]
 TOWNS = ["Oslo", "Tavira", "Lima", "Perth", "Quito", "Riga"]
@@ -76,6 +77,11 @@ def write_dataset(path, items, labelled=True):
     paragraphs = [{"context": item.context, "qas": [question(item)]} for item in items]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"data": [{"title": "tiny", "paragraphs": paragraphs}]}), encoding="utf-8")
+
+
+def write_submission(path, answers):
+    """Write these answers by their ids, as a --sub-file for one of the course's datasets."""
+    write_answers(path, [Example(id_, "Who?", "", dataset="race") for id_ in answers], [*answers.values()])
 
 
 def write_sentences(path, count, skip=0):

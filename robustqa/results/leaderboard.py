@@ -52,11 +52,6 @@ def write_answers(path: Path, examples: Sequence[Example], texts: Sequence[str])
     outputs.write({path: answers_csv(examples, texts)}, WRITER)
 
 
-def write_submission(path: Path, answers: Mapping[str, str]) -> None:
-    """Write answers by id, exactly as the course does."""
-    outputs.write({path: _csv_bytes(answers)}, WRITER)
-
-
 def answers_csv(examples: Sequence[Example], texts: Sequence[str]) -> bytes:
     """A file for the course's leaderboard is exact. In any other, no spreadsheet takes a cell for a formula."""
     answers = {example.id: text for example, text in zip(examples, texts, strict=True)}

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_readers import BINARY, FORMATS, SAVINGS, parquet, table, workbook
+from tiny import write_submission
 
 from robustqa.data.records import Answer, Example
 from robustqa.errors import UserError
@@ -115,7 +116,7 @@ def test_what_is_written_is_read_back(path, before, answer, question, id_):
 @given(st.dictionaries(st.text("ab01-", min_size=1), st.just("") | cells, min_size=1, max_size=4))
 def test_any_answers_survive_the_leaderboard_file(path, answers):
     path.unlink(missing_ok=True)
-    leaderboard.write_submission(path, answers)
+    write_submission(path, answers)
     assert dict(list(csv.reader(io.StringIO(path.read_bytes().decode(), newline="")))[1:]) == answers
     found = leaderboard.check_submission(path, [Example(id_, "Who?", "Oslo") for id_ in answers]).answers
     assert {id_: answer for (_, id_), answer in found.items()} == answers

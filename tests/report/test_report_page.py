@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from synthetic import answers, evaluate, model, questions, sweep, train
+from tiny import write_submission
 
 from robustqa.data.records import Answer, Example
-from robustqa.results.leaderboard import write_submission
 
 ROOT = Path(__file__).parents[2]
 MARKUP = '</script><script>window.ran = 1</script><img src=x onerror="window.ran = 1">'

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 from synthetic import answers, evaluate, member, model, questions, train
+from tiny import write_submission
 
 import robustqa as rq
 from robustqa.catalogue import scores
@@ -14,7 +15,6 @@ from robustqa.data.records import Answer, Example
 from robustqa.report import figures, mistakes
 from robustqa.results import uploads
 from robustqa.results.evaluations import System, read_answers
-from robustqa.results.leaderboard import write_submission
 
 
 @pytest.fixture

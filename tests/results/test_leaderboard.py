@@ -1,6 +1,7 @@
 import csv
 
 import pytest
+from tiny import write_submission
 
 from robustqa.data.records import Example
 from robustqa.errors import UserError
@@ -22,14 +23,14 @@ def check(tmp_path):
 
 
 def test_the_file_is_the_courses_byte_for_byte(tmp_path, check):
-    leaderboard.write_submission(tmp_path / "out.csv", {"b": "Lima", "0012": "Oslo, Norway"})
+    write_submission(tmp_path / "out.csv", {"b": "Lima", "0012": "Oslo, Norway"})
     assert (tmp_path / "out.csv").read_bytes() == CLEAN.encode()
     assert check(CLEAN) == leaderboard.Submission(ANSWERS, ())
 
 
 def test_awkward_answers_and_ids_survive_verbatim(tmp_path):
     answers = {f"{index:04}": answer for index, answer in enumerate(AWKWARD, 12)}
-    leaderboard.write_submission(tmp_path / "s.csv", answers)
+    write_submission(tmp_path / "s.csv", answers)
     with (tmp_path / "s.csv").open(encoding="utf-8", newline="") as file:
         assert dict(list(csv.reader(file))[1:]) == answers
     assert b",=1+1\r\n" in (tmp_path / "s.csv").read_bytes()

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 from synthetic import answers, edit, evaluate, model, questions
+from tiny import write_submission
 
 from robustqa.files.writer import write_squad
 from robustqa.results import uploads
-from robustqa.results.leaderboard import write_submission
 
 DEV = questions(6, ["race"])
 

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from tiny import write_submission
 
 from robustqa.data.records import Answer, Example
 from robustqa.files.readers import read_datasets
 from robustqa.files.writer import write_squad
-from robustqa.results.leaderboard import write_submission
 
 ROOT = Path(__file__).parents[2]
 NAMES = ["--eval-datasets", "towns,goods"]
@@ -68,7 +68,10 @@ def test_a_locale_that_is_not_utf8_changes_nothing(tmp_path):
         tmp_path / "d", [Example("é", "Where?", text, (Answer(text, 0),)), Example("ü", "?", "", (Answer("é", 0),))]
     )
     path, answers = str(tmp_path / "s.csv"), {"é": text, "ü": ""}
-    code = f"from robustqa.results.leaderboard import *; write_submission(Path({path!a}), {answers!a})"
+    asked = f"[Example(id_, '', '') for id_ in {[*answers]!a}]"
+    code = (
+        f"from robustqa.results.leaderboard import *; write_answers(Path({path!a}), {asked}, {[*answers.values()]!a})"
+    )
     python("-c", code, **locale)
     done = python("submit.py", path, "--eval-dir", tmp_path, "--eval-datasets", "d", **locale)
     assert "Eval F1: 50.00, EM: 50.00" in done.stdout and r"empty answer ('\xfc')" in done.stderr
