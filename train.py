@@ -120,8 +120,10 @@ def epoch(learner: rq.Learner, number: int) -> Iterable[ndarray]:
 
 def loss(model: PreTrainedModel, batch: rq.Batch) -> Tensor:
     """The mean loss of a batch's rows. `batch.targets["span"]` has each answer's first and last position."""
-    logits = rq.span_logits(model, batch)  # [rows, 2, width], for the start and the end
-    return rq.span_cross_entropy(logits, batch)  # robustqa/training/losses.py has its formula
+    # [rows, 2, width], for the start and the end. They are -10,000 at the padding, where `batch.mask` is false.
+    logits = rq.span_logits(model, batch)
+    # By default this is cross_entropy(logits.flatten(0, 1), batch.targets["span"].flatten()).
+    return rq.span_cross_entropy(logits, batch)  # robustqa/training/losses.py has what other flags make of it
 
 
 def step(learner: rq.Learner, rows: ndarray, number: int, lr: float) -> Tensor:
