@@ -39,6 +39,9 @@ def bring_in(pipeline: Pipeline, runs: Sequence[str]) -> list[str]:
         run = pipeline.meant(f"@{run}")[1:] if run in pipeline.names and run not in pipeline.scored else run
         if run in pipeline.scored:
             return [run]
+        for name, job in pipeline.scored.items():  # a training with no score stands for the row that evaluates it
+            if job.script == "evaluate" and run in [parent.name for parent in job.parents]:
+                return [name]
         if row := row_of([folder]) or row_of([pipeline.save_dir / run]):
             return [row]
         if folders := [folder] if folder.is_dir() else _folders_of_cell(run, pipeline.save_dir):

@@ -151,6 +151,8 @@ class Pipeline(Plan):
                 title = {"title": f"{table['title']}{ending}"} if "title" in table else {}
                 found[name + ending] = table | point | title
                 if ending:
+                    if scripts[name] == "train":
+                        found[name + ending]["score"] = True  # the best of them is chosen by it
                     self._variants.setdefault(name, []).append(name + ending)
                     self.rerun |= {name + ending} if name in self.rerun else set()
         if idle := [flag for flag in given if flag not in used and flag.replace("-", "_") in self.flags.typed]:

@@ -55,7 +55,7 @@ class Quick(Sweep):
         tables = profile.sections.get("baseline", {})
         if not (name := next((name for name in tables if "train-dir" in tables[name]), None)):
             raise UserError(f"{profile.path} has no in-domain training under [baseline], so `quick` has no recipe.")
-        recipe = {flag: value for flag, value in tables[name].items() if flag not in ("seed", "title")}
+        recipe = {flag: value for flag, value in tables[name].items() if flag not in ("seed", "title", "score")}
         recipe |= _content_of("quick")["recipe"] | _table(content.pop("recipe"), "[recipe]")
         recipe |= {"train-questions": flags.indomain_questions} if flags.indomain_questions else {}
         self.flags, self.recipe, self.windows, self.table_name = flags, recipe, profile.windows, f"baseline.{name}"

@@ -257,3 +257,19 @@ def test_a_pipeline_remembers_its_language_for_every_score(project):
     commands = [line for line in project("58", "--dry-run")[1].splitlines() if line.startswith("$ ")]
     assert len(commands) == 6 and all("--language de" in command for command in commands)
     assert "--language" not in project("5", "--squad-rules", "--dry-run")[1].split("$ ")[1]
+
+
+def test_a_training_that_another_table_scores_is_still_tuned_and_named(pipeline, tiny_qa):
+    Path("mine.toml").write_text("""
+        model = "unused"
+        baseline.start = {script = "train", score = false}
+        baseline.scored = {script = "evaluate", model = "@start"}
+        submit.final = {script = "ensemble"}
+    """)
+    flags = ("--profile", "mine.toml", "--model", tiny_qa)
+    pipeline(*flags, only="3")
+    pipeline(*flags, "--members", "start", only="8")
+    answers = [Path("save", folder, "validation_answers.csv").read_text() for folder in ("final", "scored")]
+    assert answers[0] == answers[1]
+    pipeline(*flags, "--lr", 0.1, 0.2, only="3")
+    assert len(list(Path("save").glob("start-lr*/validation_answers.csv"))) == 2

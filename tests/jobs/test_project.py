@@ -80,6 +80,7 @@ def test_the_page_takes_a_student_from_the_archive_to_an_upload(steps, deep_base
         assert f"fine-tune {name.removesuffix('-01')} " in outputs[5]
     assert {header["split"] for header in saved_evaluations(save / "pcl").values()} == {"validation", "test"}
     weights = {name: (save / name / "checkpoint/model.safetensors").read_bytes() for name in ["baseline-01", *tuned]}
+    weights["short-windows"] = weights["baseline-01"]  # the baseline's row
     assert sorted(weights[name] for name in final_members(save)) == sorted(set(weights.values()))  # each once
     assert (save / "final/validation_answers.csv").read_bytes() == (
         save / "weighted/validation_answers.csv"
