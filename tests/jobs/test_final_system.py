@@ -259,7 +259,8 @@ def test_a_pipeline_remembers_its_language_for_every_score(project):
     assert "--language" not in project("5", "--squad-rules", "--dry-run")[1].split("$ ")[1]
 
 
-def test_a_training_that_another_table_scores_is_still_tuned_and_named(pipeline, tiny_qa):
+def test_a_training_that_another_table_scores_is_still_tuned_and_named(pipeline, tiny_qa, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     Path("mine.toml").write_text("""
         model = "unused"
         baseline.start = {script = "train", score = false}
