@@ -61,7 +61,7 @@ class Hardware:
             model.set_attn_implementation("eager")  # MPS's fused attention refuses dropout without gradients
         torch.nn.Module.to(model, self.device)
         if self.precision in HALF_PRECISIONS:
-            _keep_head_in_fp32(model, self.device)
+            _keep_head_in_fp32(model)
             with self.autocast():  # the first DeBERTa's mask overflows here, for one
                 if model.config.model_type not in PACKABLE and not runs(model, 15):
                     log.warning(f"A {model.config.model_type} encoder fails in half precision, so it runs in fp32.")
@@ -176,11 +176,9 @@ class _Fp32Linear(torch.nn.Linear):
             return super().forward(states.float())
 
 
-def _keep_head_in_fp32(model: PreTrainedModel, device: torch.device) -> None:
+def _keep_head_in_fp32(model: PreTrainedModel) -> None:
     """In bf16 a logit near 10 is rounded to a sixteenth, and spans that differ would tie."""
-    spared = set(model.base_model.modules())
-    if device.type != "cpu":  # a GPU would spend most of TAPT on an fp32 layer as wide as the vocabulary
-        spared.add(model.get_output_embeddings())
+    spared = {*model.base_model.modules(), model.get_output_embeddings()}  # TAPT's last layer is too wide for fp32
     for module in model.modules():
         if type(module) is torch.nn.Linear and module not in spared:
             module.__class__ = _Fp32Linear

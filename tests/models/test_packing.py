@@ -76,6 +76,21 @@ def test_the_mlm_head_on_masked_positions_gives_the_full_heads_gradients(tmp_pat
     assert_same_gradients(ours, plain)
 
 
+def test_the_mlm_loss_and_its_gradient_in_bf16_are_near_the_plain_ones(tmp_path):
+    tiny.save_model(tmp_path, head="mlm", dropout=0.0)
+    hardware = choose_hardware("cpu", "bf16")
+    ours, plain = (AutoModelForMaskedLM.from_pretrained(tmp_path) for _ in range(2))
+    corpus = mlm.make_corpus([item.context for item in tiny.examples(8)], tiny.tokenizer("distilbert"), 384, 0.15, 0)
+    hardware.prepare(ours)
+    with hardware.autocast():
+        found = losses.mlm_loss(ours, corpus.batch(ROWS, 0))
+    expected = losses.mlm_loss(plain, corpus.batch(ROWS, 0))
+    assert found.item() == pytest.approx(expected.item(), rel=1e-3)
+    (found + expected).backward()
+    half, exact = (torch.cat([part.grad.flatten() for part in model.parameters()]) for model in (ours, plain))
+    assert (half - exact).norm() < 0.02 * exact.norm()
+
+
 def test_cheap_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed():
     torch.manual_seed(0)
     first, second = (dropout(torch.ones(400, 501), 0.1) for _ in range(2))
