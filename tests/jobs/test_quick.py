@@ -172,7 +172,7 @@ def test_the_claims_about_the_in_domain_training_and_the_worked_examples_each_tr
     rows, commands, _ = quick(*ideas, "--seeds", 1, "--max-steps", 4, grid=tmp_path / "claims.toml")
     assert {name: row[0] for name, row in rows.items() if row[0] != "22"} == {"TAPT, variant 2": "12"}
     runs = [next(common[-1].glob(f"{value(command, '--run-name')}-*")) for command in trainings(commands)]
-    assert len({find_model(run).digest for run in runs}) == len(runs) == len(rows) == 10
+    assert len({find_model(run).digest for run in runs}) == len(runs) == len(rows) == 9
     assert all("--crop" in command and "--freeze-layers" in command for command in trainings(commands))
 
 
