@@ -79,7 +79,7 @@ def launch(command: Command, stop: Event | None = None, env: Mapping[str, str] |
             with suppress(KeyboardInterrupt):
                 child.wait()
         if isinstance(interruption, KeyboardInterrupt):
-            raise SystemExit(130) from None
+            raise SystemExit(errors.INTERRUPTED_STATUS) from None
         raise
     if code < 0:
         raise UserError(f"{script} was killed by signal {-code}, perhaps for lack of memory. Run again to go on.")
@@ -101,7 +101,9 @@ def work(command: Command, log: Path, stop: Event | None = None, shown: str = "a
             return launch(command, env=variables, stdout=file)
         try:
             launch(command, stop, env=variables, stdout=file, stderr=subprocess.STDOUT)
-        except SystemExit:
+        except SystemExit as end:
+            if end.code == errors.INTERRUPTED_STATUS:  # no failure, after which a sweep would go on to its next job
+                raise
             last = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
             raise UserError(f"{last.removeprefix('error: ')} (from {log})") from None
 
@@ -198,6 +200,8 @@ def _on_node(command: Command, log: Path) -> str | None:
         work(command, log, shown="nothing")
     except UserError as error:
         return str(error)
+    except SystemExit:
+        return errors.INTERRUPTED
     except submitit.core.utils.UncompletedJobError:  # raised by submitit's signal handler, shortly before the limit
         return _TIMEOUT
     return None

@@ -226,6 +226,19 @@ def test_each_gpu_takes_one_job_at_a_time(tmp_path, monkeypatch):
     assert {job.label: why for job, why in ledger.failures.items()} == {"c": "no memory"}
 
 
+def test_an_interruption_of_a_lone_quiet_worker_starts_no_other_job(tmp_path, monkeypatch):
+    started = []
+
+    def launch(command, stop, env, **output):
+        started.append(command)
+        raise SystemExit(130)
+
+    monkeypatch.setattr(commands, "launch", launch)
+    with pytest.raises(SystemExit, match="130"):
+        run_bare(jobs_of({"a": "", "b": ""}), tmp_path, commands.cpu_workers(1))
+    assert len(started) == 1
+
+
 def test_an_interruption_ends_the_processes_on_every_gpu(tmp_path):
     slow, quick = tmp_path / "slow.py", tmp_path / "quick.py"
     slow.write_text(
