@@ -162,6 +162,7 @@ def one_line(text: str) -> str:
 
 
 def split_sentences(passage: str) -> list[str]:
+    """Each sentence that has a word, with its white space evened out, so it may differ from the passage's text."""
     found = (one_line(sentence) for sentence in sentencex.segment("en", passage))
     return [sentence for sentence in found if _has_words(sentence)]
 

@@ -172,8 +172,6 @@ def with_whole_answers(windows: Windows, answers: np.ndarray) -> Windows:
     first = np.clip((start + end + 1 - size) // 2, bounds[passage], bounds[passage + 1] - size)
 
     too_long = cut[end - start + 1 > size]
-    if len(too_long):
-        log.warning(f"{len(too_long):,} question(s) are left out, as no window can hold their answer (--max-length).")
     example = np.concatenate([windows.example, cut])
     order = np.argsort(example, kind="stable")
     kept = order[~np.isin(example[order], too_long)]

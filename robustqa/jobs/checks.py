@@ -1,5 +1,6 @@
 """Refuse, before any job starts, the code and the models that would stop a later one. It reads no weights."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,8 @@ from robustqa.jobs.plan import naming
 from robustqa.models.sources import ModelSource, find_model
 from robustqa.plugins import load_plugin
 from robustqa.results.evaluations import saved_evaluations
+
+log = logging.getLogger(__name__)
 
 _BLOCKS = ("num_hidden_layers", "n_layers", "n_layer")  # what the families of models call their depth
 
@@ -74,6 +77,8 @@ def _check_blocks(job: Job) -> None:
                 f"`{job.label}` would freeze {frozen} block(s) and re-initialise {fresh}, but {source.name} has only "
                 f"{blocks}, and none can be both random and frozen. Lower freeze-layers or reinit-layers."
             )
+        if frozen == blocks:  # as when a shallow model takes the place of a recipe's own
+            log.warning(f"`{job.label}` freezes all {blocks} blocks of {source.name}, so only its head will learn.")
 
 
 def _found(name: Any) -> ModelSource | None:

@@ -15,11 +15,12 @@ from itertools import count, islice
 from pathlib import Path
 from statistics import fmean
 
+from robustqa.catalogue.rows import grouped
 from robustqa.data.layout import TRAIN
 from robustqa.errors import UserError
 from robustqa.files.text import read_text
 from robustqa.jobs.commands import Worker, cpu_workers, visible_gpus
-from robustqa.jobs.job import Job, Table, readable, with_parents
+from robustqa.jobs.job import Job, Table, flat, is_code, readable, with_parents
 from robustqa.jobs.plan import Parse
 from robustqa.jobs.settings import Settings
 from robustqa.jobs.sweep import Sweep
@@ -38,7 +39,8 @@ PLAIN, ON_TRAIN = "plain", f", on {TRAIN}"
 # An idea's flags of these names also hold when its runs answer the target questions.
 _ANSWERING = ("max-length", "overlap", "max-question-length", "decoder", "max-answer-length", "abstain", "no-abstain")
 _SCORING = ("val-dir", "val-datasets", "val-questions", "eval-dir", "eval-datasets", "sub-file", "threshold-dir")
-_COLUMNS = ("", "Questions", "Target F1", "Gain", "In-domain F1", "In-domain gain", "Training", "Cost")
+NAME = ""  # the heading of the first column
+_COLUMNS = (NAME, "Questions", "Target F1", "Gain", "In-domain F1", "In-domain gain", "Training", "Cost")
 
 
 class Quick(Sweep):
@@ -87,8 +89,13 @@ class Quick(Sweep):
         # Each set of ideas gets a name of its own, so that the results page keeps the earlier ones' tables.
         flags = Namespace(**vars(flags) | {"indomain_questions": None})  # the recipe has it, and an idea may change it
         super().__init__(flags, parse, replace(grid, name=f"{grid.name}-{digest(self.typed, recipe, self.seeds)[:6]}"))
+        plain = f"`{PLAIN}` is a short [{self.table_name}] of {profile.path.name}"
         if same := [name for name in self.ideas if self._jobs(name) == self._jobs(PLAIN)]:
-            raise UserError(f"The idea `{same[0]}` changes nothing: the plain runs do that already.")
+            raise UserError(f"The idea `{same[0]}` changes nothing: {plain}, which does that already.")
+        if run := self.named.get((f"{PLAIN} run", self.seeds[0])):
+            code = "".join(f", with {flag}={value}" for flag, value in recipe.items() if is_code(value))
+            datasets = ", ".join(flat([run.flags["train-datasets"]]))
+            log.info(f"{plain}{code}. It trains on {recipe['train-questions']:,} questions of {datasets}.")
         # The ideas train first, so that a mistake in one shows at once. The short jobs come last, and fill idle cores.
         self.jobs = with_parents(sorted(self.jobs, key=lambda job: (not job.makes_model, job.name == f"{PLAIN} run")))
 
@@ -126,18 +133,23 @@ class Quick(Sweep):
         used = [column for column in _COLUMNS if any(column in row for row in rows)]
         head, *lines = aligned([used, *([row.get(column, "") for column in used] for row in rows)])
         lines = [f"{line}  {row['Verdict']}".rstrip() for line, row in zip(lines, rows, strict=True)]
+        ruled = grouped([row for row in rows if row.get("Rules")], lambda row: row["Rules"])
+        notes = [
+            f"A course may not allow {rules}, as in {', '.join(f'`{row[NAME]}`' for row in theirs)}.\n"
+            for rules, theirs in ruled.items()
+        ]
         luck = f"{len(self.seeds)} seeds and the passages" if len(self.seeds) > 1 else "the passages, but not the seed"
         heading = f"{self.grid.title}\nEach gain's 95% interval covers {luck}. The verdict is on the target domains."
-        log.info("\n".join(["", heading, f"{head}  Verdict", *lines, ""]))
+        log.info("\n".join(["", heading, f"{head}  Verdict", *lines, "", *notes]))
 
     def _row(self, name: str) -> dict[str, str]:
         other = self.against.get(name, name)
         if not (self._evaluations(name) and self._evaluations(other)):
-            return {"": name, "Verdict": "not finished"}
+            return {NAME: name, "Verdict": "not finished"}
         targets, in_domain = self._target_f1s(name), compare(self._in_domain_f1s(name), self._in_domain_f1s(other))
         if not (found := compare(targets, self._target_f1s(other))):
-            return {"": name, "Verdict": "no labelled question is left that both sides have not seen"}
-        row, words = {"": name, "Questions": f"{found.questions:,}", "Target F1": f"{found.f1:.1f}"}, []
+            return {NAME: name, "Verdict": "no labelled question is left that both sides have not seen"}
+        row, words = {NAME: name, "Questions": f"{found.questions:,}", "Target F1": f"{found.f1:.1f}"}, []
         row |= {"In-domain F1": f"{in_domain.f1:.1f}"} if in_domain else {}
         minutes, base_minutes = self._minutes(name), self._minutes(other)
         row |= {"Training": f"{minutes:.1f} min"} if minutes else {}
@@ -148,7 +160,7 @@ class Quick(Sweep):
         header = read_header(self._evaluations(name)[0])
         if course_rules.is_course_data(item.key for item in targets[0]):
             touched = course_rules.of_system(header["system"], header["split"])
-            words += [f"a course may not allow {course_rules.RULES[rule]}" for rule in touched]
+            row["Rules"] = " or ".join(course_rules.RULES[rule] for rule in touched)
         if changed := {file for job in self._jobs(name) for file in self.ledger.predates(job)}:
             words.append(f"made before the edit of {', '.join(sorted(changed))}")
         return row | {"Verdict": "; ".join(words)}

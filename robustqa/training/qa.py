@@ -98,6 +98,9 @@ def qa_recipe(
     windows = make_windows(examples, PairTokenizer(tokenizer), limits, recompute=evaluator.recompute)
     gold = answer_tokens(windows, examples)
     windows = with_whole_answers(windows, gold)
+    if len(lost := np.setdiff1d(np.flatnonzero(gold[:, 0] >= 0), windows.example)):
+        which = f"{len(lost):,} question(s), such as {examples[lost[0]].id!r},"
+        log.warning(f"{which} are left out, as no window can hold their answer (--max-length).")
     if crops:
         windows, epochs = draw_crops(gold, windows, sampler, crops)
     task = qa_task(examples, windows, sampler, validate, loss, passage_only, gold)
@@ -141,7 +144,8 @@ def qa_task(
     spans = label_windows(windows, examples, gold)
     dataset = np.array(dataset_numbers(examples))[windows.example]
     answered = (spans[:, 0] != windows.null).sum()
-    log.info(f"{len(examples):,} questions give {len(windows):,} windows, {answered:,} with the answer.")
+    questions = {example.key for example in examples}  # what a transform has rewritten is still one question
+    log.info(f"{len(questions):,} questions give {len(windows):,} windows, {answered:,} with the answer.")
 
     def collate(rows: np.ndarray, step: int) -> Batch:
         more = {"passage_start": windows.lead[rows]} if passage_only else {}

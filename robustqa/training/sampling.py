@@ -63,9 +63,9 @@ def screen_questions(
     for folder in dict.fromkeys(place.resolve() for place in (val_dir, eval_dir, *beside)):
         held_out = dev if folder == val_dir.resolve() else _read_if_there(folder, names, settings)
         if shared := int(np.isin(hashes(held_out), trained).sum()):
-            warnings.append(
-                f"{shared:,} of the {len(held_out):,} questions in {folder.name} are also in the training data."
-            )
+            overlap = f"{shared:,} of the {len(held_out):,} questions in {folder.name} are also in the training data."
+            is_few = shared <= NEGLIGIBLE * len(held_out)
+            warnings.append(overlap + " So few can be chance: the course's own splits share some too." * is_few)
     return kept, warnings
 
 
@@ -205,7 +205,12 @@ class Transform:
         if empty := [epoch for epoch in chosen if not len(chosen[epoch])]:
             raise UserError(f"{self} leaves no example that can be trained on in epoch {empty[0]}.")
         sizes = ", ".join(f"{len(chosen[epoch]):,} in epoch {epoch}" for epoch in chosen)
-        log.info(f"{self} has made {len(added):,} new example(s), and gives {sizes}.")
+        log.info(f"{self} has rewritten or added {len(added):,} example(s), and the training gets {sizes}.")
+        if added:
+            answer = next((answer for answer in added[0].answers or () if answer.start is not None), Answer("", 0))
+            start = answer.start or 0
+            near = added[0].context[max(0, start - 150) : start + len(answer.text) + 150]
+            log.info(f"The first of those asks {added[0].question!r}. Its answer {answer.text!r} stands in {near!r}.")
         return added, chosen, warnings
 
     def __str__(self) -> str:

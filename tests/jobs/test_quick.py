@@ -120,6 +120,25 @@ def test_an_idea_may_have_several_flags_switches_and_removals(quick, common, tmp
     assert lengths == [128, 384, 192, 192, 128, 128]
 
 
+def test_it_says_what_the_plain_runs_are(quick, refusal, common, tmp_path):
+    idea, planning = "transform=examples/hardest.py:hardest", ["--dry-run", "--save-dir", tmp_path / "save"]
+    printed = quick("--idea", idea, *planning)[2]
+    assert "of small.toml. It trains on 4,000 questions of squad." in printed
+
+    # Once an idea stands in the profile, it is part of both sides.
+    line = '[baseline.baseline]\ntransform = "examples/hardest.py:hardest"'
+    (tmp_path / "mine.toml").write_text((ROOT / "profiles/small.toml").read_text().replace("[baseline.baseline]", line))
+    planning += ["--profile", tmp_path / "mine.toml"]
+    assert f"of mine.toml, with {idea}" in quick("--idea", "lr=0.1", *planning)[2].replace("\\", "/")
+    assert "of mine.toml, which does that already" in refusal("sweep.py", "quick", *common, "--idea", idea, *planning)
+
+
+@pytest.mark.parametrize("frozen", [3, 4])
+def test_a_recipe_that_freezes_every_block_is_pointed_out(script, common, tmp_path, frozen):
+    idea = ["--idea", f"freeze-layers={frozen}", "--dry-run", "--save-dir", tmp_path]
+    assert ("only its head will learn" in script("sweep.py", "quick", *common, *idea).stderr) == (frozen == 4)
+
+
 def test_another_seed_is_none_of_the_plain_runs(quick, tmp_path):
     printed = quick("--idea", "seed=2", "--dry-run", "--save-dir", tmp_path)[2]
     assert [value(command, "--seed") for command in trainings(planned(printed))] == list("456123")

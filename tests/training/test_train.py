@@ -11,6 +11,7 @@ from runs import board, differing, eval_f1, manifest, questions, training, weigh
 from safetensors.torch import load_file
 
 import args
+from robustqa.data.records import Answer
 from robustqa.models import sources
 from robustqa.settings import TrainSettings
 from robustqa.training.sampling import one_variant_each
@@ -201,6 +202,17 @@ def test_held_out_questions_in_the_training_data_are_counted(script, data, tiny_
     flags = ["--train-dir", tmp_path / "mixed", "--train-datasets", "towns", *questions(data, "test")]
     warnings = script("train.py", *training(data, tiny_qa, tmp_path, *flags)).stderr
     assert "4 training question(s) are also in val" in warnings and "5 of the 14 questions in test are also" in warnings
+    assert "chance" not in warnings
+
+
+def test_a_question_whose_answer_fits_no_window_is_named(script, data, tiny_qa, tmp_path):
+    first, *others = tiny.examples(4, skip=60)
+    passage = "red " * 600 + "port"
+    endless = replace(first, context=passage, answers=(Answer(passage, 0),))
+    tiny.write_dataset(tmp_path / "long" / "towns", [*others, endless])
+    flags = ["--train-dir", tmp_path / "long", "--train-datasets", "towns", "--max-steps", 1]
+    warnings = script("train.py", *training(data, tiny_qa, tmp_path, *flags)).stderr
+    assert f"1 question(s), such as {first.id!r}, are left out" in warnings
 
 
 def test_the_labels_decide_the_split_and_rewritten_data_is_read_again(script, tiny_qa, tmp_path):

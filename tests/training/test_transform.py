@@ -90,6 +90,11 @@ def test_epochs_of_other_examples_resume_exactly(script, using, tmp_path, monkey
     assert not differing(weights(tmp_path / "run-01"), weights(tmp_path / "run-02"))
 
 
+def test_a_rewritten_example_is_shown_and_counts_as_the_same_question(script, using):
+    printed = script("train.py", *using("varied", "--max-steps", 1)).stdout
+    assert "stands in 'Old port. " in printed and "\n48 questions give" in printed
+
+
 def test_a_run_does_not_resume_on_other_examples(script, using, tmp_path, monkeypatch):
     monkeypatch.setattr(rq.Learner, "update", after_calls(rq.Learner.update, 2, interrupt))
     for skip in "12":
