@@ -40,8 +40,10 @@ HEADS = {
     "none": "AutoModel",
 }
 _WORK = {"qa": "answering questions", "mlm": "filling in masked words", "ner": "tagging"}
-# Left to itself, transformers fetches and runs kernels from the hub: on a GPU, or where a config.json names one.
-NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False, "attn_implementation": None}
+# Left to itself, transformers fetches and runs kernels from the hub: on a GPU, or where a config.json names one, which
+# its earlier versions obey in two spellings.
+NO_KERNELS: dict[str, Any] = {"use_kernels": False, "attn_implementation": None}
+NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "_attn_implementation": None, **NO_KERNELS}
 # The weights of parts that take no part in an answer: a pooler, another task's head, or a discriminator.
 _BESIDE_THE_HEAD = re.compile(
     r"pooler|position_ids|discrim|advers|domain_?(class|head|pred)|^(cls|classifier|disc|qa_outputs)\."

@@ -10,7 +10,7 @@ import torch
 from robustqa.errors import UserError
 from robustqa.models.architecture import apply, changes_of, is_untouched, needs_whole_rows, plain_class, plain_config
 from robustqa.models.forward import span_logits
-from robustqa.models.loading import NO_REMOTE_CODE, within_positions
+from robustqa.models.loading import NO_KERNELS, within_positions
 from robustqa.training.learner import Learner, is_plugin
 
 TOLERANCE = 1e-4  # on logits; both models run in fp32 and without dropout, so they differ by far less
@@ -33,7 +33,7 @@ def _difference_after_loading(learner: Learner) -> str | None:
     if needs_whole_rows(model) and not changes_of(model):
         return None  # TAPT saves a changed encoder by putting it back into its QA model
     plain, weights = plain_class(model), model.state_dict()
-    options = {"output_loading_info": True, "ignore_mismatched_sizes": True, **NO_REMOTE_CODE}
+    options = {"output_loading_info": True, "ignore_mismatched_sizes": True, **NO_KERNELS}
     # An architecture may write to the weights that it is given, so it gets a copy.
     given = {name: value.clone() for name, value in weights.items()} if changes_of(model) else weights
     loaded, report = plain.from_pretrained(None, config=plain_config(model), state_dict=given, **options)
