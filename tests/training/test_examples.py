@@ -5,6 +5,7 @@ import csv
 import os
 import re
 import shlex
+import shutil
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -239,6 +240,10 @@ def test_the_page_leads_from_a_blank_file_to_a_checked_csv(script, steps, deep_b
     steps("", *run[1:], *model, "--datasets", "race")
     script(*check, "--eval-datasets", "race")
     assert Path("save/mine/baseline-01/code/mine.py").is_file() and Path("save/mine/final/uploads.json").is_file()
+
+    shutil.copytree(next(Path("save/experiments").glob("plain-run-*")), "save/small/baseline-01")
+    Path("compare.toml").write_text(blocks("toml")[0])
+    assert re.search(r"\nsave/mine .* [+-]\d", script("sweep.py", "compare.toml", "--datasets", "race").stdout)
 
 
 def test_the_page_s_commands_run(script, tiny_qa, tmp_path, monkeypatch):
